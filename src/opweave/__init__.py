@@ -1,0 +1,1 @@
+"""PyTorch's operator stack, rebuilt in Python."""
