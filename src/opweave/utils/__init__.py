@@ -1,0 +1,1 @@
+"""Tools around models and tensors."""
