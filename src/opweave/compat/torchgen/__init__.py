@@ -1,0 +1,1 @@
+"""`torchgen`'s names for opweave's schema model and variant generation."""
