@@ -1,0 +1,169 @@
+"""A kernel's arguments, read and checked straight from the Python objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opweave.native.builder import Function, Module, TraceError, current, tracing
+from opweave.native.control import Var, error_record, otherwise, require, when
+from opweave.native.pointers import Pointer, pointer_from, symbol
+from opweave.native.types import DTypeLike, address, as_dtype, f64, i32, i64, u8, u64, value_type
+from opweave.native.values import Operand, Value, as_value, call, cast, emit
+
+ENTRY = "opweave_kernel"
+
+# Byte offsets in PyObject, and in PyArrayObject and PyArray_Descr of NumPy 2's ABI.
+_TYPE = 8
+_DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = 16, 24, 32, 40, 56, 64
+_KIND, _CHAR, _BYTE_ORDER, _ITEMSIZE = 24, 25, 26, 40
+_C_CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400
+
+
+class Array(NamedTuple):
+    """An ndarray argument. Strides count elements.
+
+    `shape` and `strides` are empty if the rank was left open; `size` and `stride` always work.
+    """
+
+    data: Pointer
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    ndim: Value
+    sizes: Pointer
+    byte_strides: Pointer
+
+    def size(self, axis: Operand) -> Value:
+        return self.sizes[axis]
+
+    def stride(self, axis: Operand) -> Value:
+        return self.byte_strides[axis] >> self.data.dtype.itemsize.bit_length() - 1
+
+    def at(self, *indices: Operand) -> Pointer:
+        """The address of an element. Trailing indices that are left out are zero."""
+        if len(indices) > len(self.strides):
+            raise IndexError(f"{len(indices)} indices for an array of rank {len(self.strides)}")
+        pointer = self.data
+        for index, stride in zip(indices, self.strides, strict=False):
+            pointer += index * stride
+        return pointer
+
+
+class _Body(Function):
+    def __init__(self, module: Module, title: str) -> None:
+        super().__init__(module, "@body")
+        self.title, self.count = title, 0
+
+
+def _next_argument(name: str) -> tuple[Pointer, str]:
+    body = current()
+    if not isinstance(body, _Body) or len(body.scopes) > 1:
+        raise TraceError("arguments must be declared at the top level of a kernel")
+    body.count += 1
+    location = Pointer(Value(address, "%arguments"), i64)[body.count - 1]
+    return pointer_from(location, u8), f"{body.title}: {name}"
+
+
+def _field(record: Pointer, offset: int, dtype: DTypeLike = i64) -> Value:
+    return (record + offset).view(dtype).load()
+
+
+def array_arg(
+    name: str,
+    dtype: DTypeLike,
+    ndim: int | None = None,
+    *,
+    writable: bool = False,
+    contiguous: bool = False,
+) -> Array:
+    """Declare the next argument: an ndarray of `dtype` and rank `ndim` (any rank if None)."""
+    array, label = _next_argument(name)
+    dtype, ndarray = as_dtype(dtype), symbol("opweave_ndarray", u8)
+    with when(_field(array, _TYPE) != ndarray.as_integer()):
+        is_subclass = call("PyType_IsSubtype", i32, _field(array, _TYPE), ndarray.address)
+        require(is_subclass, f"{label} must be a NumPy array", TypeError)
+    descr = pointer_from(_field(array, _DESCR), u8)
+    # Integers of one size go by several letters; each float has its own.
+    offset, letter = (_KIND, dtype.kind) if dtype.kind in "iu" else (_CHAR, dtype.char)
+    matches = (descr[offset] == ord(letter)) & (_field(descr, _ITEMSIZE) == dtype.itemsize)
+    require(matches & (descr[_BYTE_ORDER] != ord(">")), f"{label} must be {dtype}", TypeError)
+    rank, flags = cast(_field(array, _NDIM, i32), i64), _field(array, _FLAGS, i32)
+    if ndim is not None:
+        require(rank == ndim, f"{label} must have {ndim} dimensions")
+    require(flags & _ALIGNED, f"{label} must be aligned to its element size")
+    if writable:
+        require(flags & _WRITABLE, f"{label} must be writable")
+    if contiguous:
+        require(flags & _C_CONTIGUOUS, f"{label} must be C-contiguous")
+    sizes, strides = (pointer_from(_field(array, field), i64) for field in (_SHAPE, _STRIDES))
+    result = Array(pointer_from(_field(array, _DATA), dtype), (), (), rank, sizes, strides)
+    axes = range(ndim or 0)
+    return result._replace(
+        shape=tuple(map(result.size, axes)), strides=tuple(map(result.stride, axes))
+    )
+
+
+def scalar_arg(name: str, dtype: DTypeLike) -> Value:
+    """Declare the next argument: a Python number, which is converted to `dtype`."""
+    number, label = _next_argument(name)
+    type = value_type(dtype)
+    if type.kind == "f":
+        value, expected = call("PyFloat_AsDouble", f64, number.address), "a real number"
+    else:
+        value, expected = call("PyLong_AsLongLong", i64, number.address), "a 64-bit integer"
+    with when(value == -1):
+        # Python's own TypeError or OverflowError stands if the conversion raised one.
+        require(call("PyErr_Occurred", i64) == 0, f"{label} must be {expected}", TypeError)
+    result = cast(value, type)
+    if type.kind in "iu":
+        fits = (cast(result, i64) == value) & ((result < 0) == (value < 0))
+        require(fits, f"{label} is out of range for {type}", OverflowError)
+    return result
+
+
+def _to_python(result: Operand | None) -> Value:
+    if result is None:
+        none = symbol("_Py_NoneStruct", u8)
+        call("Py_IncRef", None, none.address)
+        return none.as_integer()
+    value = as_value(result)
+    if value.lanes != 1:
+        raise TypeError(f"a kernel can return a scalar, not {value.type}")
+    constructor, type = {
+        "b": ("PyBool_FromLong", i64),
+        "i": ("PyLong_FromLongLong", i64),
+        "u": ("PyLong_FromUnsignedLongLong", u64),
+        "f": ("PyFloat_FromDouble", f64),
+    }[value.type.kind]
+    return call(constructor, i64, cast(value, type))
+
+
+def trace_kernel(title: str, trace: Callable[[], Operand | None]) -> str:
+    """The IR of a CPython fast-call function whose body is what `trace` does."""
+    module = Module()
+    body = _Body(module, title)
+    with tracing(body):
+        returned = trace()
+        result = None if returned is None else as_value(returned)
+        if result is not None:
+            body.emit(f"store {result.typed}, ptr %result")
+        body.finish("ptr %arguments, ptr %result")
+    with tracing(Function(module, f"@{ENTRY}")) as entry:
+        slot = entry.allocate_as("i64" if result is None else result.type.llvm)
+        error, answer = Var(0), Var(0)
+        with when(Value(i64, "%count") == body.count):
+            outcome = call("body", address, Value(address, "%arguments"), Value(address, slot))
+            error.value = Pointer(outcome, i64).as_integer()
+        with otherwise():
+            record = error_record(f"{title} takes {body.count} arguments", TypeError)
+            error.value = Pointer(Value(address, record), i64).as_integer()
+        with when(error.value == 0):
+            if result is not None:
+                result = emit(result.type, f"load {result.type.llvm}, ptr {slot}")
+            answer.value = _to_python(result)
+        with otherwise(), when(call("PyErr_Occurred", i64) == 0):
+            details = pointer_from(error.value, i64)
+            call("PyErr_SetString", None, pointer_from(details[0], i64).load(), details[1])
+        parameters = "ptr %self, ptr %arguments, i64 %count"
+        entry.finish(parameters, pointer_from(answer.value, i64).address.ref, exported=True)
+    return str(module)

@@ -1,0 +1,36 @@
+"""How many threads kernels use. Needs no LLVM."""
+
+import ctypes
+import operator
+import os
+from functools import cache
+
+from opweave.native.system import available_processors
+
+__all__ = ["get_num_threads", "set_num_threads"]
+
+MAX_THREADS = 1024
+
+# Native code reads the count from here at every parallel loop.
+count_cell = ctypes.c_int64(0)
+
+
+@cache
+def _default() -> int:
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return min(int(requested), MAX_THREADS)
+    return min(available_processors(), MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The number of threads that share a parallel loop, the caller included."""
+    return count_cell.value or _default()
+
+
+def set_num_threads(count: int) -> None:
+    """Set the number of threads for the whole process."""
+    count = operator.index(count)
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    count_cell.value = count
