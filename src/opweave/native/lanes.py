@@ -44,7 +44,9 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     """The columns of a square of vectors, whose side is a power of two."""
     size, rows = len(rows), list(rows)
     if size & (size - 1) or any(row.lanes != size for row in rows):
-        raise ValueError(f"cannot transpose {[row.type for row in rows]}: not a power-of-two square")
+        raise ValueError(
+            f"cannot transpose {[row.type for row in rows]}: not a power-of-two square"
+        )
     # Each round swaps one bit of the row number with the same bit of the lane number.
     for bit in (1 << level for level in range(size.bit_length() - 1)):
         low = [size + lane - bit if lane & bit else lane for lane in range(size)]

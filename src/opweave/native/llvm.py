@@ -73,7 +73,9 @@ def translate(source: str, triple: str, cpu: str, *, assembly: bool = False) -> 
             options.loop_interleaving = options.slp_vectorization = False
             builder = binding.create_pass_builder(machine, options)
             builder.getModulePassManager().run(module, builder)
-            code = machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+            code = (
+                machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+            )
             return bytes(code)
 
 

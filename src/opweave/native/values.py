@@ -320,7 +320,9 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
 def fma(x: Operand, y: Operand, z: Operand) -> Value:
     """x * y + z, rounded once on targets that have the instruction and twice elsewhere."""
     a, b, c = unify(x, y, z)
-    return intrinsic("fma", a, b, c) if a.type.kind == "f" and current_target().has_fma else a * b + c
+    return (
+        intrinsic("fma", a, b, c) if a.type.kind == "f" and current_target().has_fma else a * b + c
+    )
 
 
 def extremum(x: Operand, y: Operand, *, largest: bool) -> Value:

@@ -1,0 +1,21 @@
+import os
+import tempfile
+
+import pytest
+
+from opweave import native
+
+
+def pytest_configure(config):
+    """Give the run one kernel cache, which its workers and subprocesses inherit."""
+    if "OPWEAVE_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="opweave-kernels-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["OPWEAVE_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(params=native.host_targets())
+def target(request):
+    """Run the test once on each target that this CPU can run."""
+    with native.use_target(request.param) as chosen:
+        yield chosen
