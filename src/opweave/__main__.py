@@ -1,0 +1,6 @@
+"""`python -m opweave`."""
+
+from opweave.cli import main
+
+if __name__ == "__main__":
+    main()
