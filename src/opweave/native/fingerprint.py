@@ -13,6 +13,7 @@ import numpy as np
 
 _DIGESTED_PACKAGES = ("native", "kernels")
 _TRUSTED_MODULES = tuple(f"opweave.{package}." for package in _DIGESTED_PACKAGES)
+_WRAPPERS = (staticmethod, classmethod)
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
 
 
@@ -63,7 +64,7 @@ class _Describer:
         self._seen: dict[tuple[int, tuple[str, ...]], tuple[int, object]] = {}
 
     def describe(self, item: Any, names: tuple[str, ...] = ()) -> object:
-        """Nested tuples of plain data. `names` are the attributes that a module may be asked for."""
+        """Nested tuples of plain data. Of a module, only the attributes in `names` count."""
         if type(item) in _PLAIN or isinstance(item, np.dtype | np.generic | np.ufunc):
             return repr(item)
         if isinstance(item, tuple):
@@ -92,8 +93,10 @@ class _Describer:
         if isinstance(item, ModuleType):
             if _is_trusted(item.__name__):
                 return (item.__name__,)
-            members = vars(item)
-            return tuple((n, self.describe(members[n], names)) for n in names if n in members)
+            used = [(name, vars(item)[name]) for name in names if name in vars(item)]
+            if not used:  # it is passed on, so any of its attributes might matter
+                raise _OpaqueError
+            return (item.__name__, self.describe(tuple(used), names))
         if isinstance(item, type):
             if _is_trusted(item.__module__):
                 return (item.__module__, item.__qualname__)
@@ -142,9 +145,6 @@ class _Describer:
         if isinstance(reduced, str):
             return (type(item), reduced)
         return (type(item), *reduced[:3], *(tuple(rest or ()) for rest in reduced[3:5]))
-
-
-_WRAPPERS = (staticmethod, classmethod)
 
 
 def fingerprint(*items: object) -> str | None:

@@ -75,7 +75,7 @@ class Pointer:
     def load(
         self, lanes: int = 1, mask: Value | None = None, fill: Operand = 0, stride: Operand = 1
     ) -> Value:
-        """Read `lanes` elements, `stride` apart. Lanes off in `mask` are `fill` and read nothing."""
+        """Read `lanes` elements, `stride` apart. Lanes off in `mask` are `fill`, unread."""
         lanes = max(lanes, self.address.lanes)
         place, type = self._spread(lanes, stride), self._stored.vector(lanes)
         if mask is None and place.lanes == 1:
