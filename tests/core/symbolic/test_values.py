@@ -1,11 +1,13 @@
 import itertools
 import math
 import operator
+import pickle
 import random
 
 import pytest
 
 from opweave.core.symbolic import (
+    OPERATIONS,
     GuardOnDataDependentSymNode,
     ShapeEnv,
     SymFloat,
@@ -65,6 +67,9 @@ def test_a_trace_agrees_with_plain_ints_wherever_its_guards_hold(seed):
             continue
         traced = program(sizes)
         assert env.check_guards(env.hints)
+        for text, result in zip(map(str, traced), program(hints), strict=True):
+            if "..." not in text:
+                assert eval(text, OPERATIONS | dict(zip(env.symbols, hints, strict=True))) == result
         for values in itertools.product(range(5), repeat=3):
             bindings = dict(zip(env.symbols, values, strict=True))
             if env.check_guards(bindings):
@@ -168,3 +173,18 @@ def test_bad_declarations():
         env.create_size(9, max=4)
     with pytest.raises(RuntimeError, match="different traces"):
         size + ShapeEnv().create_size(2)
+
+
+def test_trees_that_reuse_their_subtrees_stay_small():
+    def trim(size):
+        for _ in range(40):
+            size = sym_max(size - 1 - sym_min(1, size), 0)
+        return size
+
+    env = ShapeEnv()
+    size = env.create_size(500)
+    trimmed = trim(size)
+    assert (trimmed == trim(size)) is True
+    assert env.evaluate(trimmed, {"s0": 90}) == trim(90)
+    assert len(str(trimmed)) < 10_000
+    assert pickle.loads(pickle.dumps(trimmed.node.expr)) is trimmed.node.expr

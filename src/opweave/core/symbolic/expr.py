@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 Result = TypeVar("Result")
 Number = int | float
@@ -62,64 +63,83 @@ _INFIX = {
     "floordiv": ("//", 5),
     "mod": (" % ", 5),
 }
-_TIGHTEST = 6
+
+
+# Sizes reuse their subtrees, so written out in full they can be exponentially long. Keeping one
+# object for each distinct tree makes equality an identity test, and printing stops at a limit.
+# There is no lock: two threads that race can only miss a simplification.
+_INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_LONGEST_TEXT = 2000
 
 
 class Expr:
     """An immutable operation on `args`, whose value has the type `kind`: int, float or bool."""
 
-    __slots__ = ("op", "args", "kind", "free_symbols", "key", "_hash")
+    __slots__ = ("op", "args", "kind", "free_symbols", "key", "__weakref__")
+    op: str
+    args: tuple[Term, ...]
+    kind: type
+    free_symbols: frozenset[Symbol]
+    key: tuple[Any, ...]
 
-    def __init__(self, op: str, args: tuple[Term, ...], kind: type) -> None:
-        self.op = op
-        self.args = args
-        self.kind = kind
-        self.free_symbols: frozenset[Symbol] = frozenset().union(*map(free_symbols, args))
-        self.key: tuple[Any, ...] = (1, op, *map(sort_key, args))
-        self._hash = hash((op, args))
+    def __new__(cls, op: str, args: tuple[Term, ...], kind: type) -> Expr:
+        identity = (op, *[arg if isinstance(arg, Expr) else repr(arg) for arg in args])
+        if (node := _INTERNED.get(identity)) is None:
+            node = object.__new__(cls)
+            node.op, node.args, node.kind = op, args, kind
+            node.free_symbols = frozenset().union(*map(free_symbols, args))
+            node.key = (1, op, *map(sort_key, args))
+            _INTERNED[identity] = node
+        return node
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self._hash == other._hash and self.key == other.key
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.op, self.args, self.kind)
 
     def __repr__(self) -> str:
-        if self.op not in _INFIX:
-            return f"{self.op}({', '.join(map(repr, self.args))})"
-        sign, precedence = _INFIX[self.op]
-        # `a//b*c` is valid but easily misread, so a product's first factor is bracketed too.
-        first = _bracket(self.args[0], precedence + (self.op != "floordiv" and precedence != 4))
-        text = sign.join([first, *(_bracket(arg, precedence + 1) for arg in self.args[1:])])
-        if self.op == "mul" and text.startswith("-1*"):
-            return "-" + text[3:]
-        return text.replace(" + -", " - ")
+        return str(fold(self, lambda symbol: symbol.name, _format))
 
 
 class Symbol(Expr):
     """A named unknown."""
 
     __slots__ = ("name",)
+    name: str
 
-    def __init__(self, name: str, kind: type = int) -> None:
-        self.op = "symbol"
-        self.args = ()
-        self.kind = kind
-        self.name = name
-        self.key = (0, len(name), name, kind.__name__)
-        self._hash = hash(name)
-        self.free_symbols = frozenset([self])
+    def __new__(cls, name: str, kind: type = int) -> Symbol:
+        key = (0, len(name), name, kind.__name__)
+        if (symbol := _INTERNED.get(key)) is None:
+            symbol = object.__new__(cls)
+            symbol.op, symbol.args, symbol.kind = "symbol", (), kind
+            symbol.name, symbol.key, symbol.free_symbols = name, key, frozenset([symbol])
+            _INTERNED[key] = symbol
+        return symbol
 
-    def __repr__(self) -> str:
-        return self.name
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.kind)
 
 
 Term = Expr | int | float
 
 
-def _bracket(term: Term, least_precedence: int) -> str:
-    infix = _INFIX.get(term.op) if isinstance(term, Expr) else None
-    return f"({term})" if (infix[1] if infix else _TIGHTEST) < least_precedence else repr(term)
+def _format(node: Expr, parts: list[Any]) -> str:
+    parts = [text if len(text) <= _LONGEST_TEXT else "..." for text in map(str, parts)]
+    if node.op not in _INFIX:
+        return f"{node.op}({', '.join(parts)})"
+    sign, precedence = _INFIX[node.op]
+    for index, arg in enumerate(node.args):
+        if isinstance(arg, Expr) and arg.op in _INFIX:
+            # `a//b*c` is valid but easily misread, so a product's first factor is bracketed too.
+            chains = index == 0 and node.op in ("add", "sub", "floordiv")
+            if _INFIX[arg.op][1] + chains <= precedence:
+                parts[index] = f"({parts[index]})"
+    text = parts[0]
+    for arg, part in zip(node.args[1:], parts[1:], strict=True):
+        has_coefficient = not isinstance(arg, Expr) or arg.op == "mul"
+        subtracts = node.op == "add" and has_coefficient and part.startswith("-")
+        text += f" - {part[1:]}" if subtracts else sign + part
+    if node.op == "mul" and text.startswith("-1*"):
+        return "-" + text[3:]
+    return text
 
 
 def sort_key(term: Term) -> tuple[Any, ...]:
