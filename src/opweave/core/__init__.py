@@ -1,0 +1,1 @@
+"""Element types, devices, storages, `Tensor` and the dispatcher."""

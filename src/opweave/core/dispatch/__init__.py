@@ -1,0 +1,1 @@
+"""The keyed dispatcher: operators, their kernels, and the bindings that call them."""

@@ -1,0 +1,70 @@
+"""The `ADInplaceOrView` layer: writes count as versions, and views remember their base."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.overload import OpOverload, register_fallback
+from opweave.core.dispatch.resolution import Kernel, Layer
+from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key
+from opweave.core.state import state
+from opweave.core.tensor import version_cell
+
+
+def _count_writes(op: OpOverload, below: Kernel) -> Kernel:
+    def kernel(*args: Any) -> Any:
+        versions = []
+        for tensor in tensors_in([args[index] for index in op.written]):
+            if not tensor._keys & AUTOGRAD and state.fresh_keys & AUTOGRAD:
+                raise RuntimeError(
+                    "an inference tensor can't be updated in place outside inference mode: "
+                    "clone it first"
+                )
+            cell = version_cell(tensor)
+            versions.append((cell, cell[0] + 1))
+        result = below(*args)
+        # One call is one version, however many writes its kernel made.
+        for cell, version in versions:
+            cell[0] = version
+        return result
+
+    return kernel
+
+
+def _link_views(op: OpOverload, below: Kernel, keys: int) -> Kernel:
+    position = next(i for i, each in enumerate(op._schema.arguments) if each.alias_info)
+    returns_many = len(op._schema.returns) > 1 or op._schema.returns[0].type.is_list_like()
+    detaches = op.declaration is not None and op.declaration.detaches
+    follows_base = MAY_REQUIRE_GRAD if keys & GRAD_MODE else 0
+
+    def kernel(*args: Any) -> Any:
+        result, source = below(*args), args[position]
+        cell = source._version_cell or version_cell(source)
+        for view in tensors_in(result) if returns_many else (result,):
+            if view is source:
+                continue
+            view._version_cell = cell
+            # A view is an inference tensor exactly if its source is.
+            view._keys = view._keys & ~AUTOGRAD | source._keys & AUTOGRAD
+            if not detaches:
+                view._base = source if source._base is None else source._base
+                # A view of one that was cut off from its base's graph stays cut off.
+                if source._base is None or source._keys & MAY_REQUIRE_GRAD:
+                    view._keys |= follows_base
+        return result
+
+    return kernel
+
+
+def _build(op: OpOverload, keys: int) -> Kernel | None:
+    if Key.CompositeImplicitAutograd in op.kernels:
+        return None
+    if op.written:
+        return _count_writes(op, op.routes[keys])
+    if op.is_view and any(each.alias_info for each in op._schema.returns):
+        return _link_views(op, op.routes[keys], keys)
+    return None
+
+
+register_fallback(Key.ADInplaceOrView.bit, Layer(_build))

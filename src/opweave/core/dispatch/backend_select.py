@@ -1,0 +1,33 @@
+"""The `BackendSelect` layer: a `device` argument adds its backend to the keys of a call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.core import devices
+from opweave.core.dispatch.overload import OpOverload, register_fallback
+from opweave.core.dispatch.resolution import Kernel, Layer
+from opweave.core.keys import BACKENDS, Key
+
+
+def _build(op: OpOverload, keys: int) -> Kernel | None:
+    names = [each.name for each in op._schema.arguments]
+    if "device" not in names or str(op._schema.arguments[names.index("device")].type) != "Device?":
+        return None
+    position = names.index("device")
+    layout = names.index("layout") if "layout" in names else None
+
+    def kernel(*args: Any) -> Any:
+        if layout is not None and args[layout] not in (None, devices.strided):
+            raise NotImplementedError(f"opweave has only strided tensors, not {args[layout]}")
+        if (place := args[position]) is None:
+            if keys & BACKENDS:
+                return op.routes[keys](*args)
+            place = devices.get_default_device()
+            args = (*args[:position], place, *args[position + 1 :])
+        return op.routes[keys | devices.backend_key(place)](*args)
+
+    return kernel
+
+
+register_fallback(Key.BackendSelect.bit, Layer(_build))

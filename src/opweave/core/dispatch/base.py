@@ -1,0 +1,57 @@
+"""What overloads and higher-order operators share: rules registered from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
+
+Rule = TypeVar("Rule", bound=Kernel)
+
+
+class OperatorBase:
+    """An operator with tables of Python rules: by key, by mode or tensor class, by transform."""
+
+    def __init__(self) -> None:
+        self.py_kernels: dict[DispatchKey, Kernel] = {}
+        self.python_key_table: dict[type, Kernel] = {}
+        self.functorch_table: dict[Any, Kernel] = {}
+        self._dispatch_cache: dict[DispatchKey, Kernel | DispatchKey] = {}
+
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def has_kernel_for_dispatch_key(self, k: DispatchKey) -> bool:
+        return k in self.py_kernels
+
+    def has_kernel_for_any_dispatch_key(self, ks: DispatchKeySet) -> bool:
+        return any(key not in ALIASES and self.has_kernel_for_dispatch_key(key) for key in ks)
+
+    def py_impl(self, k: Any) -> Callable[[Rule], Rule]:
+        """Register a rule for a dispatch key, a mode class, a tensor subclass or a transform."""
+
+        def register(rule: Rule) -> Rule:
+            if k is Key.Python:
+                raise AssertionError("register a rule for a mode class, not for DispatchKey.Python")
+            table: dict[Any, Kernel] = self.functorch_table
+            if isinstance(k, DispatchKey):
+                table = self.py_kernels
+            elif isinstance(k, type):
+                table = self.python_key_table
+            if k in table:
+                error = RuntimeError if table is self.py_kernels else AssertionError
+                raise error(f"{self.name()} already has a rule for {k}")
+            table[k] = rule
+            self.invalidate()
+            return rule
+
+        return register
+
+    def invalidate(self) -> None:
+        """Forget what was resolved from the kernels that are registered."""
+        self._dispatch_cache.clear()

@@ -1,0 +1,138 @@
+"""`ops.<namespace>.<name>`: where operators are defined and found."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from opweave.core.dispatch.binding import Forms, Style
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.tags import Tag
+from opweave.schema import FunctionSchema, Signature
+
+_packets: dict[tuple[str, str], OpOverloadPacket] = {}
+_pending: dict[tuple[str, str], Callable[[], None]] = {}
+_lock = threading.RLock()
+
+
+class OpOverloadPacket:
+    """All the overloads of a name, such as `ops.aten.add`. A call picks the one that fits."""
+
+    def __init__(self, namespace: str, name: str) -> None:
+        self.__name__ = name
+        self.__module__ = f"torch._ops.{namespace}"
+        self._qualified_op_name = self.__qualname__ = f"{namespace}::{name}"
+        self._overloads: dict[str, OpOverload] = {}
+        self._dir: list[str] = []
+        self._forms = Forms(self, str(self), self._overloads.values, Style.OPERATOR)
+
+    @property
+    def op(self) -> OpOverloadPacket:
+        return self
+
+    def overloads(self) -> list[str]:
+        return list(self._overloads)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return self._forms[len(args), *kwargs](*args, *kwargs.values())
+        return self._forms[len(args)](*args)
+
+    def __getattr__(self, name: str) -> OpOverload:
+        if name.startswith("__") or name not in self._overloads:
+            raise AttributeError(f"the operator '{self}' has no overload named {name!r}")
+        setattr(self, name, self._overloads[name])
+        self._dir.append(name)
+        return self._overloads[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dir)
+
+    def __str__(self) -> str:
+        return self._qualified_op_name.replace("::", ".")
+
+    def __repr__(self) -> str:
+        return f"<OpOverloadPacket(op='{self}')>"
+
+    def __deepcopy__(self, memo: object = None) -> OpOverloadPacket:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_packet, tuple(self._qualified_op_name.split("::"))
+
+
+def define_later(namespace: str, name: str, define_all: Callable[[], None]) -> None:
+    """Have `define_all` run when the name is first looked up, so importing parses nothing."""
+    _pending[namespace, name] = define_all
+
+
+def find_packet(namespace: str, name: str) -> OpOverloadPacket | None:
+    with _lock:
+        if define_all := _pending.pop((namespace, name), None):
+            define_all()
+        return _packets.get((namespace, name))
+
+
+def define(namespace: str, schema: FunctionSchema, tags: Iterable[Tag] = ()) -> OpOverload:
+    """Add an overload, with no kernels yet."""
+    name, overload = str(schema.name.name), schema.name.overload_name or "default"
+    with _lock:
+        packet = _packets.setdefault((namespace, name), OpOverloadPacket(namespace, name))
+        if overload in packet._overloads:
+            raise RuntimeError(f"{packet._overloads[overload]._schema} is already defined")
+        op = packet._overloads[overload] = OpOverload(packet, Signature(namespace, schema), tags)
+        packet._forms.clear()
+    return op
+
+
+class OpNamespace(types.ModuleType):
+    """The operators of one library, such as `ops.aten`."""
+
+    __file__ = "torch.ops"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"torch.ops.{name}")
+        self._name = name
+        self._dir: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if (packet := find_packet(self._name, name)) is None:
+            raise AttributeError(f"the namespace {self._name!r} has no operator {name!r}")
+        setattr(self, name, packet)
+        self._dir.append(name)
+        return packet
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dir)
+
+
+class Namespaces(types.ModuleType):
+    """`ops`. Any attribute is a namespace, since a library may define its operators later."""
+
+    __file__ = "_ops.py"
+
+    def __init__(self) -> None:
+        super().__init__("torch.ops")
+        self._dir: list[str] = []
+
+    def __getattr__(self, name: str) -> OpNamespace:
+        if name.startswith("__"):
+            raise AttributeError(f"{name!r} can't name a namespace of operators")
+        namespace = OpNamespace(name)
+        setattr(self, name, namespace)
+        self._dir.append(name)
+        return namespace
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dir)
+
+    def import_module(self, module: str) -> None:
+        """Import a module for the operators that it registers."""
+        importlib.import_module(module)
+
+
+ops = Namespaces()
+aten = ops.aten

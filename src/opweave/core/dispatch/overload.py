@@ -1,0 +1,181 @@
+"""`OpOverload`: one schema, its kernels, and the route that each key set takes through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from opweave.core import keys as keysets
+from opweave.core.dispatch.arguments import keys_of, split_arguments
+from opweave.core.dispatch.base import OperatorBase
+from opweave.core.dispatch.binding import Forms, Style
+from opweave.core.dispatch.resolution import Kernel, Layer, fallbacks, resolve_among, resolve_key
+from opweave.core.dispatch.tags import Tag
+from opweave.core.keys import DispatchKey, DispatchKeySet, Key
+from opweave.core.state import state
+from opweave.schema import Signature
+
+_cached_ops: set[OpOverload] = set()
+
+
+def add_cached_op(op: OpOverload) -> None:
+    _cached_ops.add(op)
+
+
+def get_cached_ops() -> set[OpOverload]:
+    """The operators that have resolved a kernel since the last reset."""
+    return _cached_ops
+
+
+def reset_cached_ops() -> None:
+    for op in list(_cached_ops):
+        op.invalidate()
+    _cached_ops.clear()
+
+
+def register_fallback(keys: int, kernel: Layer) -> None:
+    """Serve each of `keys` with `kernel`, for the operators that have none of their own."""
+    fallbacks.update(dict.fromkeys(DispatchKeySet.from_raw_repr(keys), kernel))
+    reset_cached_ops()
+
+
+class Routes(dict[int, Kernel]):
+    """An operator's kernel for each key set, with the keys that have nothing to do skipped."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, op: OpOverload) -> None:
+        self.op = op
+
+    def __missing__(self, keys: int) -> Kernel:
+        remaining, kernel = keysets.effective(keys), None
+        while kernel is None:
+            key = keysets.highest(remaining & ~Key.PythonDispatcher.bit)
+            if key is not Key.Undefined:
+                remaining &= ~keysets.at_or_above(key)
+            kernel = self.op._kernel_at(key, remaining)
+            if kernel is None and key is Key.Undefined:
+                raise NotImplementedError(f"every key of this call to {self.op} falls through")
+        self[keys] = kernel
+        add_cached_op(self.op)
+        return kernel
+
+
+class OpOverload(OperatorBase):
+    """One schema of an operator, such as `ops.aten.add.Tensor`.
+
+    Kernels get every argument by position, in the schema's order, with defaults filled in.
+    """
+
+    def __init__(self, packet: Any, schema: Signature, tags: Iterable[Tag] = ()) -> None:
+        super().__init__()
+        self.overloadpacket = packet
+        self._schema = schema
+        self.tags = list(tags)
+        self.namespace, _, self._opname = schema.name.partition("::")
+        self._overloadname = schema.overload_name or "default"
+        self.__name__ = f"{self._opname}.{self._overloadname}"
+        self.__qualname__ = self.name()
+        self.__module__ = packet.__module__
+        self._defined_in_python = False
+        aliased = [each for each in schema.arguments if each.alias_info is not None]
+        self.is_view = bool(aliased) and not schema.is_mutable
+        self.written = tuple(i for i, each in enumerate(schema.arguments) if each.is_write)
+        self.kernels: dict[DispatchKey, Kernel | Layer] = {}
+        self.routes = Routes(self)
+        # A built-in operator's rules, which the layers above read.
+        self.declaration: Any = None
+        # The sibling that writes nothing, for an operator that writes to its arguments.
+        self.functional: OpOverload | None = None
+        # The tensor arguments that may also be given as Python numbers.
+        self.number_arguments: frozenset[str] = frozenset()
+        self._forms = Forms(self, str(self), lambda: [self], Style.OPERATOR)
+
+    @property
+    def op(self) -> OpOverload:
+        return self
+
+    def name(self) -> str:
+        overload = self._schema.overload_name
+        return f"{self._schema.name}.{overload}" if overload else self._schema.name
+
+    def __str__(self) -> str:
+        return f"{self.namespace}.{self.__name__}"
+
+    def __repr__(self) -> str:
+        return f"<OpOverload(op='{self.overloadpacket}', overload='{self._overloadname}')>"
+
+    def __deepcopy__(self, memo: object = None) -> OpOverload:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.overloadpacket, self._overloadname)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return self._forms[len(args), *kwargs](*args, *kwargs.values())
+        return self._forms[len(args)](*args)
+
+    def call(self, args: Sequence[Any]) -> Any:
+        """Dispatch arguments that are already as kernels get them."""
+        return self.routes[keys_of(args) | state.keys](*args)
+
+    def redispatch(self, /, keyset: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+        """Call with the given keys in place of those of the arguments and the thread."""
+        bound = self._forms.bind(args, kwargs)
+        facts = keysets.effective(keys_of(bound) | state.keys) & ~keysets.RUNTIME
+        return self.routes[keyset.bits | facts](*bound)
+
+    def decompose(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the implicit composite kernel, or return `NotImplemented` if there is none."""
+        if rule := self.py_kernels.get(Key.CompositeImplicitAutograd):
+            return rule(*args, **kwargs)
+        kernel = self.kernels.get(Key.CompositeImplicitAutograd)
+        return kernel(*self._forms.bind(args, kwargs)) if callable(kernel) else NotImplemented
+
+    def _can_decompose(self) -> bool:
+        return self.has_kernel_for_dispatch_key(Key.CompositeImplicitAutograd)
+
+    def has_kernel_for_dispatch_key(self, k: DispatchKey) -> bool:
+        return k in self.kernels or k in self.py_kernels
+
+    def register(self, key: DispatchKey, kernel: Kernel | Layer) -> None:
+        self.kernels[key] = kernel
+        self.invalidate()
+
+    def adapt(self, function: Kernel) -> Kernel:
+        """A kernel that calls a function which is written as users call the operator."""
+
+        def kernel(*args: Any) -> Any:
+            positional, keywords = split_arguments(self._schema, args)
+            return function(*positional, **keywords)
+
+        return kernel
+
+    def invalidate(self) -> None:
+        super().invalidate()
+        self.routes.clear()
+
+    def _uncache_dispatch(self, key: DispatchKey) -> None:
+        self._dispatch_cache.pop(key, None)
+        self.routes.clear()
+
+    def _get_dispatch(self, key: DispatchKey) -> Kernel | DispatchKey:
+        """The Python rule that serves `key`, or else the key of the registered kernel."""
+        if (found := self._dispatch_cache.get(key)) is None:
+            resolved = resolve_key(self, key)
+            found = self.py_kernels.get(resolved, resolved)
+            if key is not Key.PreDispatch:
+                self._dispatch_cache[key] = found
+                add_cached_op(self)
+        return found
+
+    def _kernel_at(self, key: DispatchKey, below: int) -> Kernel | None:
+        if below & Key.PythonDispatcher.bit:
+            found = self._get_dispatch(key)
+            if not isinstance(found, DispatchKey):
+                return self.adapt(found)
+        else:
+            found = resolve_among(self.kernels, key, self.name())
+        kernel = self.kernels.get(found) or fallbacks[found]
+        return kernel.build(self, below) if isinstance(kernel, Layer) else kernel

@@ -1,0 +1,5 @@
+"""Sources of random numbers."""
+
+
+class Generator:
+    """A stream of random bits."""

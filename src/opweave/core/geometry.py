@@ -1,0 +1,239 @@
+"""Arithmetic on sizes and strides, which may be symbolic.
+
+Strides count elements. `None` stands for the strides of a new contiguous tensor, which is the
+common case and the one that needs no arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, SupportsIndex, overload
+
+from opweave.core import devices
+from opweave.core.symbolic import SymInt
+from opweave.core.symbolic import statically_known_true as known
+
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
+MAX_DIMS = 64
+
+
+class Size(tuple[int, ...]):
+    """The sizes of a tensor's dimensions."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return prod(self)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
+    def __getitem__(self, index: Any) -> Any:
+        found = _tuple_item(self, index)
+        return Size(found) if type(index) is slice else found
+
+    def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: tuple[int, ...]) -> Size:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> Size:
+        return Size(tuple(self) * count)
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+_tuple_item = tuple.__getitem__
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """`dim` counted from the front. A tensor without dimensions accepts 0 and -1."""
+    rank = ndim or 1
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
+            f"but got {dim})"
+        )
+    return dim + rank if dim < 0 else dim
+
+
+def wrap_dims(dims: Sequence[int], ndim: int) -> tuple[int, ...]:
+    """Distinct dimensions, counted from the front, in the order given."""
+    wrapped = tuple([wrap_dim(dim, ndim) for dim in dims])
+    if len(set(wrapped)) != len(wrapped):
+        raise RuntimeError(f"a dimension appears more than once in {list(dims)}")
+    return wrapped
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse sizes that no tensor can have."""
+    if len(shape) > MAX_DIMS:
+        raise RuntimeError(f"a tensor has at most {MAX_DIMS} dimensions, not {len(shape)}")
+    extent = 1
+    for size in shape:
+        if known(size < 0):
+            raise RuntimeError(f"negative dimension {size} in size {list(shape)}")
+        if type(size) is int:
+            extent *= size or 1
+    if extent >= 1 << 63:
+        raise RuntimeError(f"the number of elements in size {list(shape)} overflows")
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that all of `shapes` expand to."""
+    result = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            other = result[dim]
+            if size is other or known(size == 1):
+                continue
+            # Equality is asked first so that two symbolic sizes are not pinned to 1.
+            if known(other == 1) or (size != other and other == 1):
+                result[dim] = size
+            elif size != other and size != 1:
+                listed = " and ".join(str(list(each)) for each in shapes)
+                raise RuntimeError(
+                    f"sizes {listed} do not broadcast: "
+                    f"{other} must match {size} at non-singleton dimension {dim}"
+                )
+    return tuple(result)
+
+
+def check_expands_to(shape: Shape, target: Shape) -> None:
+    if shape != target and broadcast_shapes(shape, target) != tuple(target):
+        raise RuntimeError(f"size {list(shape)} does not broadcast to {list(target)}")
+
+
+def contiguous_strides(shape: Shape) -> Strides:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= (size or 1) if type(size) is int else size
+    return tuple(strides[::-1])
+
+
+def ordered_strides(shape: Shape, order: Sequence[int]) -> Strides | None:
+    """Dense strides with the dimensions of `order` from outermost to innermost."""
+    if list(order) == sorted(order):
+        return None
+    permuted = contiguous_strides(tuple([shape[dim] for dim in order]))
+    return tuple([stride for _, stride in sorted(zip(order, permuted, strict=True))])
+
+
+def is_dense_in(shape: Shape, strides: Strides | None, order: Sequence[int] | None = None) -> bool:
+    """Whether the elements fill their memory without gaps in `order`; by default, row-major."""
+    if strides is None:
+        if order is None:
+            return True
+        strides = contiguous_strides(shape)
+    step = 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        size = shape[dim]
+        if not known(size == 1):
+            if not known(strides[dim] == step):
+                return any(known(size == 0) for size in shape)
+            step *= size
+    return True
+
+
+def format_order(memory_format: devices.memory_format, ndim: int) -> tuple[int, ...]:
+    """The dimensions of a tensor in `memory_format`, from outermost to innermost."""
+    if memory_format is devices.contiguous_format:
+        return tuple(range(ndim))
+    needed = {devices.channels_last: 4, devices.channels_last_3d: 5}.get(memory_format)
+    if needed is None:
+        raise RuntimeError(f"{memory_format} does not describe an order of dimensions")
+    if ndim != needed:
+        raise RuntimeError(f"{memory_format} needs a tensor of {needed} dimensions, not {ndim}")
+    return (0, *range(2, ndim), 1)
+
+
+def _typical(size: Any) -> int:
+    """A value to order strides by. The order never changes a result, so it needs no guard."""
+    if not isinstance(size, SymInt):
+        return int(size)
+    return 1 << 32 if size.node.hint is None else int(size.node.hint)
+
+
+def memory_order(ndim: int, *operands: tuple[Shape, Strides]) -> list[int]:
+    """Dimensions from outermost to innermost. The first operand with an opinion decides."""
+    opinions = [
+        [0] * (ndim - len(shape))
+        + [0 if known(n == 1) else _typical(s) for n, s in zip(shape, strides, strict=True)]
+        for shape, strides in operands
+    ]
+
+    def lead(first: int, second: int) -> int:
+        for strides in opinions:
+            if strides[first] and strides[second] and strides[first] != strides[second]:
+                return strides[first] - strides[second]
+        return 0
+
+    order: list[int] = []
+    for dim in range(ndim):
+        place = len(order)
+        for before in reversed(range(len(order))):
+            if (ahead := lead(dim, order[before])) < 0:
+                break
+            if ahead > 0:
+                place = before
+        order.insert(place, dim)
+    return order
+
+
+def span(shape: Shape, strides: Strides | None) -> int:
+    """How many elements of storage lie from a tensor's first element to just past its last."""
+    if strides is None or any(known(size == 0) for size in shape):
+        return prod(shape)
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
+    """Strides that show the same elements as `new_shape`, or `None` if there are none."""
+    runs: list[list[int]] = []  # count and stride of each evenly spaced run, innermost first
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if known(size == 0):
+            return contiguous_strides(new_shape)
+        if known(size == 1):
+            continue
+        if runs and known(stride == runs[-1][0] * runs[-1][1]):
+            runs[-1][0] *= size
+        else:
+            runs.append([size, stride])
+    runs = runs[::-1] or [[1, 1]]
+    result, taken = [], 1
+    for size in reversed(new_shape):
+        if len(runs) > 1 and known(taken == runs[-1][0]) and not known(size == 1):
+            runs.pop()
+            taken = 1
+        result.append(taken * runs[-1][1])
+        taken *= size
+    return tuple(result[::-1]) if len(runs) == 1 else None
+
+
+def infer_size(shape: Shape, numel: int) -> Shape:
+    """`shape` with its -1, if it has one, replaced so that it holds `numel` elements."""
+    unknown, count = None, 1
+    for dim, size in enumerate(shape):
+        if type(size) is not int or size >= 0:
+            count *= size
+        elif size == -1 and unknown is None:
+            unknown = dim
+        else:
+            raise RuntimeError(f"invalid shape {list(shape)}: sizes are 0 or more, and one may be -1")
+    if unknown is None:
+        if count == numel:
+            return shape
+    elif known(count == 0):
+        if known(numel == 0):
+            raise RuntimeError(f"shape {list(shape)} is ambiguous for a tensor of 0 elements")
+    elif numel % count == 0:
+        return (*shape[:unknown], numel // count, *shape[unknown + 1 :])
+    raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {numel}")
