@@ -1,1 +1,78 @@
 """PyTorch's operator stack, rebuilt in Python."""
+
+import importlib as _importlib
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from opweave import autograd, operators, version
+from opweave.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
+from opweave.core import dtypes as _dtypes
+from opweave.core.devices import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    get_default_device,
+    jagged,
+    layout,
+    memory_format,
+    preserve_format,
+    set_default_device,
+    sparse_coo,
+    sparse_csr,
+    strided,
+)
+from opweave.core.dispatch.namespaces import ops
+from opweave.core.dispatch.tags import Tag
+from opweave.core.dtypes import dtype, get_default_dtype, set_default_dtype
+from opweave.core.generator import Generator
+from opweave.core.geometry import Size
+from opweave.core.keys import DispatchKey, DispatchKeySet
+from opweave.core.promotion import can_cast, promote_types, result_type
+from opweave.core.state import is_grad_enabled, is_inference_mode_enabled
+from opweave.core.storage import UntypedStorage
+from opweave.core.symbolic import (
+    SymBool,
+    SymFloat,
+    SymInt,
+    sym_float,
+    sym_int,
+    sym_ite,
+    sym_max,
+    sym_min,
+    sym_not,
+)
+from opweave.core.tensor import Tensor
+from opweave.core.type_info import finfo, iinfo
+from opweave.operators.declare.declaration import functions as _functions
+from opweave.operators.numpy_exchange import from_numpy
+
+__opweave__ = version.opweave
+__version__ = version.__version__
+newaxis = None
+
+# What loads on first use, as "module" or "module:name". Submodules of this package do too.
+_LAZY = {
+    "as_torch": "opweave.compat.alias:as_torch",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    # Private modules, such as `_C`, are adapters that live in `compat`.
+    package = f"{__name__}.compat" if name.startswith("_") else __name__
+    module, _, member = _LAZY.get(name, f"{package}.{name}").partition(":")
+    try:
+        if name.startswith("__") or not name.isidentifier():
+            raise ModuleNotFoundError(name=module)
+        found = _importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}") from None
+    value = globals()[name] = getattr(found, member) if member else found
+    return value
+
+
+# Last, because these hide builtins such as `abs`, `bool` and `max` from the code above.
+globals().update(_dtypes.BY_NAME)
+globals().update(_functions)

@@ -1,4 +1,4 @@
-"""The `BackendSelect` layer: a `device` argument adds its backend to the keys of a call."""
+"""The `BackendSelect` layer: a `device` argument chooses the backend of a call."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _build(op: OpOverload, keys: int) -> Kernel | None:
                 return op.routes[keys](*args)
             place = devices.get_default_device()
             args = (*args[:position], place, *args[position + 1 :])
-        return op.routes[keys | devices.backend_key(place)](*args)
+        return op.routes[keys & ~BACKENDS | devices.backend_key(place)](*args)
 
     return kernel
 

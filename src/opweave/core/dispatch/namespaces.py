@@ -69,6 +69,10 @@ def define_later(namespace: str, name: str, define_all: Callable[[], None]) -> N
     _pending[namespace, name] = define_all
 
 
+def cancel_pending(namespace: str, name: str) -> None:
+    _pending.pop((namespace, name), None)
+
+
 def find_packet(namespace: str, name: str) -> OpOverloadPacket | None:
     with _lock:
         if define_all := _pending.pop((namespace, name), None):

@@ -1,0 +1,13 @@
+"""Every built-in operator, one module for each family. Importing a module declares its own."""
+
+from opweave.core.dispatch import aliasing, backend_select  # noqa: F401
+from opweave.operators import (  # noqa: F401
+    arithmetic,
+    copies,
+    factories,
+    numpy_exchange,
+    reductions,
+    subclassing,
+    symbols,
+    views,
+)

@@ -1,0 +1,146 @@
+"""A built-in operator as it is written down: schemas, with their rules beside them.
+
+Declaring only files the text away. It is parsed, and its variants are generated, when the
+operator is first used.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
+
+from opweave.core.dispatch import namespaces, public
+from opweave.core.dispatch.binding import Style
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.tags import Tag
+from opweave.core.keys import Key
+from opweave.operators.declare import variants
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Expose(enum.Enum):
+    """Where an operator appears, besides `ops.aten`."""
+
+    NOWHERE = enum.auto()
+    FUNCTION = enum.auto()
+    METHOD = enum.auto()
+    BOTH = enum.auto()
+
+
+class Options(TypedDict, total=False):
+    # By default both a function and a method, or only a function if there is no `Tensor self`.
+    expose: Expose
+    # Further public names of the same function and method.
+    aliases: Sequence[str]
+    # Generate the variant that writes to `self`.
+    inplace: bool
+    # The name of the `out=` overload if aten's is irregular: "out", or with the names of its
+    # arguments, "dim_max(max, max_values)". One for each schema, in a tuple. False for none.
+    out: bool | str | tuple[bool | str, ...]
+    tags: Sequence[Tag]
+    # Tensor arguments of the first schema that may be Python numbers.
+    numbers: Sequence[str]
+
+
+class Derivative(NamedTuple):
+    """A rule for the gradients of some arguments. Its parameters name what it needs saved."""
+
+    arguments: tuple[str, ...]
+    rule: Callable[..., Any]
+
+
+declared: dict[str, list[Declaration]] = {}
+functions: dict[str, Callable[..., Any]] = {}
+
+
+class Declaration:
+    """The base of the operator families. A family supplies the kernels in `install`."""
+
+    # Whether a view's result is cut off from its source's autograd graph.
+    detaches = False
+
+    def __init__(self, schemas: Sequence[str], **options: Unpack[Options]) -> None:
+        self.schemas, self.options = schemas, options
+        self.name = schemas[0].partition("(")[0].partition(".")[0]
+        self.gradients: list[Derivative] | None = None
+        self.decomposed: Kernel | None = None
+        base = self.name.removesuffix("_")
+        declared.setdefault(base, []).append(self)
+        for name in (base, f"{base}_"):
+            namespaces.define_later("aten", name, partial(_define_family, base))
+        self._publish(self.name, options.get("aliases", ()))
+        if options.get("inplace"):
+            self._publish(f"{base}_", [f"{alias}_" for alias in options.get("aliases", ())])
+
+    def _publish(self, operator: str, aliases: Sequence[str]) -> None:
+        has_self = " self," in self.schemas[0] or " self)" in self.schemas[0]
+        default = Expose.BOTH if has_self and operator[0] != "_" else Expose.FUNCTION
+        expose = self.options.get("expose", default)
+        for name in (operator, *aliases):
+            if expose is Expose.BOTH or expose is Expose.FUNCTION:
+                functions[name] = public.function(operator)
+            if expose is Expose.BOTH or expose is Expose.METHOD:
+                public.add_method(name, public.bind(operator, name, Style.METHOD))
+
+    def derivative(self, *arguments: str) -> Callable[[Rule], Rule]:
+        """Declare the gradient of one argument, or those of several, returned as a tuple.
+
+        The rule's parameters are chosen from: `grad` (of the first result) or `grads` (of all),
+        `needs` (which of `arguments` are wanted), an argument's name, that name followed by
+        `_shape` or `_dtype`, and `result`, `result1` and so on. Only what it names is kept alive.
+        Autograd sums a gradient over broadcast dimensions and converts its dtype.
+        """
+
+        def declare(rule: Rule) -> Rule:
+            self.gradients = [*(self.gradients or ()), Derivative(arguments, rule)]
+            return rule
+
+        return declare
+
+    def derivatives(self, /, **rules: Callable[..., Any]) -> None:
+        """`derivative` for short rules. With none, the results never require grad."""
+        single = (Derivative((argument,), rule) for argument, rule in rules.items())
+        self.gradients = [*(self.gradients or ()), *single]
+
+    def decomposition(self, function: Rule) -> Rule:
+        """Declare the same operator in terms of others.
+
+        It serves wherever the operator has no rule of its own: for arguments that its kernel
+        declines, for autograd if there is no derivative, and for transforms and exporters.
+        """
+        self.decomposed = function
+        return function
+
+    def install(self, op: OpOverload) -> None:
+        """Register the kernels of one of the declared schemas."""
+        raise NotImplementedError
+
+    def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
+        """Register the kernel that was generated for a variant."""
+        op.register(Key.CompositeExplicitAutograd, kernel)
+
+
+def _define_family(base: str) -> None:
+    for name in (base, f"{base}_"):
+        namespaces.cancel_pending("aten", name)
+    for declaration in declared[base]:
+        outs = declaration.options.get("out", True)
+        for index, text in enumerate(declaration.schemas):
+            out = outs[index] if isinstance(outs, tuple) else outs if index == 0 else bool(outs)
+            numbers = frozenset(declaration.options.get("numbers", ()) if index == 0 else ())
+            for op, kernel in variants.define_with_variants(
+                text,
+                declaration.options.get("tags", ()),
+                inplace=declaration.options.get("inplace", False),
+                out=out,
+            ):
+                op.declaration = declaration
+                op.number_arguments = numbers - {op._schema.arguments[i].name for i in op.written}
+                if kernel is None:
+                    declaration.install(op)
+                else:
+                    declaration.install_variant(op, kernel)

@@ -1,0 +1,172 @@
+"""The general families: primitives with a kernel, writes in place, and composites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.keys import Key
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.tensor import Tensor
+from opweave.operators.declare.declaration import Declaration, Options, Rule
+from opweave.operators.declare.spec import Spec, quiet_context
+from opweave.schema import SchemaKind
+
+
+def check_one_device(args: Sequence[Any]) -> None:
+    """Refuse CPU data in a call on the meta device. Indices and single numbers may mix."""
+    for tensor in tensors_in(args):
+        if tensor.is_cpu and tensor._shape and tensor._dtype.kind in "fc":
+            raise RuntimeError("expected all tensors on one device, but found meta and cpu")
+
+
+def check_writable(tensor: Tensor) -> None:
+    if tensor._strides is not None:
+        for size, stride in zip(tensor._shape, tensor._strides, strict=True):
+            if known(stride == 0) and known(size > 1) and not known(tensor.numel() == 0):
+                raise RuntimeError(
+                    "more than one element of the written-to tensor refers to a single memory "
+                    f"location (sizes {list(tensor._shape)}, strides {list(tensor._strides)}): "
+                    "clone() it first"
+                )
+    if tensor._array is not None and not tensor._array.flags.writeable:
+        raise RuntimeError("the written-to tensor is on read-only memory: clone() it first")
+
+
+def _array_reader(op: OpOverload) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function that replaces each tensor among the arguments of `op` with its array."""
+    positions = [i for i, each in enumerate(op._schema.arguments) if each.type.is_tensor_like()]
+
+    def arrays(args: Sequence[Any]) -> list[Any]:
+        values = list(args)
+        for position in positions:
+            if isinstance(value := values[position], Tensor):
+                values[position] = value._array
+            elif type(value) is list:
+                values[position] = [None if each is None else each._array for each in value]
+        return values
+
+    return arrays
+
+
+def _each_result(specs: Any, make: Callable[..., Any], *results: Any) -> Any:
+    rows = zip(specs, *results, strict=True)
+    return type(specs)([None if row[0] is None else make(*row) for row in rows])
+
+
+class Primitive(Declaration):
+    """An operator with a shape rule and a kernel.
+
+    The rule checks the arguments and describes the results. It runs before every kernel call, and
+    alone on the meta device, so the two agree and native code never sees a bad argument.
+    """
+
+    def __init__(self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]) -> None:
+        super().__init__(schemas, **options)
+        self.rule = rule
+        self.compute: Kernel = lambda *args: NotImplemented
+
+    def kernel(self, function: Rule) -> Rule:
+        """Declare the CPU kernel, which gets what the rule returned and then the arguments.
+
+        Tensors come and go as arrays, and results must not share memory with arguments.
+        `NotImplemented` passes the call on to the decomposition.
+        """
+        self.compute = function
+        return function
+
+    def install(self, op: OpOverload) -> None:
+        rule, compute, arrays = self.rule, self.compute, _array_reader(op)
+        chooses_device = any(each.name == "device" for each in op._schema.arguments)
+
+        def on_cpu(*args: Any) -> Any:
+            specs = rule(*args)
+            results = quiet_context().run(compute, specs, *arrays(args))
+            if results is NotImplemented and self.decomposed is not None:
+                return self._decompose(specs, args)
+            if isinstance(specs, Spec):
+                return specs.realize(results)
+            return None if specs is None else _each_result(specs, Spec.realize, results)
+
+        def on_meta(*args: Any) -> Any:
+            if not chooses_device:
+                check_one_device(args)
+            specs = rule(*args)
+            if isinstance(specs, Spec):
+                return specs.abstract()
+            return None if specs is None else _each_result(specs, Spec.abstract)
+
+        op.register(Key.CPU, on_cpu)
+        op.register(Key.Meta, on_meta)
+
+    def _decompose(self, specs: Any, args: Sequence[Any]) -> Any:
+        assert self.decomposed is not None
+        results = self.decomposed(*args)
+        if isinstance(specs, Spec):
+            return specs.realize(results._array)
+        return _each_result(specs, lambda spec, tensor: spec.realize(tensor._array), results)
+
+
+class Mutation(Primitive):
+    """An operator that writes to `self` and returns it. Its functional variant is generated.
+
+    The rule only checks, and the kernel gets the arguments alone.
+    """
+
+    def install(self, op: OpOverload) -> None:
+        rule, compute, arrays = self.rule, self.compute, _array_reader(op)
+
+        def on_cpu(*args: Any) -> Any:
+            rule(*args)
+            check_writable(args[0])
+            quiet_context().run(compute, *arrays(args))
+            return args[0]
+
+        def on_meta(*args: Any) -> Any:
+            rule(*args)
+            if args[0].is_cpu:
+                raise NotImplementedError("can't write a meta tensor to a CPU tensor: it has no data")
+            return args[0]
+
+        op.register(Key.CPU, on_cpu)
+        op.register(Key.Meta, on_meta)
+
+
+class Composite(Declaration):
+    """An operator written in terms of others, from which it inherits every rule."""
+
+    def __init__(self, schemas: Sequence[str], body: Kernel, **options: Unpack[Options]) -> None:
+        super().__init__(schemas, **options)
+        self.body = body
+
+    @property
+    def _key(self) -> Key:
+        # With a derivative of its own, it stays whole until autograd has seen it.
+        if self.gradients is None:
+            return Key.CompositeImplicitAutograd
+        return Key.CompositeExplicitAutograd
+
+    def install(self, op: OpOverload) -> None:
+        op.register(self._key, self.body)
+
+    def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
+        is_out = op._schema.declared.kind() is SchemaKind.out
+        op.register(Key.CompositeExplicitAutograd if is_out else self._key, kernel)
+
+
+def primitive(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], Primitive]:
+    """Declare a `Primitive`; decorates its shape rule."""
+    return lambda rule: Primitive(schemas, rule, **options)
+
+
+def mutation(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], Mutation]:
+    """Declare a `Mutation`; decorates its checks."""
+    return lambda rule: Mutation(schemas, rule, **options)
+
+
+def composite(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], Composite]:
+    """Declare a `Composite`; decorates its body."""
+    return lambda body: Composite(schemas, body, **options)

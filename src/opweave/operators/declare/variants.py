@@ -1,0 +1,119 @@
+"""Defines a declared schema together with the variants that the schema layer generates for it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from opweave.core import promotion
+from opweave.core.dispatch import namespaces
+from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.tags import Tag
+from opweave.core.dtypes import dtype
+from opweave.core.geometry import Shape
+from opweave.core.state import is_grad_enabled
+from opweave.core.tensor import Tensor
+from opweave.schema import FunctionSchema, OperatorName, SchemaKind, kernels
+from opweave.schema.functions import NativeFunction, NativeFunctionsGroup, implied_tags
+from opweave.schema.variants import generate_function, generate_inplace_function
+
+_KERNEL_WRITERS: dict[SchemaKind, Callable[[NativeFunctionsGroup], Kernel | None]] = {
+    SchemaKind.functional: kernels.gen_composite_functional_kernel,
+    SchemaKind.inplace: kernels.gen_composite_inplace_kernel,
+    SchemaKind.out: kernels.gen_composite_out_kernel,
+    SchemaKind.mutable: lambda group: None,
+}
+
+
+def check_castable(result: dtype, target: Tensor) -> None:
+    if not promotion.can_cast(result, target._dtype):
+        raise RuntimeError(
+            f"result type {result} can't be cast to the desired output type {target._dtype}"
+        )
+
+
+def check_same_shape(result: Shape, target: Tensor) -> None:
+    if result != target._shape:
+        raise RuntimeError(
+            f"output with shape {list(target._shape)} doesn't match the broadcast shape "
+            f"{list(result)}"
+        )
+
+
+class TensorRuntime:
+    """What generated kernels run on."""
+
+    def __init__(self, namespace: str, *, in_place: bool = False) -> None:
+        self.namespace, self.in_place = namespace, in_place
+
+    def call(self, name: OperatorName, args: Sequence[Any]) -> Any:
+        packet: Any = namespaces.find_packet(self.namespace, str(name.name))
+        if self.in_place and is_grad_enabled() and any(t.requires_grad for t in tensors_in(args)):
+            # Autograd may save the input that is about to be overwritten.
+            before = args[0].clone()
+            args = [before if value is args[0] else value for value in args]
+        return packet._overloads[name.overload_name or "default"].call(args)
+
+    def clone(self, tensor: Tensor) -> Tensor:
+        return tensor.clone()
+
+    def write_out(self, out: Tensor, value: Tensor) -> None:
+        check_castable(value._dtype, out)
+        if out._shape != value._shape:
+            if out.numel():
+                warnings.warn(
+                    f"an output of shape {list(out._shape)} was resized to {list(value._shape)}: "
+                    "pass an empty tensor, or one of the right shape",
+                    stacklevel=2,
+                )
+            out.resize_(value._shape)
+        out.copy_(value)
+
+    def write_inplace(self, target: Tensor, value: Tensor) -> None:
+        check_castable(value._dtype, target)
+        check_same_shape(value._shape, target)
+        target.copy_(value)
+
+
+def _family(source: NativeFunction, inplace: bool, out: bool | str) -> list[NativeFunction]:
+    schema = source.func
+    family = [source]
+    if inplace:
+        family.append(generate_inplace_function(source))
+    if source.is_view_op:
+        return family
+    writes = schema.kind() is not SchemaKind.functional
+    if writes:
+        family.append(generate_function(source, SchemaKind.functional)[0])
+    if out and any(each.type.is_tensor_like() for each in schema.returns):
+        name, _, listed = out.removesuffix(")").partition("(") if isinstance(out, str) else ("",) * 3
+        names = listed.split(", ") if listed else None
+        made = generate_function(source, SchemaKind.out, overload_name=name or None, out_names=names)
+        family.append(made[0])
+    return family
+
+
+def define_with_variants(
+    text: str, tags: Sequence[Tag], *, inplace: bool, out: bool | str, namespace: str = "aten"
+) -> list[tuple[OpOverload, Kernel | None]]:
+    """The operators of a schema's family, each with its kernel if it is a generated variant."""
+    schema = FunctionSchema.parse(text)
+    source = NativeFunction(schema, frozenset(tag.name for tag in tags) | implied_tags(schema))
+    family = {each.func.kind(): each for each in _family(source, inplace, out)}
+    group = NativeFunctionsGroup.from_dict(family)
+    ops = {
+        kind: namespaces.define(namespace, each.func, [Tag[tag] for tag in sorted(each.tags)])
+        for kind, each in family.items()
+    }
+    defined: list[tuple[OpOverload, Kernel | None]] = []
+    for kind, op in ops.items():
+        if op.written:
+            op.functional = ops.get(SchemaKind.functional)
+        kernel = _KERNEL_WRITERS[kind](group) if group else None
+        runtime = TensorRuntime(namespace, in_place=kind is SchemaKind.inplace)
+        defined.append((op, partial(kernel, runtime) if kernel else None))
+    return defined

@@ -1,0 +1,51 @@
+"""The family of views: operators that show the same storage through other sizes and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.tags import Tag
+from opweave.core.dtypes import dtype
+from opweave.core.geometry import Shape, Strides
+from opweave.core.keys import Key
+from opweave.core.tensor import Tensor, on_storage, take_data
+from opweave.operators.declare.declaration import Declaration, Options
+
+# A view's dtype, sizes, strides and storage offset.
+Window = tuple[dtype, Shape, Strides | None, int]
+
+
+class View(Declaration):
+    """An operator whose one rule gives the `Window` of its result, on every device."""
+
+    def __init__(
+        self, schemas: Sequence[str], rule: Callable[..., Window], **options: Unpack[Options]
+    ) -> None:
+        super().__init__(schemas, **options)
+        self.rule = rule
+
+    def install(self, op: OpOverload) -> None:
+        rule = self.rule
+
+        def kernel(source: Tensor, *args: Any) -> Tensor:
+            return on_storage(source.untyped_storage(), *rule(source, *args))
+
+        op.register(Key.CPU, kernel)
+        op.register(Key.Meta, kernel)
+
+    def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
+        def change_window(source: Tensor, *args: Any) -> Tensor:
+            take_data(source, on_storage(source.untyped_storage(), *self.rule(source, *args)))
+            return source
+
+        op.tags.append(Tag.inplace_view)
+        op.register(Key.CPU, change_window)
+        op.register(Key.Meta, change_window)
+
+
+def view(*schemas: str, **options: Unpack[Options]) -> Callable[[Callable[..., Window]], View]:
+    """Declare a `View`; decorates its rule."""
+    return lambda rule: View(schemas, rule, **options)

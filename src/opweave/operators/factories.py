@@ -1,0 +1,152 @@
+"""Tensors made from sizes and a value."""
+
+from __future__ import annotations
+
+import cmath
+from typing import Any
+
+import numpy as np
+
+from opweave.core import devices, dtypes, geometry, promotion
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape
+from opweave.core.storage import Array
+from opweave.core.tensor import Tensor
+from opweave.core.type_info import finfo, iinfo
+from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+
+# The group of arguments that every factory has, and that `out=` variants lack.
+OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+LIKE_OPTIONS = f"{OPTIONS}, MemoryFormat? memory_format=None"
+Format = devices.memory_format | None
+
+
+def element(value: Any, dtype: dtypes.dtype) -> Any:
+    """A Python number as an element of `dtype`. Refuses one that the dtype can't hold."""
+    if isinstance(value, complex) and dtype.kind not in "cb":
+        fits, value = value.imag == 0, value.real
+    else:
+        fits = True
+    if dtype.kind in "iu":
+        limits = iinfo(dtype)
+        # A negative integer wraps around in an unsigned type, as masks such as -1 rely on.
+        lowest = -limits.max if dtype.kind == "u" and type(value) is int else limits.min
+        fits = fits and lowest <= value <= limits.max
+    elif dtype.kind == "f" and abs(value) > 256:
+        fits = fits and (not cmath.isfinite(value) or abs(value) <= finfo(dtype).max)
+    if not fits:
+        raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")
+    return np.array(value if dtype.kind in "iub" else value * 1.0).astype(dtype.numpy)
+
+
+@primitive(f"empty.memory_format(SymInt[] size, *, {LIKE_OPTIONS}) -> Tensor", out="out")
+def empty(size: Shape, dtype: dtypes.dtype | None, *options: Any) -> Spec:
+    geometry.check_shape(size)
+    order = geometry.format_order(options[-1] or devices.contiguous_format, len(size))
+    return Spec(size, dtype or dtypes.get_default_dtype(), geometry.ordered_strides(size, order))
+
+
+@primitive(f"empty_like(Tensor self, *, {LIKE_OPTIONS}) -> Tensor", expose=Expose.FUNCTION)
+def empty_like(self: Tensor, dtype: dtypes.dtype | None, *options: Any) -> Spec:
+    return Spec.like(self, dtype, memory_format=options[-1])
+
+
+@empty.kernel
+@empty_like.kernel
+def _(out: Spec, *args: Any) -> Array:
+    return out.allocate()
+
+
+empty_like.derivatives()
+
+
+@primitive(f"full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def full(size: Shape, fill_value: Any, dtype: dtypes.dtype | None, *options: Any) -> Spec:
+    geometry.check_shape(size)
+    return Spec(size, dtype or promotion.number_dtype(fill_value))
+
+
+@primitive(
+    f"full_like(Tensor self, Scalar fill_value, *, {LIKE_OPTIONS}) -> Tensor",
+    expose=Expose.FUNCTION,
+)
+def full_like(self: Tensor, fill_value: Any, dtype: dtypes.dtype | None, *options: Any) -> Spec:
+    return Spec.like(self, dtype, memory_format=options[-1])
+
+
+@full.kernel
+@full_like.kernel
+def _(out: Spec, source: Any, fill_value: Any, *options: Any) -> Array:
+    array = out.allocate()
+    array[...] = element(fill_value, out.dtype)
+    return array
+
+
+full_like.derivatives()
+
+
+@composite(f"scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
+def scalar_tensor(s: Any, dtype: dtypes.dtype | None, *options: Any) -> Any:
+    return aten.full.default.call(((), s, dtype or dtypes.get_default_dtype(), *options))
+
+
+@composite(
+    f"new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor",
+    expose=Expose.METHOD,
+)
+def new_full(
+    self: Tensor, size: Shape, fill_value: Any, dtype: Any, layout: Any, device: Any, pin: Any
+) -> Any:
+    return aten.full.default.call(
+        (size, fill_value, dtype or self._dtype, layout, device or self.device, pin)
+    )
+
+
+@composite(f"new_empty(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD)
+def new_empty(self: Tensor, size: Shape, dtype: Any, layout: Any, device: Any, pin: Any) -> Any:
+    return aten.empty.memory_format.call(
+        (size, dtype or self._dtype, layout, device or self.device, pin, None)
+    )
+
+
+def _declare_constant(name: str, value: int) -> None:
+    @composite(f"{name}(SymInt[] size, *, {OPTIONS}) -> Tensor")
+    def sized(size: Shape, dtype: dtypes.dtype | None, *options: Any) -> Any:
+        return aten.full.default.call((size, value, dtype or dtypes.get_default_dtype(), *options))
+
+    @composite(f"{name}_like(Tensor self, *, {LIKE_OPTIONS}) -> Tensor", expose=Expose.FUNCTION)
+    def like(self: Tensor, *options: Any) -> Any:
+        return aten.full_like.default.call((self, value, *options))
+
+    @composite(f"new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD)
+    def new(self: Tensor, size: Shape, *options: Any) -> Any:
+        return new_full.body(self, size, value, *options)
+
+
+_declare_constant("zeros", 0)
+_declare_constant("ones", 1)
+
+
+@mutation("fill_.Scalar(Tensor(a!) self, Scalar value) -> Tensor(a!)")
+def fill_(self: Tensor, value: Any) -> None:
+    """Any number fits any shape."""
+
+
+@fill_.kernel
+def _(self: Array, value: Any) -> None:
+    self[...] = element(value, dtypes.from_numpy(self.dtype))
+
+
+fill_.derivatives(self=lambda grad: aten.zeros_like(grad))
+
+
+@composite("fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)")
+def fill_tensor(self: Tensor, value: Tensor) -> Tensor:
+    if value.ndim:
+        raise RuntimeError(f"the value must have no dimensions, but has size {list(value.shape)}")
+    return self.copy_(value)
+
+
+@composite("zero_(Tensor(a!) self) -> Tensor(a!)")
+def zero_(self: Tensor) -> Tensor:
+    return self.fill_(0)

@@ -1,0 +1,216 @@
+"""The primitive views. Every other view is made of these."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.core import geometry
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape, wrap_dim
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.symbolic import sym_max, sym_min
+from opweave.core.tensor import Tensor
+from opweave.operators.declare import Expose, Window, composite, view
+
+_INT64_MAX = (1 << 63) - 1
+
+
+def _without(values: Shape, dim: int) -> Shape:
+    return values[:dim] + values[dim + 1 :]
+
+
+def _replaced(values: Shape, dim: int, value: int) -> Shape:
+    return (*values[:dim], value, *values[dim + 1 :])
+
+
+def _same_window(self: Tensor) -> Window:
+    return self._dtype, self._shape, self._strides, self._offset
+
+
+alias = view("alias(Tensor(a) self) -> Tensor(a)", expose=Expose.NOWHERE)(_same_window)
+alias.derivatives(self=lambda grad: grad)
+
+detach = view("detach(Tensor(a) self) -> Tensor(a)")(_same_window)
+detach.detaches = True
+detach.derivatives()
+
+
+@view("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", expose=Expose.METHOD)
+def view_(self: Tensor, size: Shape) -> Window:
+    shape, strides = geometry.infer_size(size, self.numel()), self._strides
+    if strides is not None:
+        strides = geometry.reshaped_strides(self._shape, strides, shape)
+        if strides is None:
+            raise RuntimeError(
+                f"view size {list(shape)} is not compatible with the tensor's size "
+                f"{list(self._shape)} and stride {list(self.stride())}: use reshape()"
+            )
+    return self._dtype, shape, strides, self._offset
+
+
+view_.derivatives(self=lambda grad, self_shape: grad.reshape(self_shape))
+
+
+@composite("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
+def reshape(self: Tensor, shape: Shape) -> Tensor:
+    if self._strides is not None:
+        shape = geometry.infer_size(shape, self.numel())
+        if geometry.reshaped_strides(self._shape, self._strides, shape) is None:
+            self = self.contiguous()
+    return self.view(shape)
+
+
+@view("transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", inplace=True)
+def transpose(self: Tensor, dim0: int, dim1: int) -> Window:
+    shape, strides = list(self._shape), list(self.stride())
+    first, second = wrap_dim(dim0, len(shape)), wrap_dim(dim1, len(shape))
+    if first == second:
+        return _same_window(self)
+    shape[first], shape[second] = shape[second], shape[first]
+    strides[first], strides[second] = strides[second], strides[first]
+    return self._dtype, tuple(shape), tuple(strides), self._offset
+
+
+transpose.derivatives(self=lambda grad, dim0, dim1: grad.transpose(dim0, dim1))
+
+
+@view("permute(Tensor(a) self, int[] dims) -> Tensor(a)")
+def permute(self: Tensor, dims: Shape) -> Window:
+    shape, strides = self._shape, self.stride()
+    if len(dims) != len(shape):
+        raise RuntimeError(f"{list(dims)} is no order of a tensor's {len(shape)} dimensions")
+    order = geometry.wrap_dims(dims, len(shape))
+    return (
+        self._dtype,
+        tuple([shape[dim] for dim in order]),
+        tuple([strides[dim] for dim in order]),
+        self._offset,
+    )
+
+
+@permute.derivative("self")
+def _(grad: Tensor, dims: Shape) -> Tensor:
+    order = geometry.wrap_dims(dims, len(dims))
+    return grad.permute([order.index(dim) for dim in range(len(dims))])
+
+
+@view(
+    "expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
+    expose=Expose.METHOD,
+)
+def expand(self: Tensor, size: Shape, implicit: bool) -> Window:
+    if (added := len(size) - self.ndim) < 0:
+        raise RuntimeError(f"can't expand size {list(self._shape)} to the shorter {list(size)}")
+    shape, strides = list(size), [0] * added + list(self.stride())
+    for dim, own in enumerate(self._shape, added):
+        if known(size[dim] == -1):
+            shape[dim] = own
+        elif known(own == 1) and not known(size[dim] == 1):
+            strides[dim] = 0
+        elif own != size[dim]:
+            if own != 1:
+                raise RuntimeError(
+                    f"the expanded size {size[dim]} must match the existing size {own} at "
+                    f"non-singleton dimension {dim}: from {list(self._shape)} to {list(size)}"
+                )
+            strides[dim] = 0
+    geometry.check_shape(shape)
+    return self._dtype, tuple(shape), tuple(strides), self._offset
+
+
+expand.derivatives(self=lambda grad: grad)
+
+
+@view("unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", inplace=True)
+def unsqueeze(self: Tensor, dim: int) -> Window:
+    shape, strides = self._shape, self._strides
+    dim = wrap_dim(dim, len(shape) + 1)
+    if strides is not None:
+        step = shape[dim] * strides[dim] if dim < len(shape) else 1
+        strides = (*strides[:dim], step, *strides[dim:])
+    return self._dtype, (*shape[:dim], 1, *shape[dim:]), strides, self._offset
+
+
+unsqueeze.derivatives(self=lambda grad, dim: grad.squeeze(dim))
+
+
+@view("squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)", inplace=True)
+def squeeze(self: Tensor, dim: Shape) -> Window:
+    dims, shape = geometry.wrap_dims(dim, self.ndim), self._shape
+    kept = [each for each, size in enumerate(shape) if each not in dims or size != 1]
+    strides = None if self._strides is None else tuple([self._strides[each] for each in kept])
+    return self._dtype, tuple([shape[each] for each in kept]), strides, self._offset
+
+
+squeeze.derivatives(self=lambda grad, self_shape: grad.reshape(self_shape))
+
+
+@view("squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)", inplace=True)
+def squeeze_one(self: Tensor, dim: int) -> Window:
+    return squeeze.rule(self, (dim,))
+
+
+squeeze_one.gradients = squeeze.gradients
+
+
+@view("squeeze(Tensor(a) self) -> Tensor(a)", inplace=True)
+def squeeze_all(self: Tensor) -> Window:
+    return squeeze.rule(self, tuple(range(self.ndim)))
+
+
+squeeze_all.gradients = squeeze.gradients
+
+
+@view("select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)")
+def select(self: Tensor, dim: int, index: int) -> Window:
+    shape, strides = self._shape, self.stride()
+    if not shape:
+        raise IndexError("a tensor without dimensions can't be indexed: use item()")
+    dim = wrap_dim(dim, len(shape))
+    if not -shape[dim] <= index < shape[dim]:
+        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {shape[dim]}")
+    offset = self._offset + (index + shape[dim] if index < 0 else index) * strides[dim]
+    stays_contiguous = self._strides is None and dim == 0
+    return self._dtype, _without(shape, dim), None if stays_contiguous else _without(strides, dim), offset
+
+
+@select.derivative("self")
+def _(grad: Tensor, self_shape: Shape, dim: int, index: int) -> Any:
+    return aten.select_scatter(grad.new_zeros(self_shape), grad, dim, index)
+
+
+def _bound(index: int | None, size: int, absent: int) -> int:
+    if index is None:
+        return absent
+    if known(index >= _INT64_MAX):
+        return size
+    return sym_max(index + size, 0) if index < 0 else sym_min(index, size)  # type: ignore[no-any-return]
+
+
+@view(
+    "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1)"
+    " -> Tensor(a)",
+    expose=Expose.NOWHERE,
+)
+def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Window:
+    shape = self._shape
+    if not shape:
+        raise IndexError("a tensor without dimensions can't be sliced")
+    if step <= 0:
+        raise RuntimeError(f"slice step must be positive, not {step}")
+    dim = wrap_dim(dim, len(shape))
+    first, last = _bound(start, shape[dim], 0), _bound(end, shape[dim], shape[dim])
+    length = (sym_max(last - first, 0) + step - 1) // step
+    if step == 1 and known(length == shape[dim]):
+        return _same_window(self)
+    strides = self.stride()
+    offset = self._offset + first * strides[dim]
+    if self._strides is None and dim == 0 and step == 1:
+        return self._dtype, _replaced(shape, dim, length), None, offset
+    step = 1 if known(length <= 1) else step
+    return self._dtype, _replaced(shape, dim, length), _replaced(strides, dim, strides[dim] * step), offset
+
+
+@slice_.derivative("self")
+def _(grad: Tensor, self_shape: Shape, dim: int, start: Any, end: Any, step: int) -> Any:
+    return aten.slice_scatter(grad.new_zeros(self_shape), grad, dim, start, end, step)
