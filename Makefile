@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint stubs
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -15,6 +15,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+stubs: $(VENV)/.dev
+	$(BIN)/python tools/generate_stubs.py
 
 # One stamp for each extra that has been installed.
 $(VENV)/.%: pyproject.toml

@@ -1,5 +1,7 @@
 """PyTorch's operator stack, rebuilt in Python."""
 
+from opweave import _handover  # isort: skip  # before anything that is slow to import
+
 import importlib as _importlib
 from math import e, inf, nan, pi
 from typing import Any as _Any
@@ -44,11 +46,13 @@ from opweave.core.symbolic import (
 )
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
+from opweave.native.threads import get_num_threads, set_num_threads
+from opweave.operators.creation import as_tensor, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.numpy_exchange import from_numpy
+from opweave.torch_version import __version__
 
 __opweave__ = version.opweave
-__version__ = version.__version__
 newaxis = None
 
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.

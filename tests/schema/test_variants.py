@@ -46,7 +46,7 @@ def test_inplace_variant(functional, inplace):
         "f() -> ()",
         "f(int n) -> Tensor",
         "f(Tensor self) -> (Tensor, Tensor)",
-        "f(Tensor(a) self) -> Tensor(a)",
+        "f(Tensor(a) self) -> Tensor(a)[]",
         "__invert__(Tensor self) -> Tensor",
     ],
 )

@@ -20,7 +20,9 @@ def sum_to_shape(tensor: Tensor, shape: Shape) -> Tensor:
     pairs = list(zip(tensor._shape[added:], shape, strict=False))
     if added < 0 or not all(known(want == 1) or have == want or want == 1 for have, want in pairs):
         raise RuntimeError(f"size {list(tensor._shape)} can't be summed to size {list(shape)}")
-    dims = [i for i, (have, want) in enumerate(pairs, added) if not known(have == want) and want == 1]
+    dims = [
+        i for i, (have, want) in enumerate(pairs, added) if not known(have == want) and want == 1
+    ]
     dims += range(added)
     return tensor.sum(dims, keepdim=True).view(shape) if dims else tensor
 
@@ -29,7 +31,9 @@ def _fitted(grad: Tensor, shape: Shape, element: dtype) -> Tensor:
     if grad._shape != shape:
         grad = sum_to_shape(grad, shape)
     if grad._dtype is not element:
-        grad = (aten.real(grad) if grad.is_complex() and not element.is_complex else grad).to(element)
+        grad = (aten.real(grad) if grad.is_complex() and not element.is_complex else grad).to(
+            element
+        )
     return grad
 
 

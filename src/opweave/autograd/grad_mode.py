@@ -14,7 +14,9 @@ from opweave.core.state import CPU_KEYS, is_grad_enabled, set_included, state
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def decorate(make_context: Callable[[], AbstractContextManager[Any]], function: Function) -> Function:
+def decorate(
+    make_context: Callable[[], AbstractContextManager[Any]], function: Function
+) -> Function:
     """`function` inside a new context for each call, or for each step if it is a generator."""
 
     @functools.wraps(function)

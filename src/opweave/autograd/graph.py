@@ -112,9 +112,9 @@ def set_history(tensor: Tensor, node: Node, output_nr: int = 0) -> None:
     node._results += [None] * (output_nr + 1 - len(node._results))
     node._results[output_nr] = (tensor._shape, tensor._dtype)
     record = autograd_state(tensor)
-    if record.grad_fn is not None and (hooks := record.grad_fn._hooks) is not None:
-        if (retained := hooks.retaining.pop(record.output_nr, None)) is not None:
-            node._hook_tables().retaining[output_nr] = retained
+    hooks = record.grad_fn and record.grad_fn._hooks
+    if hooks and (retained := hooks.retaining.pop(record.output_nr, None)):
+        node._hook_tables().retaining[output_nr] = retained
     record.requires_grad, record.grad_fn, record.output_nr = True, node, output_nr
     record.version = tensor._version
     tensor._keys |= MAY_REQUIRE_GRAD
@@ -150,7 +150,7 @@ def grad_fn_of(tensor: Tensor) -> Node | None:
         with changed_keys(include=GRAD_MODE, admit=AUTOGRAD | Key.ADInplaceOrView.bit):
             replayed = ViewGeometry(tensor, base).replay(base)
         set_history(tensor, autograd_state(replayed).grad_fn)
-    return record.grad_fn  # type: ignore[no-any-return]
+    return record.grad_fn
 
 
 def edge_of(tensor: Any) -> Edge:

@@ -45,7 +45,9 @@ class CopySlices(Node):
         memory = aten.as_strided_scatter(memory, reals, shape, strides, 0)
         inside = memory.as_strided(*window).contiguous()
         found = list(
-            self.write._backward([aten.view_as_complex(inside) if where.view_is_complex else inside], needs)
+            self.write._backward(
+                [aten.view_as_complex(inside) if where.view_is_complex else inside], needs
+            )
         )
         if needs[self.position]:
             before: Any = found[self.position]

@@ -9,7 +9,7 @@ from typing import Any
 from opweave.autograd import gradients
 from opweave.autograd.graph import Hooks, Node, edge_of, grad_fn_of
 from opweave.core.dispatch.overrides import overridable
-from opweave.core.dispatch.public import add_method, tensor_method
+from opweave.core.dispatch.public import add_method, tensor_method, tensor_property
 from opweave.core.handles import RemovableHandle
 from opweave.core.keys import MAY_REQUIRE_GRAD
 from opweave.core.tensor import Tensor, autograd_state, take_data
@@ -53,14 +53,12 @@ add_method("_grad", property(_get_grad, _set_grad, _set_grad))
 add_method("data", property(_get_data, _set_data))
 
 
-@tensor_method
-@property
+@tensor_property
 def grad_fn(self: Tensor) -> Node | None:
     return grad_fn_of(self)
 
 
-@tensor_method
-@property
+@tensor_property
 def output_nr(self: Tensor) -> int:
     return edge_of(self)[1]
 
@@ -126,8 +124,7 @@ def retain_grad(self: Tensor) -> None:
         hooks.retaining[index] = weakref.ref(self)
 
 
-@tensor_method
-@property
+@tensor_property
 def retains_grad(self: Tensor) -> bool:
     node = grad_fn_of(self)
     return node is not None and self.output_nr in node._hook_tables().retaining

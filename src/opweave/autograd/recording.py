@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from opweave.autograd import inplace, saved
-from opweave.autograd.graph import Gradients, Node, edge_of, set_history
+from opweave.autograd.graph import Edge, Gradients, Node, edge_of, set_history
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, register_fallback
@@ -19,7 +20,12 @@ from opweave.operators.declare.declaration import Derivative
 from opweave.schema import SchemaKind
 
 _SUPPLIED = ("grad", "grads", "needs")
-_FACTS = {"shape": "_shape", "dtype": "_dtype"}
+_FACTS: dict[str, Callable[[Tensor], Any]] = {
+    "shape": attrgetter("_shape"),
+    "dtype": attrgetter("_dtype"),
+    "strides": Tensor.stride,
+    "offset": Tensor.storage_offset,
+}
 
 
 def below_autograd() -> changed_keys:
@@ -30,7 +36,7 @@ def below_autograd() -> changed_keys:
 def _fact(value: Any, field: str) -> Any:
     if type(value) is list:
         return [_fact(item, field) for item in value]
-    return getattr(value, field, None)
+    return _FACTS[field](value) if isinstance(value, Tensor) else None
 
 
 class Formula:
@@ -49,7 +55,7 @@ class Formula:
             if name in names and name not in _SUPPLIED:
                 self.arguments[name] = names.index(name)
             elif owner in names and fact in _FACTS:
-                self.facts[name] = (names.index(owner), _FACTS[fact])
+                self.facts[name] = (names.index(owner), fact)
             elif name not in _SUPPLIED:
                 self.results[name] = int(name.removeprefix("result") or 0)
 
@@ -57,8 +63,10 @@ class Formula:
 class OperatorBackward(Node):
     """The backward step of one operator call. Each operator has a subclass, for its name."""
 
-    def __init__(self, args: Sequence[Any], positions: Sequence[int], formulas: list[Formula]):
-        edges = []
+    def __init__(
+        self, args: Sequence[Any], positions: Sequence[int], formulas: list[Formula]
+    ) -> None:
+        edges: list[Edge] = []
         # For each argument that needs a gradient, its edge, or the edges of its list.
         self.slots: dict[int, int | slice] = {}
         for position in positions:
@@ -110,7 +118,9 @@ class OperatorBackward(Node):
         if name == "grads":
             device = next(each for each in grads if each is not None).device
             return [
-                aten.zeros(result[0], dtype=result[1], device=device) if grad is None and result else grad
+                aten.zeros(result[0], dtype=result[1], device=device)
+                if grad is None and result
+                else grad
                 for grad, result in zip(grads, self._results, strict=True)
             ]
         assert self.saved is not None
@@ -118,7 +128,11 @@ class OperatorBackward(Node):
 
     def _release(self) -> None:
         values = (self.saved or {}).values()
-        if any(type(each) is saved.SavedTensor for v in values for each in (v if type(v) is list else [v])):
+        if any(
+            type(each) is saved.SavedTensor
+            for v in values
+            for each in (v if type(v) is list else [v])
+        ):
             self.saved = None
 
 

@@ -88,7 +88,7 @@ def check_shape(shape: Sequence[int]) -> None:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of `shapes` expand to."""
-    result = list(max(shapes, key=len, default=()))
+    result = [*max(shapes or [()], key=len)]
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):
             other = result[dim]
@@ -227,7 +227,9 @@ def infer_size(shape: Shape, numel: int) -> Shape:
         elif size == -1 and unknown is None:
             unknown = dim
         else:
-            raise RuntimeError(f"invalid shape {list(shape)}: sizes are 0 or more, and one may be -1")
+            raise RuntimeError(
+                f"invalid shape {list(shape)}: sizes are 0 or more, and one may be -1"
+            )
     if unknown is None:
         if count == numel:
             return shape

@@ -62,7 +62,7 @@ class DispatchKey(enum.Enum):
 
     @classmethod
     def parse(cls, key: DispatchKey | str) -> DispatchKey:
-        if isinstance(key, cls):
+        if isinstance(key, DispatchKey):
             return key
         if key not in cls.__members__:
             raise RuntimeError(f"{key!r} is not a dispatch key")

@@ -51,7 +51,9 @@ class changed_keys:
 
     __slots__ = ("_raised", "_touched", "_before")
 
-    def __init__(self, *, include: int = 0, drop: int = 0, exclude: int = 0, admit: int = 0):
+    def __init__(
+        self, *, include: int = 0, drop: int = 0, exclude: int = 0, admit: int = 0
+    ) -> None:
         self._raised = include | exclude << EXCLUDED_SHIFT
         self._touched = self._raised | drop | admit << EXCLUDED_SHIFT
 

@@ -262,7 +262,9 @@ def version_cell(tensor: Tensor) -> list[int]:
     return tensor._version_cell
 
 
-def adopt(array: Array, shape: Shape, dtype: dtypes.dtype, strides: Strides | None = None) -> Tensor:
+def adopt(
+    array: Array, shape: Shape, dtype: dtypes.dtype, strides: Strides | None = None
+) -> Tensor:
     """A CPU tensor that takes over a dense array, to which nothing else refers."""
     tensor = _new(Tensor)
     tensor._array = array
@@ -295,8 +297,8 @@ def on_storage(
             array = np.ndarray(shape, dtype.numpy, storage._bytes, start, steps)
         except (TypeError, ValueError, OverflowError) as error:
             raise RuntimeError(
-                f"sizes {list(shape)}, strides {list(strides or geometry.contiguous_strides(shape))}"
-                f" and offset {offset} of {dtype} are out of bounds for a storage of "
+                f"sizes {list(shape)}, strides {list(strides) if strides else 'contiguous'} "
+                f"and offset {offset} of {dtype} are out of bounds for a storage of "
                 f"{storage._nbytes} bytes ({error})"
             ) from None
         tensor = adopt(array, shape, dtype, strides)

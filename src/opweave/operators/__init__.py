@@ -4,9 +4,12 @@ from opweave.core.dispatch import aliasing, backend_select  # noqa: F401
 from opweave.operators import (  # noqa: F401
     arithmetic,
     copies,
+    creation,
     factories,
     numpy_exchange,
     reductions,
+    resizing,
+    strided,
     subclassing,
     symbols,
     views,

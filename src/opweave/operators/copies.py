@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes, geometry
+from opweave.core.dispatch.binding import Style
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import add_method, bind, tensor_method
-from opweave.core.dispatch.binding import Style
 from opweave.core.dispatch.tags import Tag
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
@@ -41,8 +41,7 @@ def copy_(self: Tensor, src: Any, non_blocking: bool) -> None:
 
 @copy_.kernel
 def _(self: Array, src: Any, non_blocking: bool) -> None:
-    source = np.asarray(src)
-    _convert(self, source.copy() if np.may_share_memory(self, source) else source)
+    _convert(self, np.asarray(src))
 
 
 copy_.derivatives(self=lambda grad: aten.zeros_like(grad), src=lambda grad: grad)
@@ -140,7 +139,18 @@ def _add_cast(name: str, dtype: dtypes.dtype) -> None:
     tensor_method(overridable(cast))
 
 
-for _name in ("bool", "short", "int", "long", "half", "bfloat16", "float", "double", "cfloat", "cdouble"):
+for _name in (
+    "bool",
+    "short",
+    "int",
+    "long",
+    "half",
+    "bfloat16",
+    "float",
+    "double",
+    "cfloat",
+    "cdouble",
+):
     _add_cast(_name, dtypes.BY_NAME[_name])
 _add_cast("byte", dtypes.uint8)
 _add_cast("char", dtypes.int8)

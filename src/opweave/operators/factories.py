@@ -118,7 +118,9 @@ def _declare_constant(name: str, value: int) -> None:
     def like(self: Tensor, *options: Any) -> Any:
         return aten.full_like.default.call((self, value, *options))
 
-    @composite(f"new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD)
+    @composite(
+        f"new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD
+    )
     def new(self: Tensor, size: Shape, *options: Any) -> Any:
         return new_full.body(self, size, value, *options)
 

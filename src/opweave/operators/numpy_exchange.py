@@ -25,7 +25,9 @@ def from_numpy(ndarray: Array) -> Tensor:
     if array.flags.c_contiguous:
         memory = array.reshape(-1)
     else:
-        steps = [0 if size == 1 else step for size, step in zip(array.shape, array.strides, strict=True)]
+        steps = [
+            0 if size == 1 else step for size, step in zip(array.shape, array.strides, strict=True)
+        ]
         if any(step < 0 or step % dtype.itemsize for step in steps):
             raise ValueError(
                 f"a tensor's strides are whole elements and not negative, but the array's are "
@@ -48,7 +50,9 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
         )
     if self._array is None:
-        raise TypeError(f"can't convert a {self.device} {type(self).__name__} without data to NumPy")
+        raise TypeError(
+            f"can't convert a {self.device} {type(self).__name__} without data to NumPy"
+        )
     return self._array.view()
 
 

@@ -34,7 +34,9 @@ def _(out: Spec, self: Array, dim: Shape | None, keepdim: bool, dtype: Any) -> A
 @sum_.derivative("self")
 def _(grad: Tensor, self_shape: Shape, dim: Shape | None) -> Tensor:
     dims = reduced_dims(dim, len(self_shape))
-    return grad.reshape([1 if i in dims else n for i, n in enumerate(self_shape)]).expand(self_shape)
+    return grad.reshape([1 if i in dims else n for i, n in enumerate(self_shape)]).expand(
+        self_shape
+    )
 
 
 @composite("sum(Tensor self, *, ScalarType? dtype=None) -> Tensor")

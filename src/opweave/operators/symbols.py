@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opweave.core.dispatch.binding import Style
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.public import add_method, bind, tensor_method
 from opweave.core.tensor import Tensor
 
@@ -91,11 +92,11 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 @tensor_method
 def __reversed__(self: Tensor) -> Any:
-    return self.flip(0) if self._shape else self
+    return aten.flip(self, [0]) if self._shape else self
 
 
 @tensor_method
 def __contains__(self: Tensor, element: Any) -> bool:
     if not isinstance(matches := self == element, Tensor):
         raise RuntimeError(f"a tensor holds numbers, not {type(element).__name__}")
-    return bool(matches.any())
+    return bool(aten.any(matches))

@@ -168,10 +168,17 @@ def select(self: Tensor, dim: int, index: int) -> Window:
         raise IndexError("a tensor without dimensions can't be indexed: use item()")
     dim = wrap_dim(dim, len(shape))
     if not -shape[dim] <= index < shape[dim]:
-        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {shape[dim]}")
+        raise IndexError(
+            f"index {index} is out of bounds for dimension {dim} with size {shape[dim]}"
+        )
     offset = self._offset + (index + shape[dim] if index < 0 else index) * strides[dim]
     stays_contiguous = self._strides is None and dim == 0
-    return self._dtype, _without(shape, dim), None if stays_contiguous else _without(strides, dim), offset
+    return (
+        self._dtype,
+        _without(shape, dim),
+        None if stays_contiguous else _without(strides, dim),
+        offset,
+    )
 
 
 @select.derivative("self")
@@ -184,7 +191,7 @@ def _bound(index: int | None, size: int, absent: int) -> int:
         return absent
     if known(index >= _INT64_MAX):
         return size
-    return sym_max(index + size, 0) if index < 0 else sym_min(index, size)  # type: ignore[no-any-return]
+    return sym_max(index + size, 0) if index < 0 else sym_min(index, size)
 
 
 @view(
@@ -208,7 +215,12 @@ def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int
     if self._strides is None and dim == 0 and step == 1:
         return self._dtype, _replaced(shape, dim, length), None, offset
     step = 1 if known(length <= 1) else step
-    return self._dtype, _replaced(shape, dim, length), _replaced(strides, dim, strides[dim] * step), offset
+    return (
+        self._dtype,
+        _replaced(shape, dim, length),
+        _replaced(strides, dim, strides[dim] * step),
+        offset,
+    )
 
 
 @slice_.derivative("self")

@@ -105,12 +105,13 @@ def functional_to_inplace_signature(func: FunctionSchema) -> FunctionSchema:
         raise VariantError(f"{func} cannot get an in-place variant: Python has no such operator")
     first_types = [argument.type for argument in func.arguments.flat_positional[:1]]
     return_types = [result.type for result in func.returns]
-    if func.is_view or first_types != return_types or first_types not in _INPLACE_TARGETS:
+    if first_types != return_types or first_types not in _INPLACE_TARGETS:
         raise VariantError(
             f"{func} cannot get an in-place variant: its first argument and its only result "
-            "must both be Tensor or Tensor[], and share no memory"
+            "must both be Tensor or Tensor[]"
         )
-    annotation = Annotation((next(_unused_aliases(func)),), is_write=True)
+    viewed = func.returns[0].annotation
+    annotation = Annotation(viewed.alias_set if viewed else (next(_unused_aliases(func)),), True)
     return FunctionSchema(
         replace(func.name, name=replace(name, inplace=True, functional_overload=False)),
         _annotate_first(func.arguments.without_tensor_options(), annotation),

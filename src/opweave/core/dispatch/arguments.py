@@ -162,7 +162,9 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
-def split_arguments(schema: Signature, args: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def split_arguments(
+    schema: Signature, args: Sequence[Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A kernel's arguments as a caller would write them, without the defaults that may go."""
 
     def is_default(parameter: Parameter, value: Any) -> bool:

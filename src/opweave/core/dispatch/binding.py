@@ -29,7 +29,7 @@ from opweave.core.tensor import Tensor
 from opweave.schema import Parameter
 
 # The number of positional arguments, followed by the keywords if there are any.
-CallForm = int | tuple[Any, ...]
+CallForm = Any
 _SYNONYMS = {
     **dict.fromkeys(("input", "x", "a", "x1"), "self"),
     **{"x2": "other", "axis": "dim", "keepdims": "keepdim"},
@@ -57,7 +57,7 @@ class Forms(dict[CallForm, Callable[..., Any]]):
         self._binders: dict[CallForm, Callable[..., Any]] = {}
 
     def __missing__(self, form: CallForm) -> Callable[..., Any]:
-        writer = _FormWriter(self, *((form,) if isinstance(form, int) else form))
+        writer = _FormWriter(self, form) if isinstance(form, int) else _FormWriter(self, *form)
         function = writer.build(dispatching=True)
         if writer.fits:
             self[form] = function
@@ -203,7 +203,9 @@ class _Call:
         elif len(outs) == 1:
             given[outs[0]] = out
         else:
-            self.conditions.append(f"isinstance({out}, (tuple, list)) and len({out}) == {len(outs)}")
+            self.conditions.append(
+                f"isinstance({out}, (tuple, list)) and len({out}) == {len(outs)}"
+            )
             given.update({name: f"{out}[{index}]" for index, name in enumerate(outs)})
 
     def _check(self, parameter: Parameter, value: str) -> str:

@@ -11,7 +11,7 @@ from opweave.core.dispatch.namespaces import find_packet
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.tensor_methods import TensorMethods
 
-Member = TypeVar("Member", bound=Callable[..., Any] | property)
+Member = TypeVar("Member", bound=Callable[..., Any])
 
 
 def _overloads(name: str) -> Iterable[OpOverload]:
@@ -37,7 +37,7 @@ def bind(operator: str, name: str, style: Style) -> Callable[..., Any]:
     public.__qualname__ = name if style is Style.FUNCTION else f"Tensor.{name}"
     public.__module__ = "opweave"
     public._forms = forms
-    return public  # type: ignore[no-any-return]
+    return public
 
 
 @cache
@@ -51,8 +51,13 @@ def add_method(name: str, member: Any) -> None:
 
 
 def tensor_method(member: Member) -> Member:
-    """Make a hand-written function or property a member of `Tensor`."""
-    source: Any = member.fget if isinstance(member, property) else member
-    source.__qualname__ = f"Tensor.{source.__name__}"
-    add_method(source.__name__, member)
+    """Make a hand-written function a method of `Tensor`."""
+    member.__qualname__ = f"Tensor.{member.__name__}"
+    add_method(member.__name__, member)
     return member
+
+
+def tensor_property(getter: Member) -> Member:
+    """Make a hand-written function a read-only property of `Tensor`."""
+    add_method(getter.__name__, property(getter))
+    return getter

@@ -68,4 +68,6 @@ def resolve_among(registered: Collection[DispatchKey], key: DispatchKey, name: s
     if key in fallbacks:
         return key
     available = ", ".join(each.name for each in registered) or "no key"
-    raise NotImplementedError(f"{name} has no kernel for {key.name}; it has kernels for {available}")
+    raise NotImplementedError(
+        f"{name} has no kernel for {key.name}; it has kernels for {available}"
+    )

@@ -8,6 +8,9 @@ from operator import itemgetter
 from typing import Any, ClassVar
 
 from opweave.core import pytree
+from opweave.core.geometry import Size
+
+pytree.register_pytree_node(Size, lambda size: (list(size), None), lambda sizes, _: Size(sizes))
 
 
 class NamedResults(tuple[Any, ...]):

@@ -91,8 +91,8 @@ class Declaration:
 
         The rule's parameters are chosen from: `grad` (of the first result) or `grads` (of all),
         `needs` (which of `arguments` are wanted), an argument's name, that name followed by
-        `_shape` or `_dtype`, and `result`, `result1` and so on. Only what it names is kept alive.
-        Autograd sums a gradient over broadcast dimensions and converts its dtype.
+        `_shape`, `_dtype`, `_strides` or `_offset`, and `result`, `result1` and so on. Only what
+        it names is kept alive. Autograd undoes broadcasting and converts the dtype.
         """
 
         def declare(rule: Rule) -> Rule:

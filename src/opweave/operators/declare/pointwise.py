@@ -15,6 +15,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from opweave import native
 from opweave.core import dtypes, geometry, promotion
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
@@ -63,7 +64,7 @@ class PointwiseOptions(Options, FormulaOptions, total=False):
 
 def _number_loader(element: dtypes.dtype, compared: bool) -> Callable[[Any], Any]:
     if element.kind not in "iu":
-        return element.numpy.type  # type: ignore[no-any-return]
+        return element.numpy.type
     if compared:
         return int  # NumPy compares with a Python integer exactly, whatever its size
 
@@ -120,7 +121,7 @@ class Plan:
             args[i]._dtype.numpy if isinstance(args[i], Tensor) else float for i in self.operands
         )
         self.is_native = self.compute in (dtypes.float32, dtypes.float64) and all(
-            each is float or elementwise.supports(each) for each in self.inputs
+            isinstance(each, type) or native.supports(each) for each in self.inputs
         )
 
     def with_numpy(self, args: Sequence[Any]) -> Any:
@@ -194,7 +195,9 @@ class Pointwise(Declaration):
         if self.promote is Promotion.FLOAT and common.kind not in "fc":
             common = dtypes.get_default_dtype()
         for name, value in factors:
-            if promotion.category(promotion.number_dtype(value)) > max(promotion.category(common), 1):
+            if promotion.category(promotion.number_dtype(value)) > max(
+                promotion.category(common), 1
+            ):
                 raise RuntimeError(f"{name} can't be {value} for tensors of {common}")
         return common
 
@@ -254,7 +257,7 @@ class Pointwise(Declaration):
         def on_meta(*args: Any) -> Tensor:
             check_one_device(args)
             plan, shape, _ = prepare(args)
-            return plan.spec(shape, args).abstract()  # type: ignore[no-any-return]
+            return plan.spec(shape, args).abstract()
 
         op.register(Key.CPU, on_cpu)
         op.register(Key.Meta, on_meta)

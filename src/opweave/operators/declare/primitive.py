@@ -128,7 +128,9 @@ class Mutation(Primitive):
         def on_meta(*args: Any) -> Any:
             rule(*args)
             if args[0].is_cpu:
-                raise NotImplementedError("can't write a meta tensor to a CPU tensor: it has no data")
+                raise NotImplementedError(
+                    "can't write a meta tensor to a CPU tensor: it has no data"
+                )
             return args[0]
 
         op.register(Key.CPU, on_cpu)

@@ -82,7 +82,9 @@ class Spec:
     def abstract(self) -> Any:
         """The result on the meta device."""
         if any(size is UNKNOWN for size in self.shape):
-            raise NotImplementedError("the result's shape depends on data, and meta tensors have none")
+            raise NotImplementedError(
+                "the result's shape depends on data, and meta tensors have none"
+            )
         return meta_tensor(self.shape, self.dtype, self.strides)
 
 

@@ -90,9 +90,13 @@ def _family(source: NativeFunction, inplace: bool, out: bool | str) -> list[Nati
     if writes:
         family.append(generate_function(source, SchemaKind.functional)[0])
     if out and any(each.type.is_tensor_like() for each in schema.returns):
-        name, _, listed = out.removesuffix(")").partition("(") if isinstance(out, str) else ("",) * 3
+        name, _, listed = (
+            out.removesuffix(")").partition("(") if isinstance(out, str) else ("",) * 3
+        )
         names = listed.split(", ") if listed else None
-        made = generate_function(source, SchemaKind.out, overload_name=name or None, out_names=names)
+        made = generate_function(
+            source, SchemaKind.out, overload_name=name or None, out_names=names
+        )
         family.append(made[0])
     return family
 

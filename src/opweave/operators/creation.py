@@ -1,0 +1,132 @@
+"""Tensors made from Python numbers, nested sequences and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from opweave.core import devices, dtypes, geometry, promotion
+from opweave.core.dispatch.arguments import UNFIT, as_dtype
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overrides import overridable
+from opweave.core.state import state
+from opweave.core.storage import Array
+from opweave.core.symbolic import Symbolic
+from opweave.core.tensor import Tensor
+from opweave.operators import views
+from opweave.operators.declare import Expose, Spec, view
+from opweave.operators.declare.spec import quiet_context
+from opweave.operators.numpy_exchange import from_numpy
+
+Device = devices.device | str | None
+_NUMBERS = frozenset({bool, int, float, complex})
+
+# Shows modes and tracers a tensor that no operator made.
+lift_fresh = view("lift_fresh(Tensor(a) self) -> Tensor(a)", expose=Expose.NOWHERE)(
+    views.alias.rule
+)
+lift_fresh.detaches = True
+lift_fresh.derivatives()
+
+
+class _Scan:
+    """Walks nested data once, noting its dtypes and replacing tensors with their arrays."""
+
+    def __init__(self) -> None:
+        self.dtypes: set[dtypes.dtype] = set()
+        self.is_traced = False
+
+    def visit(self, data: Any, depth: int = 0) -> Any:
+        if isinstance(data, Symbolic) or (isinstance(data, Tensor) and data._array is None):
+            self.is_traced = True
+            self.dtypes.add(promotion.result_type(data))
+            return data
+        if isinstance(data, Tensor):
+            self.dtypes.add(data._dtype)
+            return data._array.reshape(()) if data._array.size == 1 else data._array
+        if isinstance(data, np.ndarray | np.generic):
+            self.dtypes.add(dtypes.from_numpy(data.dtype.newbyteorder("=")))
+            return data
+        if isinstance(data, int | float | complex):
+            self.dtypes.add(promotion.number_dtype(data))
+            return data
+        if isinstance(data, str | bytes):
+            raise (ValueError if depth else TypeError)(f"a tensor can't hold {type(data).__name__}")
+        if not (isinstance(data, Sequence) or hasattr(data, "__array__")):
+            raise RuntimeError(f"Could not infer dtype of {type(data).__name__}")
+        if not isinstance(data, Sequence):
+            return self.visit(np.asarray(data), depth)
+        if depth >= geometry.MAX_DIMS:
+            raise ValueError(f"the data is nested more than {geometry.MAX_DIMS} deep")
+        if (kinds := set(map(type, data))) <= _NUMBERS:
+            self.dtypes.update(promotion.number_dtype(kind()) for kind in kinds)
+            return data
+        return [self.visit(item, depth + 1) for item in data]
+
+    def dtype(self) -> dtypes.dtype:
+        return reduce(promotion.promote_types, self.dtypes or [dtypes.get_default_dtype()])
+
+
+def _to_array(data: Any, dtype: dtypes.dtype) -> Array:
+    try:
+        return np.array(data, dtype.numpy, order="C")
+    except OverflowError as error:
+        raise RuntimeError(
+            f"a value can't be converted to {dtype} without overflow: {error}"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"can't make a tensor of {dtype} from this data: {error}") from None
+
+
+def _assembled(data: Any, dtype: dtypes.dtype, device: devices.device) -> Any:
+    """Data with symbolic numbers or traced tensors in it, built by operators."""
+    if isinstance(data, Tensor):
+        return (data.reshape(()) if data.numel() == 1 else data).detach().to(device, dtype)
+    if isinstance(data, Symbolic):
+        return aten.scalar_tensor(data, dtype=dtype, device=device)
+    if isinstance(data, list):
+        return aten.stack([_assembled(item, dtype, device) for item in data])
+    return tensor(data, dtype=dtype, device=device)
+
+
+@overridable
+def tensor(
+    data: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new leaf tensor with a copy of `data`."""
+    if isinstance(data, Tensor):
+        return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
+    place = devices.get_default_device() if device is None else devices.device(device)
+    scan = _Scan()
+    values = scan.visit(data)
+    element = scan.dtype() if dtype is None else checked_dtype(dtype)
+    if scan.is_traced:
+        made = _assembled(values, element, place)
+    else:
+        array = quiet_context().run(_to_array, values, element)
+        made = aten.lift_fresh(Spec(array.shape, element).realize(array))
+    return (made if place == devices.CPU else made.to(place)).requires_grad_(requires_grad)
+
+
+def checked_dtype(dtype: Any) -> dtypes.dtype:
+    if (element := as_dtype(dtype)) is UNFIT:
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    return element
+
+
+@overridable
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = None) -> Tensor:
+    """`data` as a tensor, on the same memory and in the same graph where that is possible."""
+    if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device or state.default_device, dtype)
+    return tensor(data, dtype=dtype, device=device)

@@ -1,0 +1,159 @@
+"""`as_strided`, and the operators that write into a copy through a view."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opweave.core import devices, geometry
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape, Strides
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.symbolic import sym_max
+from opweave.core.tensor import Tensor
+from opweave.operators.declare import Window, composite, view
+
+Placement = tuple[Shape, Strides, int]
+
+
+def check_placement(size: Shape, stride: Strides, offset: int) -> None:
+    geometry.check_shape(size)
+    if len(size) != len(stride):
+        raise RuntimeError(f"sizes {list(size)} and strides {list(stride)} differ in length")
+    if any(known(step < 0) for step in (*stride, offset)):
+        raise RuntimeError(f"strides {list(stride)} and offset {offset} must not be negative")
+
+
+@view(
+    "as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)"
+    " -> Tensor(a)",
+    inplace=True,
+)
+def as_strided(self: Tensor, size: Shape, stride: Strides, storage_offset: int | None) -> Window:
+    offset = self._offset if storage_offset is None else storage_offset
+    check_placement(size, stride, offset)
+    return self._dtype, size, stride, offset
+
+
+def _end(placement: Placement) -> int:
+    return placement[2] + geometry.span(*placement[:2])
+
+
+def _may_overlap(shape: Shape, strides: Strides) -> bool:
+    reach = 1
+    for dim in reversed(geometry.memory_order(len(shape), (shape, strides))):
+        if not known(shape[dim] == 1):
+            if strides[dim] < reach:
+                return True
+            reach += (shape[dim] - 1) * strides[dim]
+    return False
+
+
+def _laid_out(values: Tensor, placement: Placement, length: int) -> Any:
+    """A storage of `length` with `values` at `placement`, summed where they coincide."""
+    memory = values.new_zeros((length,))
+    if not _may_overlap(*placement[:2]):
+        return aten.as_strided_scatter(memory, values, *placement)
+    places = aten.arange(length, device=values.device).as_strided(*placement)
+    return aten.index_add(memory, 0, places.reshape(-1), values.reshape(-1))
+
+
+@as_strided.derivative("self")
+def _(
+    grad: Tensor,
+    self_shape: Shape,
+    self_strides: Strides,
+    self_offset: int,
+    size: Shape,
+    stride: Strides,
+    storage_offset: int | None,
+) -> Any:
+    source = (self_shape, self_strides, self_offset)
+    shown = (size, stride, self_offset if storage_offset is None else storage_offset)
+    length = sym_max(_end(source), _end(shown))
+    memory = _laid_out(grad, shown, length)
+    if _may_overlap(self_shape, self_strides):
+        # Elements of the source that share a place share its gradient.
+        memory = memory / _laid_out(grad.new_ones(self_shape), source, length)
+    return memory.as_strided(*source)
+
+
+def _written_through(self: Tensor, src: Tensor, window: Callable[[Tensor], Tensor]) -> Tensor:
+    target = window(self)
+    if target._shape != src._shape:
+        raise RuntimeError(f"src has size {list(src._shape)}, not the view's {list(target._shape)}")
+    target.copy_(src)
+    return self
+
+
+def _with_placement(values: Tensor, placement: Placement, length: int) -> Tensor:
+    """A copy of `values` at `placement` in a new storage of at least `length`."""
+    shape, strides, offset = placement
+    if (
+        known(offset == 0)
+        and geometry.is_dense_in(shape, strides)
+        and known(length <= _end(placement))
+    ):
+        return values.clone(memory_format=devices.contiguous_format)
+    return (
+        values.new_zeros((sym_max(length, _end(placement)),)).as_strided(*placement).copy_(values)
+    )
+
+
+@composite(
+    "as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
+    "SymInt? storage_offset=None) -> Tensor"
+)
+def as_strided_scatter(
+    self: Tensor, src: Tensor, size: Shape, stride: Strides, storage_offset: int | None
+) -> Tensor:
+    shown = as_strided.rule(self, size, stride, storage_offset)[3]
+    own = (self._shape, self.stride(), self._offset)
+    copy = _with_placement(self, own, _end((size, stride, shown)))
+    return _written_through(copy, src, lambda whole: whole.as_strided(size, stride, shown))
+
+
+@as_strided_scatter.derivative("self", "src")
+def _(
+    grad: Tensor,
+    self_shape: Shape,
+    self_strides: Strides,
+    self_offset: int,
+    size: Shape,
+    stride: Strides,
+    storage_offset: int | None,
+) -> tuple[Any, Any]:
+    source = (self_shape, self_strides, self_offset)
+    shown = (size, stride, self_offset if storage_offset is None else storage_offset)
+    memory = _laid_out(grad, source, sym_max(_end(source), _end(shown)))
+    cleared = aten.as_strided_scatter(memory, grad.new_zeros(size), *shown)
+    return cleared.as_strided(*source), memory.as_strided(*shown)
+
+
+@composite("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor")
+def select_scatter(self: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    return _written_through(self.clone(), src, lambda whole: whole.select(dim, index))
+
+
+select_scatter.derivatives(
+    self=lambda grad, src_shape, dim, index: grad.select_scatter(
+        grad.new_zeros(src_shape), dim, index
+    ),
+    src=lambda grad, dim, index: grad.select(dim, index),
+)
+
+
+@composite(
+    "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
+    "SymInt step=1) -> Tensor"
+)
+def slice_scatter(self: Tensor, src: Tensor, *bounds: Any) -> Tensor:
+    return _written_through(self.clone(), src, lambda whole: aten.slice(whole, *bounds))
+
+
+slice_scatter.derivatives(
+    self=lambda grad, src_shape, dim, start, end, step: grad.slice_scatter(
+        grad.new_zeros(src_shape), dim, start, end, step
+    ),
+    src=lambda grad, dim, start, end, step: aten.slice(grad, dim, start, end, step),
+)
