@@ -1,0 +1,148 @@
+"""Products of a few rows, which take as long as reading `b` once from memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opweave.kernels.matmul.operands import declare_products
+from opweave.kernels.matmul.packing import Matrix, padded
+from opweave.kernels.matmul.scheduling import ceil_divide, useful_threads, workers
+from opweave.kernels.matmul.tile import zero_sums
+from opweave.native import (
+    Value,
+    Var,
+    broadcast,
+    current_target,
+    fma,
+    kernel,
+    loop,
+    parallel,
+    reduce_sum,
+    require,
+    scratch,
+    value_type,
+    vectors,
+    when,
+)
+from opweave.native.math import clamp, maximum, minimum
+
+_ELEMENTS_PER_TASK = 1 << 14
+_WORK_PER_THREAD = 1 << 15
+_STREAMS = 4  # lines of `b` that are read side by side
+_MOST_SLICES = 16
+_SHALLOWEST_SLICE = 96
+
+
+@kernel
+def dot_product(dtype: np.dtype[Any], group: int) -> None:
+    """For `a` and `b` that are both contiguous in depth. Takes `group` rows at a time."""
+    products, target = declare_products(dtype), current_target()
+    _, a, b, _ = products.first
+    is_contiguous = (a.column_stride == 1) & (b.row_stride == 1)
+    require(is_contiguous | (products.depth == 1), "the depth must be contiguous")
+    lanes, streams = target.lanes(dtype), min(_STREAMS, target.registers // 2 // group)
+    width = padded(_ELEMENTS_PER_TASK // products.depth + 1, streams)
+    across = ceil_divide(products.columns, width)
+    for tasks in workers(products.count * across, useful_threads(products.work, _WORK_PER_THREAD)):
+        for task in tasks:
+            out, a, b, bias = products.operands(task // across)
+            start = task % across * width
+            for first in loop(start, minimum(start + width, products.columns), streams):
+                # Past the edge, the last row or column is computed again.
+                columns = [minimum(first + n, products.columns - 1) for n in range(streams)]
+                lines = [b.at(0, column) for column in columns]
+                for top in loop(0, products.rows, group):
+                    rows = [minimum(top + n, products.rows - 1) for n in range(group)]
+                    sums = zero_sums(dtype, group, streams)
+                    for k, mask in vectors(products.depth, lanes):
+                        weights = [(line + k).load(lanes, mask) for line in lines]
+                        for line in lines:
+                            (line + streams * b.column_stride + k).prefetch()
+                        for row, totals in zip(rows, sums, strict=True):
+                            inputs = (a.at(row) + k).load(lanes, mask)
+                            for weight, total in zip(weights, totals, strict=True):
+                                total.value = fma(inputs, weight, total.value)
+                    for row, totals in zip(rows, sums, strict=True):
+                        for column, total in zip(columns, totals, strict=True):
+                            result = reduce_sum(total.value) + bias.at(row, column).load()
+                            out.at(row, column).store(result)
+
+
+def _add_rows(
+    sums: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, group: int, streams: int
+) -> None:
+    """Add `a[:, :streams] @ b[:streams]` to `sums`, which is padded to groups and vectors."""
+    lanes = current_target().lanes(b.data.dtype)
+    lines = [b.at(k) for k in range(streams)]
+    for top in loop(0, rows, group):
+        factors = [
+            [a.at(minimum(top + n, rows - 1), k).load() for k in range(streams)]
+            for n in range(group)
+        ]
+        for column, mask in vectors(columns, lanes):
+            weights = [(line + column).load(lanes, mask) for line in lines]
+            for line in lines:
+                (line + streams * b.row_stride + column).prefetch()
+            for n, row in enumerate(factors):
+                place = sums.at(top + n) + column
+                total = place.load(lanes)
+                for factor, weight in zip(row, weights, strict=True):
+                    total = fma(factor, weight, total)
+                place.store(total)
+
+
+@kernel
+def row_sum_product(dtype: np.dtype[Any], group: int) -> None:
+    """For `b` with contiguous rows. Threads take slices of the depth, which are then added up."""
+    products, target = declare_products(dtype), current_target()
+    count, rows, columns, depth = products[:4]
+    require((products.first.b.column_stride == 1) | (columns == 1), "b must have contiguous rows")
+    compute, lanes = value_type(dtype).dtype, target.lanes(dtype)
+    height, stride = padded(rows, group), padded(columns, lanes)
+    widest = maximum(target.l1_bytes // 2 // compute.itemsize // height, lanes)
+    width = padded(ceil_divide(columns, ceil_divide(columns, widest)), lanes)
+    across = ceil_divide(columns, width)
+    # The slices decide the rounding, so they must not depend on the number of threads.
+    wanted = clamp(minimum(depth // _SHALLOWEST_SLICE, _MOST_SLICES // (count * across)), 1)
+    thickness = padded(ceil_divide(depth, wanted), _STREAMS)
+    slices = ceil_divide(depth, thickness)
+    partial = Matrix.of_rows(scratch(compute, count * slices * height * stride), stride)
+
+    threads = useful_threads(products.work, _WORK_PER_THREAD)
+    for tasks in workers(count * slices * across, threads):
+        for task in tasks:
+            layer, column = task // across, task % across * width
+            _, a, b, _ = products.operands(layer // slices)
+            sums, length = partial.starting_at(layer * height, column), columns - column
+            length = minimum(length, width)
+            for row in loop(height):
+                for offset in loop(0, length, lanes):
+                    (sums.at(row) + offset).store(broadcast(0.0, lanes))
+            start = layer % slices * thickness
+            stop = minimum(start + thickness, depth)
+            whole = stop - (stop - start) % _STREAMS
+            for first, last, streams in ((start, whole, _STREAMS), (whole, stop, 1)):
+                for k in loop(first, last, streams):
+                    parts = a.starting_at(0, k), b.starting_at(k, column)
+                    _add_rows(sums, *parts, rows, length, group, streams)
+
+    for line in parallel(count * rows, 4 * _ELEMENTS_PER_TASK // (slices * stride)):
+        number, row = line // rows, line % rows
+        out, _, _, bias = products.operands(number)
+        first_slice = partial.at(number * slices * height + row)
+        is_plain = (out.column_stride == 1) & ((bias.column_stride | 1) == 1)
+        for column, mask in vectors(columns, lanes):
+            total = Var((first_slice + column).load(lanes))
+            for later in loop(1, slices):
+                total.value += (first_slice + (later * height * stride + column)).load(lanes)
+            with when(is_plain):
+                added = Var(broadcast(bias.at(row).load(), lanes))
+                with when(bias.column_stride == 1):
+                    added.value = bias.at(row, column).load(lanes, mask)
+                out.at(row, column).store(total.value + added.value, mask)
+            (first_slice + column).store(total.value)
+        with when(~is_plain):
+            for column in loop(columns):
+                out.at(row, column).store(first_slice[column] + bias.at(row, column).load())
