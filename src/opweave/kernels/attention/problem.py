@@ -1,0 +1,128 @@
+"""The arguments that the attention kernels share, checked and cut into matrices."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from opweave.kernels.rows import DType, compute_dtype, require_shape
+from opweave.native import (
+    Array,
+    Operand,
+    Pointer,
+    Type,
+    Value,
+    Var,
+    array_arg,
+    boolean,
+    cast,
+    current_target,
+    loop,
+    otherwise,
+    require,
+    scalar_arg,
+    select,
+    subroutine,
+    value_type,
+    vectors,
+    when,
+)
+
+
+class Matrix(NamedTuple):
+    data: Pointer
+    row_stride: Value | int
+    column_stride: Value | int = 1
+
+    def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
+        return self.data + row * self.row_stride + column * self.column_stride
+
+    def moved(self, row: Value | int, column: Value | int = 0) -> Matrix:
+        return self._replace(data=self.at(row, column))
+
+    def transposed(self) -> Matrix:
+        return Matrix(self.data, self.column_stride, self.row_stride)
+
+
+def head_of(array: Array, batch: Value, head: Value) -> Matrix:
+    return Matrix(array.at(batch, head), *array.strides[2:])
+
+
+def copy_matrix(target: Matrix, source: Matrix, rows: Operand, columns: Operand) -> None:
+    """Copy and convert. A boolean becomes what it adds to a score: 0 or -inf."""
+    sizes = (*target[1:], *source[1:], rows, columns)
+    # As values, all strides and sizes share one compiled copy.
+    _copy_matrix(target.data, source.data, *(cast(size, np.int64) for size in sizes))
+
+
+@subroutine
+def _copy_matrix(target_data: Pointer, source_data: Pointer, *sizes: Value) -> None:
+    target, source = Matrix(target_data, *sizes[:2]), Matrix(source_data, *sizes[2:4])
+    rows, columns = sizes[4:]
+    type = value_type(target_data.dtype)
+    lanes = current_target().lanes(type)
+
+    def convert(values: Value) -> Value:
+        return select(values, cast(0, type), -inf) if values.type.kind == "b" else values
+
+    with when((sizes[1] == 1) & (sizes[3] == 1)):
+        for row in loop(rows):
+            for column, mask in vectors(columns, lanes):
+                values = (source.at(row) + column).load(lanes, mask)
+                (target.at(row) + column).store(convert(values), mask)
+    with otherwise():
+        for row in loop(rows):
+            for column in loop(columns):
+                target.at(row, column).store(convert(source.at(row, column).load()))
+
+
+def _broadcast_mask(mask: Array, shape: tuple[Value, ...]) -> Array:
+    require(mask.ndim <= 4, "the mask has more than 4 dimensions")
+    strides = []
+    for from_end, wanted in zip(range(4, 0, -1), shape, strict=True):
+        axis, stride = mask.ndim - from_end, Var(0)
+        with when(axis >= 0), when(mask.size(axis) != 1):
+            require(mask.size(axis) == wanted, "the mask does not broadcast to the scores")
+            stride.value = mask.stride(axis)
+        strides.append(stride.value)
+    return mask._replace(shape=shape, strides=tuple(strides))
+
+
+class Problem:
+    """Declares the arguments `query, key, value, [mask], causal, scale, out, logsumexp`."""
+
+    def __init__(self, dtype: DType, mask_dtype: DType | None, *, writes: bool = True) -> None:
+        self.type: Type = value_type(dtype)
+        self.lanes = current_target().lanes(dtype)
+        self.lowest = float(np.finfo(compute_dtype(dtype)).min)
+        self.query = array_arg("query", dtype, 4)
+        self.batch, self.heads, self.queries, self.features = self.query.shape
+        self.key = array_arg("key", dtype, 4)
+        self.value = array_arg("value", dtype, 4)
+        _, self.key_heads, self.keys, self.value_features = self.value.shape
+        scores = (self.batch, self.heads, self.queries, self.keys)
+        self.mask = (
+            None if mask_dtype is None else _broadcast_mask(array_arg("mask", mask_dtype), scores)
+        )
+        self.causal = cast(scalar_arg("causal", np.int64), boolean)
+        self.scale = scalar_arg("scale", self.type)
+        self.out = array_arg("out", dtype, 4, writable=writes)
+        self.logsumexp = array_arg("logsumexp", compute_dtype(dtype), 3, writable=writes)
+
+        self.group = self.heads // self.key_heads
+        require(self.group * self.key_heads == self.heads, "key heads must divide query heads")
+        require_shape(self.key, self.batch, self.key_heads, self.keys, self.features)
+        require_shape(self.value, self.batch, *self.value.shape[1:])
+        require_shape(self.out, *scores[:3], self.value_features)
+        require_shape(self.logsumexp, *scores[:3])
+
+    @property
+    def negligible(self) -> float:
+        """A mask at most this hides a key as surely as -inf, if some score is above `ordinary`."""
+        return self.lowest * 0.99  # bfloat16's lowest number is a little above float32's
+
+    @property
+    def ordinary(self) -> float:
+        return self.lowest * 1e-6
