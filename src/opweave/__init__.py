@@ -47,6 +47,7 @@ from opweave.core.symbolic import (
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.native.threads import get_num_threads, set_num_threads
+from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.numpy_exchange import from_numpy

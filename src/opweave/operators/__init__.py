@@ -3,9 +3,11 @@
 from opweave.core.dispatch import aliasing, backend_select  # noqa: F401
 from opweave.operators import (  # noqa: F401
     arithmetic,
+    contractions,
     copies,
     creation,
     factories,
+    matmul,
     numpy_exchange,
     reductions,
     resizing,

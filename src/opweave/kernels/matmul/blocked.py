@@ -59,7 +59,7 @@ def _blocking(products: Products, threads: Value, compute: np.dtype[Any]) -> _Bl
     narrowest = minimum(padded(products.columns, target.lanes(compute)), width)
     depth = _even_part(products.depth, capacity * 3 // 8 // narrowest, line_length(compute))
     panels = clamp(capacity // 4 // (depth * width), 1, _MOST_PANELS)
-    shares = ceil_divide(threads, products.count)
+    shares = ceil_divide(threads, products.batch)
     all_panels = ceil_divide(products.columns, width)
     blocks = padded(ceil_divide(all_panels, panels), shares)
     # Threads that share a block each pack it, which matters little only if it has many rows.
@@ -193,7 +193,7 @@ def blocked_product(dtype: np.dtype[Any]) -> None:
     blocking = _blocking(products, threads, compute)
     down = ceil_divide(products.rows, blocking.rows)
     across = ceil_divide(products.columns, blocking.columns)
-    for tasks in workers(products.count * across * down, threads):
+    for tasks in workers(products.batch * across * down, threads):
         buffers, packed_column = _buffers(blocking, compute), Var(0)
         for task in tasks:
             block = task // down

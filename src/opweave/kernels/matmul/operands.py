@@ -44,7 +44,7 @@ class Operands(NamedTuple):
 class Products(NamedTuple):
     """A batch of `out = a @ b + bias`, with `a` of `rows` by `depth`."""
 
-    count: Value
+    batch: Value
     rows: Value
     columns: Value
     depth: Value
@@ -54,7 +54,7 @@ class Products(NamedTuple):
 
     @property
     def work(self) -> Value:
-        return self.count * self.rows * self.columns * self.depth
+        return self.batch * self.rows * self.columns * self.depth
 
     def operands(self, number: Value) -> Operands:
         offsets, rest = [Var(0) for _ in self.arrays], Var(number)

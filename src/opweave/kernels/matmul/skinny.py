@@ -45,7 +45,7 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
     lanes, streams = target.lanes(dtype), min(_STREAMS, target.registers // 2 // group)
     width = padded(_ELEMENTS_PER_TASK // products.depth + 1, streams)
     across = ceil_divide(products.columns, width)
-    for tasks in workers(products.count * across, useful_threads(products.work, _WORK_PER_THREAD)):
+    for tasks in workers(products.batch * across, useful_threads(products.work, _WORK_PER_THREAD)):
         for task in tasks:
             out, a, b, bias = products.operands(task // across)
             start = task % across * width
