@@ -51,6 +51,30 @@ from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.numpy_exchange import from_numpy
+from opweave.operators.predicates import (
+    _assert,
+    _check,
+    _check_index,
+    _check_is_size,
+    _check_not_implemented,
+    _check_type,
+    _check_value,
+    _check_with,
+    is_complex,
+    is_floating_point,
+    is_signed,
+    is_storage,
+    is_tensor,
+    numel,
+)
+from opweave.operators.reshaping import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_shapes,
+    broadcast_tensors,
+)
+from opweave.operators.splits import split
 from opweave.torch_version import __version__
 
 __opweave__ = version.opweave

@@ -14,6 +14,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+from opweave.operators.strided import check_placement
 
 # The group of arguments that every factory has, and that `out=` variants lack.
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
@@ -107,6 +108,45 @@ def new_empty(self: Tensor, size: Shape, dtype: Any, layout: Any, device: Any, p
     return aten.empty.memory_format.call(
         (size, dtype or self._dtype, layout, device or self.device, pin, None)
     )
+
+
+@composite(f"empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor")
+def empty_strided(size: Shape, stride: Shape, *options: Any) -> Any:
+    check_placement(size, stride, 0)
+    memory = aten.empty.memory_format.call(((geometry.span(size, stride),), *options, None))
+    return memory.as_strided_(size, stride)
+
+
+@composite(f"empty_permuted(SymInt[] size, int[] physical_layout, *, {OPTIONS}) -> Tensor")
+def empty_permuted(size: Shape, physical_layout: Shape, *options: Any) -> Any:
+    if sorted(physical_layout) != list(range(len(size))):
+        raise RuntimeError(f"{list(physical_layout)} is no order of {len(size)} dimensions")
+    strides = geometry.ordered_strides(size, physical_layout) or geometry.contiguous_strides(size)
+    return empty_strided.body(size, strides, *options)
+
+
+@composite(
+    f"new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+    expose=Expose.METHOD,
+)
+def new_empty_strided(
+    self: Tensor, size: Shape, stride: Shape, dtype: Any, layout: Any, device: Any, pin: Any
+) -> Any:
+    return empty_strided.body(
+        size, stride, dtype or self._dtype, layout, device or self.device, pin
+    )
+
+
+@composite(f"eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
+def eye(n: int, m: int, *options: Any) -> Any:
+    matrix = aten.zeros.default.call(((n, m), *options))
+    matrix.diagonal().fill_(1)
+    return matrix
+
+
+@composite(f"eye(SymInt n, *, {OPTIONS}) -> Tensor")
+def eye_square(n: int, *options: Any) -> Any:
+    return eye.body(n, n, *options)
 
 
 def _declare_constant(name: str, value: int) -> None:

@@ -157,3 +157,18 @@ slice_scatter.derivatives(
     ),
     src=lambda grad, dim, start, end, step: aten.slice(grad, dim, start, end, step),
 )
+
+
+@composite(
+    "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor"
+)
+def diagonal_scatter(self: Tensor, src: Tensor, *where: int) -> Tensor:
+    return _written_through(self.clone(), src, lambda whole: whole.diagonal(*where))
+
+
+diagonal_scatter.derivatives(
+    self=lambda grad, src_shape, offset, dim1, dim2: grad.diagonal_scatter(
+        grad.new_zeros(src_shape), offset, dim1, dim2
+    ),
+    src=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2),
+)

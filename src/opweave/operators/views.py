@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from opweave.core import geometry
+from opweave.core import devices, dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, wrap_dim
 from opweave.core.symbolic import statically_known_true as known
@@ -15,11 +16,11 @@ from opweave.operators.declare import Expose, Window, composite, view
 _INT64_MAX = (1 << 63) - 1
 
 
-def _without(values: Shape, dim: int) -> Shape:
+def without(values: Shape, dim: int) -> Shape:
     return values[:dim] + values[dim + 1 :]
 
 
-def _replaced(values: Shape, dim: int, value: int) -> Shape:
+def replaced(values: Shape, dim: int, value: int) -> Shape:
     return (*values[:dim], value, *values[dim + 1 :])
 
 
@@ -51,12 +52,49 @@ def view_(self: Tensor, size: Shape) -> Window:
 view_.derivatives(self=lambda grad, self_shape: grad.reshape(self_shape))
 
 
+# A view that autograd takes for a new tensor, for sources that nothing else refers to.
+_unsafe_view = view(
+    "_unsafe_view(Tensor self, SymInt[] size) -> Tensor", expose=Expose.NOWHERE, out=False
+)(view_.rule)
+_unsafe_view.gradients = view_.gradients
+_unsafe_view.decomposition(lambda self, size: self.view(size))
+
+
+def reshaped_copy(self: Tensor, shape: Sequence[int]) -> Any:
+    """A new contiguous tensor with the elements of `self` in row-major order."""
+    copy = aten.clone.default.call((self, devices.contiguous_format))
+    return aten._unsafe_view.default.call((copy, tuple(shape)))
+
+
+@view("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", expose=Expose.METHOD)
+def view_dtype(self: Tensor, dtype: dtypes.dtype) -> Window:
+    old, new = self._dtype.itemsize, dtype.itemsize
+    if old == new:
+        return dtype, self._shape, self._strides, self._offset
+    shape, strides = self._shape, self.stride()
+    problem = f"can't view {self._dtype} of size {list(shape)} and stride {list(strides)} as {dtype}"
+    if not shape or strides[-1] != 1:
+        raise RuntimeError(f"{problem}: it needs a last dimension with stride 1")
+    counts = [count * old for count in (self._offset, shape[-1], *strides[:-1])]
+    if any(count % new != 0 for count in counts):
+        raise RuntimeError(
+            f"{problem}: its last size, its other strides and its storage offset {self._offset} "
+            f"must be divisible by {new // old}"
+        )
+    offset, length, *outer = (count // new for count in counts)
+    return dtype, (*shape[:-1], length), None if self._strides is None else (*outer, 1), offset
+
+
+view_dtype.detaches = True
+view_dtype.derivatives()
+
+
 @composite("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
 def reshape(self: Tensor, shape: Shape) -> Tensor:
     if self._strides is not None:
         shape = geometry.infer_size(shape, self.numel())
         if geometry.reshaped_strides(self._shape, self._strides, shape) is None:
-            self = self.contiguous()
+            return reshaped_copy(self, shape)
     return self.view(shape)
 
 
@@ -175,8 +213,8 @@ def select(self: Tensor, dim: int, index: int) -> Window:
     stays_contiguous = self._strides is None and dim == 0
     return (
         self._dtype,
-        _without(shape, dim),
-        None if stays_contiguous else _without(strides, dim),
+        without(shape, dim),
+        None if stays_contiguous else without(strides, dim),
         offset,
     )
 
@@ -213,12 +251,12 @@ def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int
     strides = self.stride()
     offset = self._offset + first * strides[dim]
     if self._strides is None and dim == 0 and step == 1:
-        return self._dtype, _replaced(shape, dim, length), None, offset
+        return self._dtype, replaced(shape, dim, length), None, offset
     step = 1 if known(length <= 1) else step
     return (
         self._dtype,
-        _replaced(shape, dim, length),
-        _replaced(strides, dim, strides[dim] * step),
+        replaced(shape, dim, length),
+        replaced(strides, dim, strides[dim] * step),
         offset,
     )
 
@@ -226,3 +264,24 @@ def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int
 @slice_.derivative("self")
 def _(grad: Tensor, self_shape: Shape, dim: int, start: Any, end: Any, step: int) -> Any:
     return aten.slice_scatter(grad.new_zeros(self_shape), grad, dim, start, end, step)
+
+
+@view("diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)")
+def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Window:
+    shape, strides = self._shape, self.stride()
+    row, column = geometry.wrap_dims((dim1, dim2), len(shape))
+    down, right = sym_max(-offset, 0), sym_max(offset, 0)
+    length = sym_max(sym_min(shape[row] - down, shape[column] - right), 0)
+    skipped = 0 if known(length == 0) else down * strides[row] + right * strides[column]
+    kept = [dim for dim in range(len(shape)) if dim not in (row, column)]
+    return (
+        self._dtype,
+        (*[shape[dim] for dim in kept], length),
+        (*[strides[dim] for dim in kept], strides[row] + strides[column]),
+        self._offset + skipped,
+    )
+
+
+@diagonal.derivative("self")
+def _(grad: Tensor, self_shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
+    return aten.diagonal_scatter(grad.new_zeros(self_shape), grad, offset, dim1, dim2)

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import Key
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
@@ -155,8 +156,16 @@ class Composite(Declaration):
         op.register(self._key, self.body)
 
     def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
+        if op.functional is not None and op.functional.is_view:
+            op.tags.append(Tag.inplace_view)
+            op.register(self._key, self._change_window)
+            return
         is_out = op._schema.declared.kind() is SchemaKind.out
         op.register(Key.CompositeExplicitAutograd if is_out else self._key, kernel)
+
+    def _change_window(self, source: Tensor, *args: Any) -> Tensor:
+        shown = self.body(source, *args)
+        return source.as_strided_(shown._shape, shown.stride(), shown._offset)
 
 
 def primitive(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], Primitive]:

@@ -19,10 +19,10 @@ Window = tuple[dtype, Shape, Strides | None, int]
 
 
 class View(Declaration):
-    """An operator whose one rule gives the `Window` of its result, on every device."""
+    """An operator whose one rule gives the `Window` of its result, or a list of them."""
 
     def __init__(
-        self, schemas: Sequence[str], rule: Callable[..., Window], **options: Unpack[Options]
+        self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]
     ) -> None:
         super().__init__(schemas, **options)
         self.rule = rule
@@ -33,8 +33,12 @@ class View(Declaration):
         def kernel(source: Tensor, *args: Any) -> Tensor:
             return on_storage(source.untyped_storage(), *rule(source, *args))
 
-        op.register(Key.CPU, kernel)
-        op.register(Key.Meta, kernel)
+        def several(source: Tensor, *args: Any) -> list[Tensor]:
+            storage = source.untyped_storage()
+            return [on_storage(storage, *window) for window in rule(source, *args)]
+
+        for key in (Key.CPU, Key.Meta):
+            op.register(key, several if op._schema.returns[0].type.is_list_like() else kernel)
 
     def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
         def change_window(source: Tensor, *args: Any) -> Tensor:
@@ -46,6 +50,6 @@ class View(Declaration):
         op.register(Key.Meta, change_window)
 
 
-def view(*schemas: str, **options: Unpack[Options]) -> Callable[[Callable[..., Window]], View]:
+def view(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], View]:
     """Declare a `View`; decorates its rule."""
     return lambda rule: View(schemas, rule, **options)

@@ -1,0 +1,143 @@
+"""Joining tensors along a dimension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opweave.core import devices, geometry, promotion
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape, wrap_dim
+from opweave.core.storage import Array
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.tensor import Tensor
+from opweave.kernels import elementwise
+from opweave.operators.declare import Spec, composite, primitive
+
+# From this many bytes in an average piece, threads repay a call for each piece.
+_THREADED_FROM = 1 << 17
+
+
+def channels_last_order(tensor: Tensor) -> Shape | None:
+    """The order in memory of a batch of images or volumes, if its channels are innermost."""
+    shape, strides = tensor._shape, tensor._strides
+    if strides is None or len(shape) not in (4, 5):
+        return None
+    layout = devices.channels_last if len(shape) == 4 else devices.channels_last_3d
+    order, reach = geometry.format_order(layout, len(shape)), 1
+    for dim in reversed(order):
+        if not known(strides[dim] >= reach) or known(shape[dim] == 0):
+            return None
+        reach = strides[dim] * shape[dim]
+    return order
+
+
+def _is_placeholder(shape: Shape) -> bool:
+    """An empty vector may be joined to tensors of any shape."""
+    return len(shape) == 1 and known(shape[0] == 0)
+
+
+@primitive("cat(Tensor[] tensors, int dim=0) -> Tensor")
+def cat(tensors: list[Tensor], dim: int) -> Spec:
+    if not tensors:
+        raise ValueError("expected a non-empty list of tensors")
+    dtype, first, total = tensors[0]._dtype, None, 0
+    for position, tensor in enumerate(tensors):
+        shape = tensor._shape
+        if tensor._dtype is not dtype:
+            dtype = promotion.promote_types(dtype, tensor._dtype)
+        if len(shape) < 2:
+            if not shape:
+                raise RuntimeError(f"the zero-dimensional tensor {position} can't be concatenated")
+            if _is_placeholder(shape):
+                continue
+        if first is None:
+            first, dim = shape, wrap_dim(dim, len(shape))
+            before, after = shape[:dim], shape[dim + 1 :]
+        elif len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
+            raise RuntimeError(
+                f"Sizes of tensors must match except in dimension {dim}: expected {list(first)} "
+                f"but got {list(shape)} for tensor number {position}"
+            )
+        total += shape[dim]
+    if first is None:
+        return Spec((0,), dtype)
+    shape, order = (*before, total, *after), channels_last_order(tensors[0])
+    if order is None or not all(map(channels_last_order, tensors)):
+        return Spec(shape, dtype)
+    return Spec(shape, dtype, geometry.ordered_strides(shape, order))
+
+
+@cat.kernel
+def _(out: Spec, tensors: list[Array], dim: int) -> Array:
+    result, pieces = out.allocate(), [each for each in tensors if each.size]
+    if result.nbytes < _THREADED_FROM * len(pieces):
+        return np.concatenate(pieces, dim, result, casting="unsafe")
+    start, outer = 0, (slice(None),) * (dim % result.ndim)
+    for piece in pieces:
+        elementwise.copy(result[*outer, start : start + piece.shape[dim]], piece)
+        start += piece.shape[dim]
+    return result
+
+
+@cat.derivative("tensors")
+def _(grad: Tensor, tensors_shape: list[Shape], dim: int) -> list[Tensor]:
+    sizes = [shape[dim] for shape in tensors_shape if not _is_placeholder(shape)]
+    pieces = iter(grad.split_with_sizes(sizes, dim) if sizes else ())
+    return [grad.new_zeros(0) if _is_placeholder(each) else next(pieces) for each in tensors_shape]
+
+
+def joined(tensors: list[Tensor], dim: int) -> Any:
+    return aten.cat.default.call((tensors, dim))
+
+
+for _name in ("concat", "concatenate"):
+    composite(f"{_name}(Tensor[] tensors, int dim=0) -> Tensor")(joined)
+
+
+def _first(tensors: list[Tensor]) -> Tensor:
+    if not tensors:
+        raise RuntimeError("expected a non-empty list of tensors")
+    return tensors[0]
+
+
+@composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
+def stack(tensors: list[Tensor], dim: int) -> Any:
+    shape = _first(tensors)._shape
+    for position, tensor in enumerate(tensors):
+        if tensor._shape != shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(shape)} at entry 0 "
+                f"and {list(tensor._shape)} at entry {position}"
+            )
+    dim = wrap_dim(dim, len(shape) + 1)
+    if dim == len(shape):
+        return joined([each.unsqueeze(dim) for each in tensors], dim)
+    stacked = (*shape[:dim], len(tensors), *shape[dim:])
+    return aten._unsafe_view.default.call((joined(tensors, dim), stacked))
+
+
+@composite("hstack(Tensor[] tensors) -> Tensor")
+def hstack(tensors: list[Tensor]) -> Any:
+    return joined(aten.atleast_1d(tensors), 1 if _first(tensors).ndim > 1 else 0)
+
+
+@composite("vstack(Tensor[] tensors) -> Tensor")
+def vstack(tensors: list[Tensor]) -> Any:
+    _first(tensors)
+    return joined(aten.atleast_2d(tensors), 0)
+
+
+composite("row_stack(Tensor[] tensors) -> Tensor")(vstack.body)
+
+
+@composite("dstack(Tensor[] tensors) -> Tensor")
+def dstack(tensors: list[Tensor]) -> Any:
+    _first(tensors)
+    return joined(aten.atleast_3d(tensors), 2)
+
+
+@composite("column_stack(Tensor[] tensors) -> Tensor")
+def column_stack(tensors: list[Tensor]) -> Any:
+    return hstack.body([t if t.ndim > 1 else t.reshape(t.numel(), 1) for t in tensors])
