@@ -123,7 +123,6 @@ GOOD = np.zeros(4, "f4")
         ((GOOD.view(">f4"), 1), TypeError, "float32"),
         ((GOOD[None], 1), ValueError, "dimensions"),
         ((GOOD[::2], 1), ValueError, "contiguous"),
-        ((GOOD.view("u1")[1:5].view("f4"), 1), ValueError, "aligned"),
         ((np.frombuffer(bytes(8), "f4"), 1), ValueError, "writable"),
         ((GOOD, 1.5), TypeError, "integer"),
         ((GOOD, 128), OverflowError, "out of range"),
@@ -134,3 +133,19 @@ def test_bad_arguments_raise(arguments, error, message):
     with pytest.raises(error, match=message):
         checked()(*arguments)
     assert checked()(GOOD, -1) == -1
+
+
+@kernel
+def doubled():
+    array = array_arg("array", f32, 1, writable=True)
+    for index in loop(array.shape[0]):
+        array.at(index).store(array.at(index).load() * 2)
+
+
+def test_arrays_may_start_at_any_byte_but_step_by_whole_elements():
+    shifted = np.zeros(401, "u1")[1:].view("f4")
+    shifted[:] = np.arange(100)
+    doubled()(shifted)
+    assert shifted.tolist() == list(range(0, 200, 2))
+    with pytest.raises(ValueError, match="whole elements"):
+        doubled()(np.zeros(4, "f4,u1")["f0"])

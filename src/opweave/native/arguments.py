@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from opweave.native.builder import Function, Module, TraceError, current, tracing
-from opweave.native.control import Var, error_record, otherwise, require, when
+from opweave.native.control import Var, error_record, loop, otherwise, require, when
 from opweave.native.pointers import Pointer, pointer_from, symbol
 from opweave.native.types import DTypeLike, address, as_dtype, f64, i32, i64, u8, u64, value_type
 from opweave.native.values import Operand, Value, as_value, call, cast, emit
@@ -90,12 +90,16 @@ def array_arg(
     rank, flags = cast(_field(array, _NDIM, i32), i64), _field(array, _FLAGS, i32)
     if ndim is not None:
         require(rank == ndim, f"{label} must have {ndim} dimensions")
-    require(flags & _ALIGNED, f"{label} must be aligned to its element size")
     if writable:
         require(flags & _WRITABLE, f"{label} must be writable")
     if contiguous:
         require(flags & _C_CONTIGUOUS, f"{label} must be C-contiguous")
     sizes, strides = (pointer_from(_field(array, field), i64) for field in (_SHAPE, _STRIDES))
+    # Weights mapped from a file may start at any byte, so loads and stores assume no alignment.
+    with when(flags & _ALIGNED == 0):
+        for axis in loop(rank):
+            is_whole = (strides[axis] % dtype.itemsize == 0) | (sizes[axis] == 1)
+            require(is_whole, f"{label} must have strides of whole elements")
     result = Array(pointer_from(_field(array, _DATA), dtype), (), (), rank, sizes, strides)
     axes = range(ndim or 0)
     return result._replace(

@@ -79,7 +79,7 @@ class Pointer:
         lanes = max(lanes, self.address.lanes)
         place, type = self._spread(lanes, stride), self._stored.vector(lanes)
         if mask is None and place.lanes == 1:
-            loaded = emit(type, f"load {type.llvm}, {place.typed}, align {self.dtype.itemsize}")
+            loaded = emit(type, f"load {type.llvm}, {place.typed}, align 1")
             return decode(loaded, self.dtype)
         active = _lane_mask(mask, lanes)
         name = "load" if place.lanes == 1 else "gather"
@@ -96,7 +96,7 @@ class Pointer:
         lanes = max(stored.lanes, self.address.lanes, 1 if mask is None else mask.lanes)
         stored, place = broadcast(stored, lanes), self._spread(lanes, stride)
         if mask is None and place.lanes == 1:
-            current().emit(f"store {stored.typed}, {place.typed}, align {self.dtype.itemsize}")
+            current().emit(f"store {stored.typed}, {place.typed}, align 1")
         else:
             name = "store" if place.lanes == 1 else "scatter"
             self._masked(name, stored, place, _lane_mask(mask, lanes))
@@ -109,7 +109,7 @@ class Pointer:
         active = f"{flags} {function.assign(f'bitcast {mask.typed} to {flags}')}"
         pointers = "p0" if place.lanes == 1 else f"v{lanes}p0"
         callee = f"@llvm.masked.{name}.v{lanes}{element.suffix}.{pointers}"
-        where = f"{place.type.llvm} align {self.dtype.itemsize} {place.ref}"
+        where = f"{place.type.llvm} align 1 {place.ref}"
         if name in ("store", "scatter"):
             function.emit(f"call void {callee}({payload}, {where}, {active})")
             return data
