@@ -2,10 +2,15 @@
 
 from opweave.core.dispatch import aliasing, backend_select  # noqa: F401
 from opweave.operators import (  # noqa: F401
+    activations,
     arithmetic,
+    bitwise,
+    comparisons,
+    complex_numbers,
     contractions,
     copies,
     creation,
+    exponentials,
     factories,
     matmul,
     joins,
@@ -22,5 +27,11 @@ from opweave.operators import (  # noqa: F401
     subclassing,
     symbols,
     triangles,
+    rounding,
+    selection,
+    strided,
+    subclassing,
+    symbols,
+    trigonometry,
     views,
 )

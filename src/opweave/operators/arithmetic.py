@@ -8,7 +8,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.native import math
-from opweave.operators.declare import Expose, Promotion, composite, pointwise
+from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
 
 Value = Any
 
@@ -18,6 +18,11 @@ def conjugate(value: Any) -> Any:
     if isinstance(value, Tensor):
         return aten.conj_physical(value) if value._dtype.is_complex else value
     return value.conjugate() if isinstance(value, complex) else value
+
+
+def no_change(grad: Tensor) -> Any:
+    """The gradient of a function that is constant between its jumps."""
+    return aten.zeros_like(grad)
 
 
 def _times(value: Any, alpha: Any) -> Any:
@@ -116,9 +121,108 @@ def neg(x: Value) -> Value:
 neg.derivatives(self=lambda grad: -grad)
 
 
-@pointwise("exp(Tensor self) -> Tensor", inplace=True, promote=Promotion.FLOAT)
-def exp(x: Value) -> Value:
-    return math.exp(x)
+@composite("positive(Tensor(a) self) -> Tensor(a)")
+def positive(self: Tensor) -> Tensor:
+    if self._dtype is dtypes.bool:
+        raise RuntimeError("unary + is not defined for bools")
+    return self
 
 
-exp.derivatives(self=lambda grad, result: grad * conjugate(result))
+reciprocal = unary("reciprocal", lambda x: 1 / x)
+reciprocal.derivatives(self=lambda grad, result: -grad * conjugate(result * result))
+
+abs_ = unary("abs", math.abs, aliases=("absolute",), promote=Promotion.REAL, accepts="uifc")
+abs_.derivatives(self=lambda grad, self: grad * self.sgn())
+
+
+def _sign(x: Value) -> Value:
+    if math.kind(x) == "c":
+        return math.where(x == 0, 0, x / abs(x))
+    positive = math.cast_like(x > 0, x)
+    return positive if math.kind(x) in "bu" else positive - math.cast_like(x < 0, x)
+
+
+sign = unary("sign", _sign, promote=Promotion.SAME, accepts="buif")
+sign.derivatives(self=no_change)
+
+sgn = unary("sgn", _sign, promote=Promotion.SAME)
+
+
+@sgn.derivative("self")
+def _(grad: Tensor, self: Tensor, result: Tensor) -> Any:
+    if not self._dtype.is_complex:
+        return no_change(grad)
+    turn = aten.imag(grad * conjugate(result))
+    return aten.where(self == 0, 0, result * 1j * turn / self.abs())
+
+
+@pointwise(
+    "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    inplace=True,
+    accepts="uifc",
+    constants={"value": (1,)},
+)
+def addcmul(x: Value, first: Value, second: Value, value: Value) -> Value:
+    return x + _times(first, value) * second
+
+
+addcmul.derivatives(
+    self=lambda grad: grad,
+    tensor1=lambda grad, tensor2, value: grad * conjugate(_times(tensor2, value)),
+    tensor2=lambda grad, tensor1, value: grad * conjugate(_times(tensor1, value)),
+)
+
+
+@pointwise(
+    "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    inplace=True,
+    accepts="fc",
+    constants={"value": (1,)},
+)
+def addcdiv(x: Value, dividend: Value, divisor: Value, value: Value) -> Value:
+    return x + _times(dividend, value) / divisor
+
+
+@addcdiv.check
+def _(dtype: dtypes.dtype, x: Tensor, dividend: Tensor, divisor: Tensor, value: Any) -> None:
+    if dividend._dtype.kind not in "fc" and divisor._dtype.kind not in "fc":
+        raise RuntimeError(
+            f"can't divide {dividend._dtype} by {divisor._dtype}: convert one of them to a float"
+        )
+
+
+addcdiv.derivatives(
+    self=lambda grad: grad,
+    tensor1=lambda grad, tensor2, value: grad * conjugate(value / tensor2),
+    tensor2=lambda grad, tensor1, tensor2, value: (
+        -grad * conjugate(_times(tensor1, value) / tensor2 / tensor2)
+    ),
+)
+
+
+@pointwise(
+    "lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+    "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+    inplace=True,
+    accepts="fc",
+)
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    # Measuring from the nearer end makes the weights 0 and 1 exact.
+    is_near_start = abs(weight) < 0.5
+    step = math.where(is_near_start, weight, weight - 1)
+    return math.where(is_near_start, start, end) + step * (end - start)
+
+
+@lerp.check
+def _(dtype: dtypes.dtype, start: Tensor, end: Tensor, weight: Any) -> None:
+    if end._dtype is not start._dtype:
+        raise RuntimeError(f"expected dtype {start._dtype} for end, but got {end._dtype}")
+    if isinstance(weight, Tensor) and weight._shape and weight._dtype is not start._dtype:
+        raise RuntimeError(f"expected dtype {start._dtype} for weight, but got {weight._dtype}")
+
+
+lerp.derivatives(
+    self=lambda grad, weight: grad * conjugate(1 - weight),
+    end=lambda grad, weight: grad * conjugate(weight),
+    weight=lambda grad, self, end: grad * conjugate(end - self),
+)

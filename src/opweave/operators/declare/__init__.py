@@ -1,7 +1,7 @@
 """How built-in operators are declared. docs/operators.md is the guide."""
 
 from opweave.operators.declare.declaration import Declaration, Expose
-from opweave.operators.declare.pointwise import Promotion, pointwise
+from opweave.operators.declare.pointwise import Promotion, pointwise, unary
 from opweave.operators.declare.primitive import composite, mutation, primitive
 from opweave.operators.declare.spec import UNKNOWN, NumberSpec, Spec
 from opweave.operators.declare.view import Window, view
@@ -18,5 +18,6 @@ __all__ = [
     "mutation",
     "pointwise",
     "primitive",
+    "unary",
     "view",
 ]

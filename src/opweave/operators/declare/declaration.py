@@ -135,7 +135,7 @@ def _define_family(base: str) -> None:
             for op, kernel in variants.define_with_variants(
                 text,
                 declaration.options.get("tags", ()),
-                inplace=declaration.options.get("inplace", False),
+                inplace=declaration.options.get("inplace", False) and "(Scalar " not in text,
                 out=out,
             ):
                 op.declaration = declaration

@@ -43,6 +43,12 @@ class Promotion(enum.Enum):
     FLOAT = enum.auto()  # integers and bools are computed as the default float
     BOOL = enum.auto()  # a comparison
     REAL = enum.auto()  # a complex operand gives a real result
+    COMPLEX = enum.auto()  # real operands give a complex result
+
+    def result(self, common: dtypes.dtype) -> dtypes.dtype:
+        if self is Promotion.COMPLEX:
+            return common.to_complex()
+        return {Promotion.BOOL: dtypes.bool, Promotion.REAL: common.to_real()}.get(self, common)
 
 
 class FormulaOptions(TypedDict, total=False):
@@ -56,6 +62,8 @@ class FormulaOptions(TypedDict, total=False):
     conditions: Sequence[str]
     # Values that reach the formula as Python numbers, so that it can take a short cut.
     constants: Mapping[str, Sequence[float]]
+    # The formula works on arrays alone, so it is never compiled.
+    numpy_only: bool
 
 
 class PointwiseOptions(Options, FormulaOptions, total=False):
@@ -102,9 +110,7 @@ class Plan:
         named = list(zip(schema, args, strict=True))
         common = owner.common_dtype(named)
         compared = owner.promote is Promotion.BOOL
-        self.dtype = {Promotion.BOOL: dtypes.bool, Promotion.REAL: common.to_real()}.get(
-            owner.promote, common
-        )
+        self.dtype = owner.promote.result(common)
         # A comparison rounds its operands to their common dtype first, however narrow that is.
         self.compute = common if compared else dtypes.accumulator(common)
         self.constants = tuple((i, v) for i, (p, v) in enumerate(named) if owner.is_constant(p, v))
@@ -120,7 +126,8 @@ class Plan:
         self.inputs = tuple(
             args[i]._dtype.numpy if isinstance(args[i], Tensor) else float for i in self.operands
         )
-        self.is_native = self.compute in (dtypes.float32, dtypes.float64) and all(
+        compiles = not owner.numpy_only and self.compute in (dtypes.float32, dtypes.float64)
+        self.is_native = compiles and all(
             isinstance(each, type) or native.supports(each) for each in self.inputs
         )
 
@@ -162,6 +169,7 @@ class Pointwise(Declaration):
         self.parameters = options.pop("parameters", ())
         self.conditions = options.pop("conditions", ())
         self.constants = options.pop("constants", {})
+        self.numpy_only = options.pop("numpy_only", False)
         self.checks: Kernel | None = None
         options["tags"] = (Tag.pointwise, *options.get("tags", ()))
         super().__init__(schemas, **options)  # type: ignore[misc]
@@ -309,3 +317,10 @@ def _overlaps_another(target: Tensor, args: Sequence[Any]) -> bool:
 def pointwise(*schemas: str, **options: Unpack[PointwiseOptions]) -> Callable[[Kernel], Pointwise]:
     """Declare a `Pointwise` operator; decorates its formula."""
     return lambda formula: Pointwise(schemas, formula, **options)
+
+
+def unary(name: str, formula: Kernel, **options: Unpack[PointwiseOptions]) -> Pointwise:
+    """Declare `name(Tensor self)` and `name_`. By default, integers are computed as floats."""
+    options.setdefault("inplace", True)
+    options.setdefault("promote", Promotion.FLOAT)
+    return Pointwise((f"{name}(Tensor self) -> Tensor",), formula, **options)

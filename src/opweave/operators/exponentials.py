@@ -1,0 +1,88 @@
+"""Powers, roots, exponentials and logarithms."""
+
+from __future__ import annotations
+
+from math import log as _ln
+from typing import Any
+
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.tensor import Tensor
+from opweave.native import math
+from opweave.operators.arithmetic import Value, conjugate
+from opweave.operators.declare import composite, pointwise, unary
+
+LN2, LN10 = _ln(2), _ln(10)
+
+exp = unary("exp", math.exp)
+exp.derivatives(self=lambda grad, result: grad * conjugate(result))
+
+exp2 = unary("exp2", math.exp2)
+exp2.derivatives(self=lambda grad, result: grad * conjugate(result) * LN2)
+
+expm1 = unary("expm1", math.expm1)
+expm1.derivatives(self=lambda grad, result: grad * conjugate(result + 1))
+
+log = unary("log", math.log)
+log.derivatives(self=lambda grad, self: grad / conjugate(self))
+
+log2 = unary("log2", math.log2)
+log2.derivatives(self=lambda grad, self: grad / conjugate(self * LN2))
+
+log10 = unary("log10", math.log10)
+log10.derivatives(self=lambda grad, self: grad / conjugate(self * LN10))
+
+log1p = unary("log1p", math.log1p)
+log1p.derivatives(self=lambda grad, self: grad / conjugate(self + 1))
+
+sqrt = unary("sqrt", math.sqrt)
+sqrt.derivatives(self=lambda grad, result: grad / conjugate(2 * result))
+
+rsqrt = unary("rsqrt", lambda x: 1 / math.sqrt(x))
+rsqrt.derivatives(self=lambda grad, result: -0.5 * grad * conjugate(result**3))
+
+_SHORT_CUTS = (-2, -1, -0.5, 0.5, 1, 2, 3)
+
+
+@pointwise(
+    "pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
+    "pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
+    "pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
+    inplace=True,
+    constants={"exponent": _SHORT_CUTS},
+)
+def pow_(x: Value, exponent: Value) -> Value:
+    if type(exponent) not in (int, float):
+        return math.pow(x, exponent)
+    size = abs(exponent)
+    power = math.sqrt(x) if size == 0.5 else x if size == 1 else x * x if size == 2 else x * x * x
+    return power if exponent > 0 else 1 / power
+
+
+@pow_.check
+def _(dtype: dtypes.dtype, x: Any, exponent: Any) -> None:
+    if type(exponent) is int and exponent < 0 and dtype.kind in "iu":
+        raise RuntimeError(f"integers can't be raised to the negative power {exponent}")
+
+
+@pow_.derivative("self")
+def _(grad: Tensor, self: Tensor, exponent: Any) -> Any:
+    if isinstance(exponent, Tensor):
+        exponent = exponent.to(grad._dtype)
+        return aten.where(exponent == 0, 0, grad * conjugate(exponent * self ** (exponent - 1)))
+    if exponent == 0:
+        return aten.zeros_like(grad)
+    return grad * conjugate(exponent * (self if exponent == 2 else self ** (exponent - 1)))
+
+
+@pow_.derivative("exponent")
+def _(grad: Tensor, self: Any, exponent: Tensor, result: Tensor) -> Any:
+    base = self.to(result._dtype) if isinstance(self, Tensor) else result.new_full((), self)
+    # Zero to any such power is constant, although its logarithm is infinite.
+    is_flat = (base == 0) & (aten.real(exponent) >= 0)
+    return grad * conjugate(aten.where(is_flat, 0, result * base.log()))
+
+
+@composite("square(Tensor self) -> Tensor", inplace=True)
+def square(self: Tensor) -> Any:
+    return aten.pow.Tensor_Scalar(self, 2)
