@@ -27,7 +27,7 @@ from opweave.core.devices import (
 from opweave.core.dispatch.namespaces import ops
 from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype, get_default_dtype, set_default_dtype
-from opweave.core.generator import Generator
+from opweave.core.generator import Generator, default_generator
 from opweave.core.geometry import Size
 from opweave.core.keys import DispatchKey, DispatchKeySet
 from opweave.core.promotion import can_cast, promote_types, result_type
@@ -46,11 +46,14 @@ from opweave.core.symbolic import (
 )
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
+from opweave.core.typed_storage import STORAGE_TYPES as _STORAGE_TYPES
+from opweave.core.typed_storage import TypedStorage, is_storage
 from opweave.native.threads import get_num_threads, set_num_threads
 from opweave.operators.contractions import einsum, tensordot
-from opweave.operators.creation import as_tensor, tensor
+from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
-from opweave.operators.numpy_exchange import from_numpy
+from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
+from opweave.operators.numpy_exchange import from_numpy, frombuffer
 from opweave.operators.predicates import (
     _assert,
     _check,
@@ -75,6 +78,7 @@ from opweave.operators.reshaping import (
     broadcast_tensors,
 )
 from opweave.operators.splits import split
+from opweave.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from opweave.torch_version import __version__
 
 __opweave__ = version.opweave
@@ -103,5 +107,5 @@ def __getattr__(name: str) -> _Any:
 
 
 # Last, because these hide builtins such as `abs`, `bool` and `max` from the code above.
-globals().update(_dtypes.BY_NAME)
+globals().update(_dtypes.BY_NAME | _TENSOR_TYPES | _STORAGE_TYPES)
 globals().update(_functions)

@@ -1,5 +1,113 @@
-"""Sources of random numbers."""
+"""Sources of random bits: the Mersenne Twister, seeded and saved as PyTorch's CPU generator is."""
+
+from __future__ import annotations
+
+import operator
+import os
+import struct
+import threading
+from typing import Any, Self
+
+import numpy as np
+
+from opweave.core import devices, dtypes
+from opweave.core.storage import Array
+from opweave.core.tensor import Tensor, adopt
+
+_WORDS = 624
+_FIRST_SEED = 67280421310721
+# The seed, the count of words left, "is seeded", the next word's index, the words, and then a
+# spare normal value with a flag that it is there.
+_STATE = struct.Struct(f"=QiiQ{_WORDS}Q8xd8xi12x")
+
+# Held for the whole of a draw. One lock serves every generator, so that a fork can wait for it
+# and no child starts in the middle of another thread's draw.
+drawing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release
+    )
 
 
 class Generator:
     """A stream of random bits."""
+
+    def __init__(self, device: devices.device | str = "cpu") -> None:
+        self._device = devices.device(device)
+        if self._device.type != "cpu":
+            raise devices.DeviceUnavailableError(f"a generator runs on the CPU, not on '{device}'")
+        self.manual_seed(_FIRST_SEED)
+
+    @property
+    def device(self) -> devices.device:
+        return self._device
+
+    def manual_seed(self, seed: int) -> Self:
+        """Restart the stream. Only the seed's lowest 32 bits choose it."""
+        if not hasattr(seed, "__index__"):
+            raise RuntimeError(f"a seed is an integer, not {type(seed).__name__}")
+        if not -(1 << 63) <= (seed := operator.index(seed)) < 1 << 64:
+            raise ValueError(f"the seed {seed} does not fit in 64 bits")
+        with drawing:
+            self._seed = seed % (1 << 64)
+            self._twister: Any = None  # made on first use, since `numpy.random` is slow to import
+            self._spare_normal: float | None = None
+        return self
+
+    def seed(self) -> int:
+        """Restart the stream from an unpredictable seed, and return that."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def _stream(self) -> Any:
+        if self._twister is None:
+            self._twister = np.random.RandomState(self._seed % (1 << 32))
+        return self._twister
+
+    def _bits(self, count: int, *, wide: bool) -> Array:
+        """The next `count` integers of 32 bits, or of 64 if `wide`."""
+        end, element = (1 << 64, np.uint64) if wide else (1 << 32, np.uint32)
+        with drawing:
+            return self._stream().randint(0, end, count, element)
+
+    def __getstate__(self) -> bytes:
+        with drawing:
+            _, words, index, *_ = self._stream().get_state()
+            spare = (self._spare_normal or 0.0, self._spare_normal is not None)
+            left = _WORDS + 1 - index
+            return _STATE.pack(self._seed, left, 1, index % _WORDS, *words.tolist(), *spare)
+
+    def __setstate__(self, data: bytes) -> None:
+        if len(data) != _STATE.size:
+            raise RuntimeError(f"a generator's state has {_STATE.size} bytes, not {len(data)}")
+        seed, left, is_seeded, _, *words, spare, has_spare = _STATE.unpack(data)
+        if not (is_seeded and 0 < left <= _WORDS and any(words)):
+            raise RuntimeError("these bytes are not a generator's state")
+        key = np.array(words, np.uint64).astype(np.uint32)
+        with drawing:
+            self._device = devices.CPU
+            self.manual_seed(seed)._stream().set_state(("MT19937", key, _WORDS + 1 - left))
+            self._spare_normal = spare if has_spare else None
+
+    def get_state(self) -> Tensor:
+        """The position in the stream, as bytes that PyTorch's CPU generator also accepts."""
+        data = np.frombuffer(self.__getstate__(), np.uint8).copy()
+        return adopt(data, data.shape, dtypes.uint8)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Continue from what `get_state` returned."""
+        is_bytes = isinstance(new_state, Tensor) and new_state._dtype is dtypes.uint8
+        if not is_bytes or new_state._array is None:
+            raise TypeError("a generator's state is a CPU tensor of torch.uint8")
+        self.__setstate__(new_state._array.tobytes())
+        return self
+
+    def clone_state(self) -> Generator:
+        """Another generator at the same position."""
+        return Generator().set_state(self.get_state())
+
+
+default_generator = Generator()
+default_generator.seed()

@@ -13,13 +13,13 @@ from opweave.core.dispatch.arguments import UNFIT, as_dtype
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.state import state
-from opweave.core.storage import Array
+from opweave.core.storage import Array, UntypedStorage
 from opweave.core.symbolic import Symbolic
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, on_storage
 from opweave.operators import views
 from opweave.operators.declare import Expose, Spec, view
 from opweave.operators.declare.spec import quiet_context
-from opweave.operators.numpy_exchange import from_numpy
+from opweave.operators.numpy_exchange import from_numpy, frombuffer
 
 Device = devices.device | str | None
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -122,11 +122,63 @@ def checked_dtype(dtype: Any) -> dtypes.dtype:
     return element
 
 
+def _is_shareable(data: Any) -> bool:
+    if not (isinstance(data, np.ndarray) and data.dtype.isnative and data.itemsize):
+        return False
+    return all(step >= 0 and step % data.itemsize == 0 for step in data.strides)
+
+
 @overridable
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = None) -> Tensor:
     """`data` as a tensor, on the same memory and in the same graph where that is possible."""
-    if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
+    if _is_shareable(data):
         data = from_numpy(data)
     if isinstance(data, Tensor):
         return data.to(device or state.default_device, dtype)
     return tensor(data, dtype=dtype, device=device)
+
+
+def _on_memory_of(obj: Any, dtype: dtypes.dtype) -> Tensor | None:
+    """A tensor that shares the memory of `obj`, if it has any. Raw bytes are read as `dtype`."""
+    if isinstance(obj, Tensor):
+        return obj
+    if isinstance(obj, np.ndarray | np.generic):
+        return from_numpy(np.asarray(obj)) if _is_shareable(obj) else None
+    if isinstance(obj, UntypedStorage):
+        count, rest = divmod(obj._nbytes, dtype.itemsize)
+        if rest:
+            raise ValueError(f"a storage of {obj._nbytes} bytes holds no whole number of {dtype}")
+        return on_storage(obj, dtype, (count,), None, 0)
+    try:
+        buffer = memoryview(obj)
+    except TypeError:
+        return None
+    if not buffer.nbytes:
+        return from_numpy(np.empty(0, dtype.numpy))
+    return frombuffer(buffer, dtype=dtype)
+
+
+@overridable
+def asarray(
+    obj: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Device = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`obj` as a tensor. Memory is shared if possible, unless `copy` demands or forbids that."""
+    shared = _on_memory_of(obj, checked_dtype(dtype or dtypes.get_default_dtype()))
+    if shared is None:
+        if copy is False:
+            raise ValueError(f"a tensor can't share the memory of this {type(obj).__name__}")
+        return tensor(obj, dtype=dtype, device=device, requires_grad=bool(requires_grad))
+    result = shared.to(device or state.default_device, dtype, copy=bool(copy))
+    if copy is False and result is not shared:
+        raise ValueError(
+            f"{shared.dtype} on {shared.device} can't become {result.dtype} on {result.device} "
+            "without a copy"
+        )
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.detach().requires_grad_(requires_grad)

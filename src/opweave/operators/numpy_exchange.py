@@ -62,3 +62,43 @@ def tolist(self: Tensor) -> Any:
     if self._array is not None:
         return self._array.tolist()
     return [row.tolist() for row in self] if self._shape else self.item()
+
+
+@tensor_method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    return np.asarray(self.numpy(), dtype, copy=copy)
+
+
+@tensor_method
+def __array_wrap__(
+    self: Tensor, array: Array, context: Any = None, return_scalar: bool = False
+) -> Tensor:
+    """Makes a tensor of what a NumPy function computed from this one."""
+    # Masks come back as bytes, as they do in PyTorch.
+    return from_numpy(array.astype(np.uint8) if array.dtype == bool else np.asarray(array))
+
+
+def frombuffer(
+    buffer: Any,
+    *,
+    dtype: dtypes.dtype,
+    count: int = -1,
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A row of `count` elements, by default all, on the memory of a buffer from byte `offset`."""
+    if not isinstance(dtype, dtypes.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
+    try:
+        data = np.frombuffer(buffer, BYTE)
+    except (TypeError, BufferError) as error:
+        raise ValueError(f"can't use this {type(buffer).__name__} as a buffer: {error}") from None
+    nbytes = data.size - offset if count < 0 else count * dtype.itemsize
+    if not 0 <= offset < offset + nbytes <= data.size or nbytes % dtype.itemsize:
+        raise ValueError(
+            f"can't take {'whole' if count < 0 else count} elements of {dtype} from offset "
+            f"{offset} of a buffer of {data.size} bytes"
+        )
+    return from_numpy(data[offset : offset + nbytes].view(dtype.numpy)).requires_grad_(
+        requires_grad
+    )

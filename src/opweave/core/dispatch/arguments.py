@@ -14,9 +14,9 @@ import numpy as np
 
 from opweave.core import devices, dtypes
 from opweave.core.generator import Generator
-from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import SymBool, SymFloat, SymInt
 from opweave.core.tensor import Tensor
+from opweave.core.typed_storage import is_storage
 from opweave.schema import BaseType, ListType, OptionalType, Parameter, Signature, Type
 
 UNFIT: Any = object()
@@ -73,6 +73,10 @@ def as_device(value: Any) -> Any:
     return devices.device(value) if type(value) in (str, int) else UNFIT
 
 
+def as_storage(value: Any) -> Any:
+    return value.untyped() if is_storage(value) else UNFIT
+
+
 def _instance(kind: type, value: Any) -> Any:
     return value if isinstance(value, kind) else UNFIT
 
@@ -107,7 +111,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Layout": partial(_instance, devices.layout),
     "MemoryFormat": partial(_instance, devices.memory_format),
     "Generator": partial(_instance, Generator),
-    "Storage": partial(_instance, UntypedStorage),
+    "Storage": as_storage,
 }
 _ENUM_WORDS = {"ScalarType": dtypes.BY_NAME, "Layout": vars(devices), "MemoryFormat": vars(devices)}
 

@@ -127,7 +127,8 @@ class Declaration:
 def _define_family(base: str) -> None:
     for name in (base, f"{base}_"):
         namespaces.cancel_pending("aten", name)
-    for declaration in declared[base]:
+    # Calls try overloads in order, and `normal(x, 2.0)` is not the functional form of `normal_`.
+    for declaration in sorted(declared[base], key=lambda each: each.name != base):
         outs = declaration.options.get("out", True)
         for index, text in enumerate(declaration.schemas):
             out = outs[index] if isinstance(outs, tuple) else outs if index == 0 else bool(outs)

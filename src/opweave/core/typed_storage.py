@@ -1,0 +1,127 @@
+"""PyTorch's older storage classes, which pair the bytes with a dtype."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opweave.core import devices, dtypes
+from opweave.core.storage import Array, UntypedStorage
+
+# The word for each dtype in the names of classes such as `FloatStorage` and `FloatTensor`.
+LEGACY_NAMES = {
+    dtypes.bool: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+    dtypes.complex64: "ComplexFloat",
+    dtypes.complex128: "ComplexDouble",
+}
+
+
+class TypedStorage:
+    """An untyped storage seen as a row of elements."""
+
+    def __init__(
+        self,
+        source: int | Sequence[Any] = 0,
+        *,
+        wrap_storage: UntypedStorage | None = None,
+        dtype: dtypes.dtype | None = None,
+        device: devices.device | str | None = None,
+        _internal: bool = False,
+    ) -> None:
+        self.dtype = dtype or dtypes.get_default_dtype()
+        if wrap_storage is not None:
+            if not isinstance(wrap_storage, UntypedStorage):
+                raise TypeError(f"expected an UntypedStorage, not {type(wrap_storage).__name__}")
+            self._untyped_storage = wrap_storage
+            return
+        count = len(source) if isinstance(source, Sequence) else operator.index(source)
+        self._untyped_storage = UntypedStorage(count * self.dtype.itemsize, device=device)
+        if isinstance(source, Sequence) and self.device != devices.META:
+            self[:] = source
+
+    def _elements(self) -> Array:
+        return self._untyped_storage._data()[: len(self) * self.dtype.itemsize].view(
+            self.dtype.numpy
+        )
+
+    def untyped(self) -> UntypedStorage:
+        return self._untyped_storage
+
+    @property
+    def device(self) -> devices.device:
+        return self._untyped_storage.device
+
+    @property
+    def _cdata(self) -> int:
+        return self._untyped_storage._cdata
+
+    def size(self) -> int:
+        return self.nbytes() // self.dtype.itemsize
+
+    __len__ = size
+
+    def nbytes(self) -> int:
+        return self._untyped_storage.nbytes()
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return self._untyped_storage.data_ptr()
+
+    def tolist(self) -> list[Any]:
+        return self._elements().tolist()
+
+    def clone(self) -> TypedStorage:
+        return copy.deepcopy(self)
+
+    def fill_(self, value: Any) -> TypedStorage:
+        self[:] = value
+        return self
+
+    def __getitem__(self, index: int) -> Any:
+        return self._elements()[operator.index(index)].item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._elements()[index] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __repr__(self) -> str:
+        described = f"dtype={self.dtype}, device={self.device}"
+        return f"[torch.storage.TypedStorage({described}) of size {len(self)}]"
+
+
+class StorageType(type):
+    """The type of `FloatStorage` and its siblings, which stand for a dtype's typed storages."""
+
+    dtype: dtypes.dtype
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> TypedStorage:
+        return TypedStorage(*args, **kwargs, dtype=cls.dtype)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, TypedStorage) and instance.dtype is cls.dtype
+
+
+STORAGE_TYPES = {
+    f"{word}Storage": StorageType(f"{word}Storage", (), {"dtype": dtype, "__module__": "opweave"})
+    for dtype, word in LEGACY_NAMES.items()
+}
+
+
+def is_storage(obj: object) -> bool:
+    """Whether `obj` is a typed or an untyped storage."""
+    return isinstance(obj, TypedStorage | UntypedStorage)

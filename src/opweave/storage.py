@@ -1,0 +1,6 @@
+"""The storage classes, under PyTorch's module name."""
+
+from opweave.core.storage import UntypedStorage
+from opweave.core.typed_storage import TypedStorage
+
+__all__ = ["TypedStorage", "UntypedStorage"]
