@@ -52,6 +52,7 @@ from opweave.native.threads import get_num_threads, set_num_threads
 from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
+from opweave.operators.distances import norm
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
 from opweave.operators.numpy_exchange import from_numpy, frombuffer
 from opweave.operators.predicates import (

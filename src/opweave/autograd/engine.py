@@ -10,26 +10,12 @@ from opweave.autograd.graph import Edge, Gradients, Hooks, Node, accumulate
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
-from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
-
-
-def sum_to_shape(tensor: Tensor, shape: Shape) -> Tensor:
-    """Undo broadcasting: sum over the dimensions that `shape` lacks or has as 1."""
-    added = tensor.ndim - len(shape)
-    pairs = list(zip(tensor._shape[added:], shape, strict=False))
-    if added < 0 or not all(known(want == 1) or have == want or want == 1 for have, want in pairs):
-        raise RuntimeError(f"size {list(tensor._shape)} can't be summed to size {list(shape)}")
-    dims = [
-        i for i, (have, want) in enumerate(pairs, added) if not known(have == want) and want == 1
-    ]
-    dims += range(added)
-    return tensor.sum(dims, keepdim=True).view(shape) if dims else tensor
 
 
 def _fitted(grad: Tensor, shape: Shape, element: dtype) -> Tensor:
     if grad._shape != shape:
-        grad = sum_to_shape(grad, shape)
+        grad = grad.sum_to_size(shape)
     if grad._dtype is not element:
         grad = (aten.real(grad) if grad.is_complex() and not element.is_complex else grad).to(
             element

@@ -3,6 +3,7 @@
 from opweave.operators.declare.declaration import Declaration, Expose
 from opweave.operators.declare.pointwise import Promotion, pointwise, unary
 from opweave.operators.declare.primitive import composite, mutation, primitive
+from opweave.operators.declare.reducing import reduction
 from opweave.operators.declare.spec import UNKNOWN, NumberSpec, Spec
 from opweave.operators.declare.view import Window, view
 
@@ -19,5 +20,6 @@ __all__ = [
     "pointwise",
     "primitive",
     "unary",
+    "reduction",
     "view",
 ]

@@ -1,0 +1,87 @@
+"""The largest and smallest elements along some dimensions, and where they are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape
+from opweave.core.tensor import Tensor
+from opweave.kernels import reduce
+from opweave.operators.declare import composite, reduction
+from opweave.operators.declare.reducing import Dims, check_kind, with_kept_dims
+from opweave.operators.reductions import REDUCES
+
+
+def shared_among_ties(grad: Tensor, self: Tensor, result: Tensor, dim: Dims) -> Tensor:
+    """`grad` divided evenly among the elements that equal the `result` chosen from them."""
+    chosen = with_kept_dims(result, self._shape, dim)
+    ties = (self == chosen) | ((self != self) & (chosen != chosen))
+    return aten.where(ties, with_kept_dims(grad, self._shape, dim) / ties.sum(dim, True), 0)
+
+
+def sent_to_indices(grad: Tensor, self_shape: Shape, dim: int, result1: Tensor) -> Tensor:
+    """The gradient of values that were taken along `dim` from the indices `result1`."""
+    if not self_shape:
+        return grad
+    indices, grad = (with_kept_dims(each, self_shape, dim) for each in (result1, grad))
+    return grad.new_zeros(self_shape).scatter_add(dim, indices, grad)
+
+
+def _ordered_dtype(element: dtypes.dtype) -> dtypes.dtype:
+    check_kind(element, "buif", NotImplementedError)
+    return element
+
+
+def _index_dtype(element: dtypes.dtype) -> dtypes.dtype:
+    check_kind(element, "uif")
+    return dtypes.int64
+
+
+def _declare_extreme(name: str, largest: bool, out: str) -> None:
+    value = reduction(
+        f"a{name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", empty=RuntimeError
+    )(_ordered_dtype)
+    value.kernel(lambda x, dims, result: reduce.extreme(x, dims, largest))
+    value.derivatives(self=shared_among_ties)
+
+    index = reduction(
+        f"arg{name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", empty=IndexError
+    )(_index_dtype)
+    index.kernel(lambda x, dims, result: reduce.extreme_index(x, dims, largest))
+    index.derivatives()
+
+    @composite(f"{name}(Tensor self) -> Tensor", out="unary_out", tags=REDUCES)
+    def whole(self: Tensor) -> Any:
+        return getattr(aten, f"a{name}").default.call((self, (), False))
+
+    @composite(
+        f"{name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+        out=out,
+        tags=REDUCES,
+    )
+    def along(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+        numbers = self.to(dtypes.uint8) if self._dtype is dtypes.bool else self
+        indices = getattr(aten, f"arg{name}").default.call((numbers, dim, keepdim))
+        return getattr(aten, f"a{name}").default.call((self, (dim,), keepdim)), indices
+
+    along.derivatives(self=sent_to_indices)
+
+    @composite(f"{name}.other(Tensor self, Tensor other) -> Tensor", out="out")
+    def of_two(self: Tensor, other: Tensor) -> Any:
+        return (aten.maximum if largest else aten.minimum)(self, other)
+
+
+_declare_extreme("max", True, "dim_max(max, max_values)")
+_declare_extreme("min", False, "dim_min(min, min_indices)")
+
+
+@composite(
+    "aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+    out="out(min, max)",
+    tags=REDUCES,
+)
+def aminmax(self: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    dims = () if dim is None else (dim,)
+    return self.amin(dims, keepdim), self.amax(dims, keepdim)
