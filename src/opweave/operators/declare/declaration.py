@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     aliases: Sequence[str]
     # Generate the variant that writes to `self`.
     inplace: bool
+    # Offer the generated twin of an operator that writes to `self`, as a function and a method.
+    functional: bool
     # The name of the `out=` overload if aten's is irregular: "out", or with the names of its
     # arguments, "dim_max(max, max_values)". One for each schema, in a tuple. False for none.
     out: bool | str | tuple[bool | str, ...]
@@ -75,6 +77,9 @@ class Declaration:
         self._publish(self.name, options.get("aliases", ()))
         if options.get("inplace"):
             self._publish(f"{base}_", [f"{alias}_" for alias in options.get("aliases", ())])
+        if options.get("functional"):
+            functions[base] = public.function(base)
+            public.add_method(base, public.bind(base, base, Style.METHOD))
 
     def _publish(self, operator: str, aliases: Sequence[str]) -> None:
         has_self = " self," in self.schemas[0] or " self)" in self.schemas[0]

@@ -1,0 +1,249 @@
+"""Reading and writing an array at positions along one axis.
+
+Every function checks its indices before it touches anything. The loops see an array as three
+axes: those before the indexed one, the indexed one, and those after it.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from opweave import native
+from opweave.kernels import elementwise, memory
+from opweave.native import (
+    array_arg,
+    current_target,
+    i64,
+    kernel,
+    loop,
+    math,
+    parallel,
+    parallel_ranges,
+    require,
+    select,
+    thread_count,
+    vectors,
+)
+
+Array = np.ndarray[Any, np.dtype[Any]]
+DType = np.dtype[Any]
+
+_GRAIN = 16384
+# Below these many elements NumPy is about as fast, and needs no compile.
+_NATIVE_FROM = 4096
+_NATIVE_TAKE_FROM = 65536
+_NARROWEST_SHARE = 32  # columns for one thread, so that threads seldom share a cache line
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_COMBINED_NATIVELY = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+_FORMULAS: dict[str, Callable[[Any, Any], Any]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "amax": math.maximum,
+    "amin": math.minimum,
+}
+
+
+class OutOfBoundsError(IndexError, RuntimeError):
+    """A bad index. PyTorch raises either class, depending on the operator and the layout."""
+
+
+class _Inner(enum.Enum):
+    """What follows the indexed axis."""
+
+    NOTHING = enum.auto()
+    ROW = enum.auto()  # contiguous elements that share one index
+    ANYTHING = enum.auto()
+
+
+def _without_repeats(array: Array) -> Array:
+    if 0 not in array.strides:
+        return array
+    return array[tuple([slice(None) if step else slice(1) for step in array.strides])]
+
+
+def checked(index: Array, size: int, axis: int, *, from_end: bool = False) -> Array:
+    """`index` as int64 from 0 to `size`. With `from_end`, negative ones count backwards."""
+    distinct = _without_repeats(index)
+    values = distinct.astype(np.int64, copy=False)
+    # Seen as unsigned, a negative index is too large, so one pass checks both ends.
+    if values.size and np.maximum.reduce(values.view(np.uint64), None) >= size:
+        bad = (values >= size) | (values < (-size if from_end else 0))
+        if bad.any():
+            raise OutOfBoundsError(
+                f"index {values[bad][0]} is out of bounds for dimension {axis} with size {size}"
+            )
+        values = np.where(values < 0, values + size, values)
+    if values is distinct:
+        return index
+    return values if distinct is index else np.broadcast_to(values, index.shape)
+
+
+def apart_from(target: Array, array: Array) -> Array:
+    """`array`, or a copy if writing to `target` might change it."""
+    return array.copy() if np.may_share_memory(target, array) else array
+
+
+def _inner_kind(index: Array, *data: Array) -> _Inner:
+    if index.shape[2] == 1:
+        return _Inner.NOTHING
+    is_row = index.strides[2] == 0 and all(each.strides[2] == each.itemsize for each in data)
+    return _Inner.ROW if is_row else _Inner.ANYTHING
+
+
+def _require_matching(table: native.Array, index: native.Array, values: native.Array) -> None:
+    for axis in range(3):
+        require(index.shape[axis] == values.shape[axis], "the index and the values differ in shape")
+    for axis in (0, 2):
+        require(index.shape[axis] == table.shape[axis], "the index doesn't fit the indexed array")
+
+
+@kernel
+def _gather_loop(dtype: DType, inner_kind: _Inner) -> None:
+    out = array_arg("out", dtype, 3, writable=True, contiguous=True)
+    table, index = array_arg("table", dtype, 3), array_arg("index", i64, 3)
+    _require_matching(table, index, out)
+    outer, count, inner = out.shape
+    lanes = current_target().lanes(dtype)
+    for start, stop in parallel_ranges(outer * count, _GRAIN // (inner + 1) + 1):
+        for block in loop(start // count, (stop - 1) // count + 1):
+            first = block * count
+            for k in loop(math.maximum(start - first, 0), math.minimum(stop - first, count)):
+                to, places = out.at(block, k), index.at(block, k)
+                if inner_kind is _Inner.NOTHING:
+                    to[0] = table.at(block, places[0]).load()
+                elif inner_kind is _Inner.ROW:
+                    row = table.at(block, places[0])
+                    for column, mask in vectors(inner, lanes):
+                        (to + column).store((row + column).load(lanes, mask), mask)
+                else:
+                    for column in loop(inner):
+                        place = places[column * index.strides[2]]
+                        to[column] = table.at(block, place, column).load()
+
+
+@kernel
+def _scatter_loop(dtype: DType, inner_kind: _Inner, reduce: str | None) -> None:
+    table = array_arg("table", dtype, 3, writable=True)
+    index, source = array_arg("index", i64, 3), array_arg("source", dtype, 3)
+    _require_matching(table, index, source)
+    outer, count, inner = source.shape
+
+    def update(to: native.Pointer, given: native.Pointer, lanes: int = 1, mask: Any = None) -> None:
+        value = given.load(lanes, mask)
+        to.store(value if reduce is None else _FORMULAS[reduce](to.load(lanes, mask), value), mask)
+
+    # Threads own blocks or columns, never indices, so the order of updates is fixed.
+    most = math.clamp(inner // _NARROWEST_SHARE, 1, thread_count())
+    shares = select(outer < thread_count(), most, 1)
+    width, lanes = (inner + shares - 1) // shares, current_target().lanes(dtype)
+    for task in parallel(outer * shares, _GRAIN // (count * width + 1) + 1):
+        block, first = task // shares, task % shares * width
+        last = math.minimum(first + width, inner)
+        for k in loop(count):
+            place = index.at(block, k).load()
+            if inner_kind is _Inner.NOTHING:
+                update(table.at(block, place), source.at(block, k))
+            elif inner_kind is _Inner.ROW:
+                to, row = table.at(block, place, first), source.at(block, k, first)
+                for column, mask in vectors(last - first, lanes):
+                    update(to + column, row + column, lanes, mask)
+            else:
+                for column in loop(first, last):
+                    place = index.at(block, k, column).load()
+                    update(table.at(block, place, column), source.at(block, k, column))
+
+
+def _three_axes(array: Array, axis: int) -> tuple[int, int, int]:
+    return prod(array.shape[:axis]), array.shape[axis], prod(array.shape[axis + 1 :])
+
+
+def _as_table(array: Array, axis: int, dtype: DType | None) -> Array | None:
+    """A view with three axes that the loops can read as `dtype`, if there is one."""
+    if dtype is None:
+        return None
+    try:
+        table = array.reshape(_three_axes(array, axis), copy=False).view(dtype)
+    except ValueError:
+        return None
+    return table if table.flags.aligned else None
+
+
+def _as_operand(array: Array, axis: int, dtype: Any) -> Array:
+    operand = array.reshape(_three_axes(array, axis)).view(dtype)
+    return operand if operand.flags.aligned else operand.copy()
+
+
+def _gathered(table: Array, index: Array, dtype: DType) -> Array:
+    out = memory.empty(index.shape, dtype)
+    _gather_loop(table.dtype, _inner_kind(index, table))(out.view(table.dtype), table, index)
+    return out
+
+
+def _covered(array: Array, axis: int, shape: tuple[int, ...]) -> Array:
+    """The part of `array` that an index of `shape` reaches."""
+    return array[tuple([slice(None if i == axis else n) for i, n in enumerate(shape)])]
+
+
+def _numpy_key(axis: int, index: Array) -> tuple[Any, ...]:
+    distinct = _without_repeats(index)
+    if distinct.size == distinct.shape[axis] == index.shape[axis]:
+        return (*[slice(None)] * axis, distinct.reshape(-1))
+    key = [np.arange(n).reshape(-1, *[1] * after) for after, n in enumerate(index.shape[::-1])]
+    key[-1 - axis] = index
+    return tuple(key[::-1])
+
+
+def take(array: Array, axis: int, index: Array, *, from_end: bool = False) -> Array:
+    """The slices of `array` at `index`, whose axes take the place of `axis`."""
+    size = array.shape[axis]
+    index = checked(index, size, axis, from_end=from_end)
+    is_large = index.size * array.size >= _NATIVE_TAKE_FROM * size > 0
+    if is_large and (table := _as_table(array, axis, _BITS.get(array.itemsize))) is not None:
+        places = _as_operand(index.reshape(-1), 0, np.int64)
+        spread = np.broadcast_to(places, (table.shape[0], index.size, table.shape[2]))
+        shape = (*array.shape[:axis], *index.shape, *array.shape[axis + 1 :])
+        return _gathered(table, spread, array.dtype).reshape(shape)
+    if array.flags.c_contiguous:  # or else NumPy's `take` would copy all of it first
+        return array.take(index, axis)
+    return array[(*[slice(None)] * axis, index)]
+
+
+def gather(array: Array, axis: int, index: Array) -> Array:
+    """One element for each of `index`: at the same place, except along `axis`."""
+    index = checked(index, array.shape[axis], axis)
+    array = _covered(array, axis, index.shape)
+    is_large = index.size >= _NATIVE_FROM
+    if is_large and (table := _as_table(array, axis, _BITS.get(array.itemsize))) is not None:
+        places = _as_operand(index, axis, np.int64)
+        return _gathered(table, places, array.dtype).reshape(index.shape)
+    return array[_numpy_key(axis, index)]
+
+
+def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str | None) -> None:
+    """The reverse of `gather`. `reduce` is "sum", "prod", "amax", "amin", or None to replace."""
+    index = apart_from(target, checked(index, target.shape[axis], axis))
+    source = apart_from(target, _covered(source, -1, index.shape))
+    target = _covered(target, axis, index.shape)
+    if reduce in ("sum", "prod") and target.itemsize <= 2 and target.dtype.kind not in "biu":
+        # Rounding after every step would stall a long sum of 16-bit floats.
+        wide = memory.empty(target.shape, np.dtype(np.float32))
+        elementwise.copy(wide, target)
+        scatter(wide, axis, index, source.astype(np.float32), reduce)
+        elementwise.copy(target, wide)
+        return
+    combined = target.dtype if target.dtype in _COMBINED_NATIVELY else None
+    dtype = _BITS.get(target.itemsize) if reduce is None else combined
+    if index.size >= _NATIVE_FROM and (table := _as_table(target, axis, dtype)) is not None:
+        places, values = _as_operand(index, axis, np.int64), _as_operand(source, axis, dtype)
+        _scatter_loop(dtype, _inner_kind(places, table, values), reduce)(table, places, values)
+    elif reduce is None:
+        target[_numpy_key(axis, index)] = source
+    else:
+        _UFUNCS[reduce].at(target, _numpy_key(axis, index), source)

@@ -1,0 +1,335 @@
+"""Gathering and scattering along one dimension, by element or by whole slices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opweave.core import dtypes, geometry
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape, wrap_dim
+from opweave.core.storage import Array
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.tensor import Tensor
+from opweave.core.type_info import iinfo
+from opweave.kernels import elementwise
+from opweave.kernels import indexing as loops
+from opweave.operators.arithmetic import conjugate
+from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+from opweave.operators.indexing import POSITION_DTYPES, check_same_dtype
+
+_TARGET = "Tensor(a!) self, int dim, Tensor index"
+_REDUCTIONS = {
+    **{name: name for name in ("sum", "prod", "mean", "amax", "amin")},
+    **{"max": "amax", "min": "amin"},
+}
+
+
+def check_positions(index: Tensor) -> None:
+    if index._dtype not in POSITION_DTYPES:
+        raise RuntimeError(f"indices must be torch.int64 or torch.int32, not {index._dtype}")
+
+
+def _check_vector(index: Tensor) -> None:
+    if len(index._shape) > 1:
+        raise IndexError(f"the index must be a vector, but has size {list(index._shape)}")
+    check_positions(index)
+
+
+def _check_covers(name: str, shape: Shape, index: Shape, free_dim: int | None) -> None:
+    shape, index = shape or (1,), index or (1,)
+    if len(shape) != len(index):
+        raise RuntimeError(f"the index has {len(index)} dimensions, but {name} has {len(shape)}")
+    for dim, (size, count) in enumerate(zip(shape, index, strict=True)):
+        if dim != free_dim and count > size:
+            raise RuntimeError(
+                f"the index of size {list(index)} is larger than {name} of size {list(shape)} "
+                f"at dimension {dim}"
+            )
+
+
+def _check_index(self: Tensor, dim: int, index: Tensor, src: Tensor | None = None) -> None:
+    dim = wrap_dim(dim, len(self._shape))
+    if src is not None:
+        check_same_dtype(self, src)
+    if not known(index.numel() == 0):
+        check_positions(index)
+        _check_covers("self", self._shape, index._shape, dim)
+        if src is not None:
+            _check_covers("src", src._shape, index._shape, None)
+
+
+def _ranked(array: Array) -> Array:
+    return array if array.ndim else array[None]
+
+
+@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor")
+def index_select(self: Tensor, dim: int, index: Tensor) -> Spec:
+    shape, count = self._shape, index.numel()
+    dim = wrap_dim(dim, len(shape))
+    _check_vector(index)
+    if not shape and count != 1:
+        raise RuntimeError(f"a tensor without dimensions takes one index, not {count}")
+    return Spec(shape and (*shape[:dim], count, *shape[dim + 1 :]), self._dtype)
+
+
+@index_select.kernel
+def _(out: Spec, self: Array, dim: int, index: Array) -> Array:
+    return loops.take(_ranked(self), dim % (self.ndim or 1), _ranked(index))
+
+
+index_select.derivatives(
+    self=lambda grad, self_shape, dim, index: grad.new_zeros(self_shape).index_add_(
+        dim, index, grad
+    )
+)
+
+
+@primitive("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
+def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
+    if sparse_grad:
+        raise NotImplementedError("sparse_grad=True is not supported: there are no sparse tensors")
+    _check_index(self, dim, index)
+    return Spec(index._shape, self._dtype)
+
+
+@gather.kernel
+def _(out: Spec, self: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
+    if not index.size:
+        return out.allocate()
+    return loops.gather(_ranked(self), dim % (self.ndim or 1), _ranked(index))
+
+
+gather.derivatives(
+    self=lambda grad, self_shape, dim, index: grad.new_zeros(self_shape).scatter_add_(
+        dim, index, grad
+    )
+)
+
+
+@composite("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", out="out")
+def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
+    if indices._dtype is not dtypes.int64:
+        raise RuntimeError(f"indices must be torch.int64, not {indices._dtype}")
+    if dim is None:
+        self, indices, dim = self.reshape(self.numel()), indices.reshape(indices.numel()), 0
+    if self.ndim != indices.ndim:
+        raise RuntimeError(f"indices have {indices.ndim} dimensions, but the input has {self.ndim}")
+    dim, size = wrap_dim(dim, self.ndim), self.size(dim)
+    before = geometry.broadcast_shapes(self._shape[:dim], indices._shape[:dim])
+    after = geometry.broadcast_shapes(self._shape[dim + 1 :], indices._shape[dim + 1 :])
+    places = aten.where((indices < 0) & (indices >= -size), indices + size, indices)
+    return self.expand(*before, -1, *after).gather(dim, places.expand(*before, -1, *after))
+
+
+def _scatter(self: Array, dim: int, index: Array, src: Array, reduce: str | None = None) -> None:
+    if index.size:
+        loops.scatter(_ranked(self), dim % (self.ndim or 1), _ranked(index), _ranked(src), reduce)
+
+
+def _used_part(src: Tensor, index: Tensor) -> Any:
+    """The corner of `src` that a scatter reads."""
+    if known(index.numel() == 0):
+        return src.new_zeros(index._shape)
+    for dim, count in enumerate((index._shape or (1,))[: src.ndim]):
+        if not known(count == src._shape[dim]):
+            src = aten.slice(src, dim, 0, count)
+    return src if src.ndim == index.ndim else src.view(index._shape)
+
+
+def _source_gradient(used: Tensor, index: Tensor, src_shape: Shape) -> Tensor:
+    if used._shape == src_shape:
+        return used
+    whole = used.new_zeros(src_shape)
+    _used_part(whole, index).copy_(used)
+    return whole
+
+
+def _gathered_gradient(grad: Tensor, dim: int, index: Tensor, src_shape: Shape) -> Tensor:
+    return _source_gradient(grad.gather(dim, index), index, src_shape)
+
+
+scatter_ = mutation(
+    f"scatter_.src({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
+)(_check_index)
+scatter_.kernel(_scatter)
+scatter_.derivatives(
+    self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_gathered_gradient
+)
+
+scatter_add_ = mutation(
+    f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
+)(_check_index)
+scatter_add_.kernel(lambda *args: _scatter(*args, reduce="sum"))
+scatter_add_.derivatives(self=lambda grad: grad, src=_gathered_gradient)
+
+
+@composite(f"scatter_.value({_TARGET}, Scalar value) -> Tensor(a!)", expose=Expose.METHOD)
+def scatter_value(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    return self.scatter_(dim, index, self.new_full((), value).expand(index._shape))
+
+
+@composite(
+    f"scatter_.reduce({_TARGET}, Tensor src, *, str reduce) -> Tensor(a!)",
+    f"scatter_.value_reduce({_TARGET}, Scalar value, *, str reduce) -> Tensor(a!)",
+    expose=Expose.METHOD,
+)
+def scatter_combining(self: Tensor, dim: int, index: Tensor, src: Any, reduce: str) -> Tensor:
+    if reduce not in ("add", "multiply"):
+        raise RuntimeError(f"reduce must be 'add' or 'multiply', not {reduce!r}")
+    if not isinstance(src, Tensor):
+        src = self.new_full((), src).expand(index._shape)
+    if reduce == "add":
+        return self.scatter_add_(dim, index, src)
+    return self.scatter_reduce_(dim, index, src, "prod")
+
+
+@primitive(
+    "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, "
+    "bool include_self=True) -> Tensor",
+    inplace=True,
+)
+def scatter_reduce(
+    self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
+) -> Spec:
+    if reduce not in _REDUCTIONS:
+        raise RuntimeError(f"reduce must be sum, prod, mean, amax or amin, not {reduce!r}")
+    if self._dtype.kind == {"mean": "b", "amax": "c", "amin": "c"}.get(_REDUCTIONS[reduce]):
+        raise NotImplementedError(f"{reduce} is not defined for {self._dtype}")
+    _check_index(self, dim, index, src)
+    return Spec.like(self)
+
+
+def _neutral(reduce: str, dtype: dtypes.dtype) -> Any:
+    if reduce not in ("amax", "amin"):
+        return reduce == "prod"
+    if dtype.kind in "iu":
+        return iinfo(dtype).min if reduce == "amax" else iinfo(dtype).max
+    if dtype.kind == "b":
+        return reduce == "amin"
+    return -np.inf if reduce == "amax" else np.inf
+
+
+@scatter_reduce.kernel
+def _(
+    out: Spec, self: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
+) -> Array:
+    def everywhere(value: Any, dtype: Any) -> Array:
+        return np.broadcast_to(np.array(value, dtype), index.shape)
+
+    reduce = _REDUCTIONS[reduce]
+    wide = dtypes.accumulator(out.dtype) if out.dtype.kind == "f" else out.dtype
+    result = Spec(out.shape, wide).allocate()
+    elementwise.copy(result, self)
+    if not include_self:
+        _scatter(result, dim, index, everywhere(_neutral(reduce, wide), wide.numpy))
+    src = src.astype(wide.numpy, copy=False)
+    _scatter(result, dim, index, src, "sum" if reduce == "mean" else reduce)
+    if reduce == "mean":
+        counts = np.full(out.shape, int(include_self), np.int64)
+        _scatter(counts, dim, index, everywhere(1, np.int64), "sum")
+        divide = np.floor_divide if wide.kind in "iu" else np.divide
+        divide(result, np.maximum(counts, 1), out=result, casting="unsafe")
+    return result
+
+
+def _products_of_others(self: Tensor, dim: int, index: Tensor, src: Tensor) -> tuple[Any, Any]:
+    """For each factor in `self` and in `src`, the product of the rest of its group."""
+
+    def split(factors: Tensor) -> tuple[Any, Any, Any]:
+        is_zero = factors == 0
+        zeros = aten.where(is_zero, factors, 0)
+        return aten.where(is_zero, 1, factors), is_zero.to(dtypes.int64), zeros
+
+    def without(part: Any, product: Any, count: Any, zeros: Any) -> Any:
+        # A single other zero stays a factor, so that the second derivative is right too.
+        others = count - part[1]
+        return product / part[0] * aten.where(others == 0, 1, (zeros - part[2]) * (others == 1))
+
+    own, given = split(self), split(src)
+    totals = [
+        mine.scatter_reduce(dim, index, theirs, reduce)
+        for mine, theirs, reduce in zip(own, given, ("prod", "sum", "sum"), strict=True)
+    ]
+    return without(own, *totals), without(given, *[each.gather(dim, index) for each in totals])
+
+
+@scatter_reduce.derivative("self", "src")
+def _(
+    grad: Tensor,
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    include_self: bool,
+    result: Tensor,
+) -> tuple[Tensor, Tensor]:
+    reduce, used = _REDUCTIONS[reduce], _used_part(src, index)
+    counted = aten.ones_like(self, dtype=dtypes.bool)
+    if not include_self:
+        counted = counted.scatter(dim, index, False)
+    if reduce == "prod":
+        factors = _products_of_others(aten.where(counted, self, 1), dim, index, used)
+        own, given = conjugate(factors[0]) * counted, conjugate(factors[1])
+    elif reduce in ("sum", "mean"):
+        own, given = counted, aten.ones_like(used, dtype=dtypes.bool)
+    else:
+        own, given = counted & (self == result), used == result.gather(dim, index)
+    if reduce not in ("sum", "prod"):
+        # The terms of a mean share its gradient, and so do equal extremes.
+        sharers = own.to(dtypes.int64).scatter_add(dim, index, given.to(dtypes.int64))
+        grad = grad / aten.clamp_min(sharers, 1)
+    to_src = grad.gather(dim, index)
+    if reduce == "prod":
+        return aten.where(counted, grad * own, 0), _source_gradient(to_src * given, index, src._shape)
+    return aten.where(own, grad, 0), _source_gradient(aten.where(given, to_src, 0), index, src._shape)
+
+
+def _for_each_element(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """An index of slices as an index of elements. The kernel notices that they repeat."""
+    dim, shape = wrap_dim(dim, self.ndim), source._shape or (1,)
+    _check_vector(index)
+    own = self._shape or (1,)
+    if len(own) != len(shape) or (own[:dim], own[dim + 1 :]) != (shape[:dim], shape[dim + 1 :]):
+        raise RuntimeError(
+            f"the source of size {list(source._shape)} must match the destination of size "
+            f"{list(self._shape)}, except at dimension {dim}"
+        )
+    if index.numel() != shape[dim]:
+        raise IndexError(f"there are {index.numel()} indices for {shape[dim]} slices of the source")
+    return index.view(shape[dim], *[1] * (len(shape) - dim - 1)).expand(shape)
+
+
+@composite(
+    f"index_add_({_TARGET}, Tensor source, *, Scalar alpha=1) -> Tensor(a!)",
+    expose=Expose.METHOD,
+    functional=True,
+)
+def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
+    places = _for_each_element(self, dim, index, source)
+    if not known(alpha == 1):
+        source = source * source.new_full((), alpha)
+    return self.scatter_add_(dim, places, source)
+
+
+@composite(
+    f"index_copy_({_TARGET}, Tensor source) -> Tensor(a!)", expose=Expose.METHOD, functional=True
+)
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return self.scatter_(dim, _for_each_element(self, dim, index, source), source)
+
+
+@composite(
+    "index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, "
+    "bool include_self=True) -> Tensor",
+    inplace=True,
+)
+def index_reduce(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+) -> Tensor:
+    if reduce not in ("prod", "mean", "amax", "amin"):
+        raise RuntimeError(f"reduce must be prod, mean, amax or amin, not {reduce!r}")
+    places = _for_each_element(self, dim, index, source)
+    return self.scatter_reduce(dim, places, source, reduce, include_self=include_self)
