@@ -2,7 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opweave.kernels.attention import attention
+from opweave.kernels.attention import attention, attention_backward
+from opweave.kernels.attention.backward import backward_kernel
 from opweave.kernels.attention.decode import decode_kernel
 from opweave.kernels.attention.forward import forward_kernel
 
@@ -35,6 +36,20 @@ def check(query, key, value, mask=None, causal=False, scale=0.3, tolerance=2e-5)
     assert out.dtype == query.dtype
     np.testing.assert_allclose(out.astype(float), shares @ values, atol=tolerance)
     np.testing.assert_allclose(logsumexp, wanted, atol=tolerance, rtol=1e-6)
+    grad = np.cos(out * 100)
+    gradients = attention_backward(grad, query, key, value, mask, causal, scale, out, logsumexp)
+    grad, group = grad.astype(float), query.shape[1] // key.shape[1]
+    slopes = grad @ values.swapaxes(2, 3)
+    slopes = shares * (slopes - (shares * slopes).sum(-1, keepdims=True)) * scale
+    per_head = (
+        slopes @ key.astype(float).repeat(group, 1),
+        slopes.swapaxes(2, 3) @ query.astype(float),
+        shares.swapaxes(2, 3) @ grad,
+    )
+    for found, parts, size in zip(gradients, per_head, (1, group, group), strict=True):
+        wanted = sum(parts[:, member::size] for member in range(size))
+        bound = tolerance * np.abs(wanted).max(initial=5)
+        np.testing.assert_allclose(found.astype(float), wanted, atol=bound)
 
 
 def scrambled(rng, shape, dtype=np.float32):
@@ -137,6 +152,6 @@ def test_shapes_that_disagree_are_refused(key, value, mask):
         attention(*arrays, False, 1.0)
 
 
-@pytest.mark.parametrize("family", [forward_kernel, decode_kernel])
+@pytest.mark.parametrize("family", [forward_kernel, decode_kernel, backward_kernel])
 def test_arm_code_uses_vector_multiply_adds(family):
     assert "fmla" in family.assembly("neon", FLOAT32, None)

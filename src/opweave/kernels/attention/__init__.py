@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from opweave.kernels.attention.backward import backward_kernel
 from opweave.kernels.attention.decode import decode_kernel
 from opweave.kernels.attention.forward import forward_kernel
 from opweave.kernels.memory import empty
@@ -47,3 +48,22 @@ def attention(
     else:
         family(dtype, mask.dtype)(query, key, value, mask, causal, scale, out, logsumexp)
     return out, logsumexp
+
+
+def attention_backward(
+    grad: np.ndarray,
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    mask: np.ndarray | None,
+    causal: bool,
+    scale: float,
+    out: np.ndarray,
+    logsumexp: np.ndarray,
+) -> list[np.ndarray]:
+    """The gradients of the query, key and value, given that of `attention`'s output."""
+    operands = (query, key, value) if mask is None else (query, key, value, mask)
+    results = [_empty_like(operand, operand.shape[3]) for operand in operands[:3]]
+    run = backward_kernel(query.dtype, None if mask is None else mask.dtype)
+    run(*operands, causal, scale, out, logsumexp, grad, *results)
+    return results

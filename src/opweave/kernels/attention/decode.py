@@ -103,15 +103,14 @@ def decode_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     for array in (problem.key, problem.value):
         is_dense = (array.strides[3] == 1) | (array.shape[3] <= 1)
         require(is_dense, "the features of keys and values must be adjacent")
-    work = (problem.keys + 16) * (problem.features + problem.value_features + 16)
     tasks = problem.batch * problem.heads * problem.queries
-    for start, stop in parallel_ranges(tasks, _GRAIN // work + 1):
+    for start, stop in parallel_ranges(tasks, _GRAIN // problem.work + 1):
         query, scores = scratch(type, problem.features), scratch(type, problem.keys + lanes)
         sums = scratch(type, problem.value_features + lanes)
         for task in loop(start, stop):
             row, pair = task % problem.queries, task // problem.queries
             batch, head = pair // problem.heads, pair % problem.heads
-            count = select(problem.causal, math.minimum(row + 1, problem.keys), problem.keys)
+            count = problem.visible_keys(row + 1)
             source = head_of(problem.query, batch, head).moved(row)
             copy_matrix(Matrix(query, 0), source, 1, problem.features)
             if problem.mask is not None:

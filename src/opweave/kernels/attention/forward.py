@@ -4,20 +4,11 @@ from __future__ import annotations
 
 from math import inf
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of
-from opweave.kernels.attention.tiles import (
-    KEY_BLOCK,
-    Scorer,
-    Span,
-    Tile,
-    fill,
-    round_up,
-    transpose_into,
-    zeroed,
-)
-from opweave.kernels.rows import DType, exp_below, larger, tree
+from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of, row_of
+from opweave.kernels.attention.tiles import Tile, fill, round_up
+from opweave.kernels.attention.worker import Span, Task, Worker
+from opweave.kernels.rows import DType
 from opweave.native import (
-    Pointer,
     Value,
     Var,
     cast,
@@ -37,117 +28,62 @@ _MOST_QUERIES = 384  # of one task: they share the cost of packing each block of
 _GRAIN = 1 << 19  # multiply-adds
 
 
-class _Worker:
-    """One thread's memory, and the steps of a task: some queries of one head."""
+class _Forward(Worker):
+    def __init__(self, problem: Problem, tile: Tile, capacity: Value) -> None:
+        super().__init__(problem, tile, capacity)
+        self.sums = scratch(tile.type, capacity * self.value_depth)
 
-    def __init__(self, problem: Problem, tile: Tile, queries: Value) -> None:
-        self.problem, self.tile, self.scorer = problem, tile, Scorer(problem, tile)
-        type = tile.type
-        self.depth = tile.padded(problem.features)
-        self.value_depth = tile.padded(problem.value_features)
-        rows = KEY_BLOCK + tile.rows
-        self.keys = Matrix(zeroed(type, rows * self.depth), self.depth)
-        self.values = Matrix(zeroed(type, rows * self.value_depth), self.value_depth)
-        widest = math.maximum(self.depth, self.value_depth)
-        self.staging = Matrix(zeroed(type, tile.width * widest), widest)
-        self.queries = scratch(type, queries * self.depth)
-        self.sums = scratch(type, queries * self.value_depth)
-        self.peaks, self.totals = scratch(type, queries), scratch(type, queries)
+    def run(self, task: Task) -> None:
+        problem = self.problem
+        self.load_queries(task)
+        threshold, pending = Var(problem.negligible, problem.type), Var(True)
+        with loop_while(lambda: pending.value):
+            self._attend(task, threshold.value)
+            pending.value = False
+            if problem.mask is not None and problem.mask.data.dtype.kind != "b":
+                # A query that has only hugely negative scores still averages over them.
+                for query in loop(select(threshold.value > -inf, task.length, 0)):
+                    pending.value |= self.peaks[query] < problem.ordinary
+                threshold.value = -inf
+        self._store_results(task)
 
-    def _panel(self, memory: Pointer, offset: Value, depth: Value) -> Matrix:
-        return Matrix(memory + offset * depth, self.tile.width)
+    def _attend(self, task: Task, threshold: Value) -> None:
+        tile = self.tile
+        fill(self.sums, round_up(task.length, tile.width) * self.value_depth, cast(0, tile.type))
+        self.start_softmax(task)
+        for span in self.spans(task, threshold):
+            with when(task.length - span.offset > tile.lanes):
+                self._absorb(tile, task, span)
+            with otherwise():
+                self._absorb(tile._replace(vectors=1), task, span)
 
-    def load_queries(self, source: Matrix, count: Value) -> None:
-        problem, tile = self.problem, self.tile
-        for offset in loop(0, count, tile.width):
-            rows = math.minimum(count - offset, tile.width)
-            panel = self._panel(self.queries, offset, self.depth)
-            copy_matrix(self.staging, source.moved(offset), rows, problem.features)
-            transpose_into(panel, self.staging, tile.width, problem.features)
-            for row in loop(problem.features):
-                tile.store(panel.at(row), [x * problem.scale for x in tile.load(panel.at(row))])
-
-    def attend(
-        self, batch: Value, head: Value, first: Value, count: Value, threshold: Value
-    ) -> None:
-        problem, tile = self.problem, self.tile
-        padded, zero = round_up(count, tile.width), cast(0, tile.type)
-        fill(self.sums, padded * self.value_depth, zero)
-        fill(self.totals, padded, zero)
-        fill(self.peaks, padded, cast(problem.lowest, tile.type))
-        keys, values = (
-            head_of(a, batch, head // problem.group) for a in (problem.key, problem.value)
-        )
-        visible = select(problem.causal, math.minimum(first + count, problem.keys), problem.keys)
-        for key in loop(0, visible, KEY_BLOCK):
-            is_packed = Var(False)
-            for offset in loop(0, count, tile.width):
-                for span in self.scorer.spans(batch, head, first + offset, key, threshold):
-                    with when(~is_packed.value):
-                        rows = math.minimum(visible - key, KEY_BLOCK)
-                        copy_matrix(self.keys, keys.moved(key), rows, problem.features)
-                        copy_matrix(self.values, values.moved(key), rows, problem.value_features)
-                        is_packed.value = True
-                    with when(count - offset > tile.lanes):
-                        self._absorb(tile, span, offset)
-                    with otherwise():
-                        self._absorb(tile._replace(vectors=1), span, offset)
-
-    def _absorb(self, tile: Tile, span: Span, offset: Value) -> None:
-        """Add a span of keys to the running softmax of the panel at `offset`."""
-        queries = self._panel(self.queries, offset, self.depth)
-        scores = self.scorer.compute(tile, span, self.keys, queries)
-        earlier = tile.load(self.peaks + offset)
-        peaks = [Var(peak) for peak in earlier]
-        for first in loop(0, span.length, tile.rows):
-            rows = [tile.load(scores.at(first + row)) for row in range(tile.rows)]
-            for peak, column in zip(peaks, zip(*rows, strict=True), strict=True):
-                peak.value = larger(tree(column, larger), peak.value)
-        totals = [Var(0, tile.type.vector(tile.lanes)) for _ in peaks]
-        for row in loop(span.length):
-            pairs = zip(tile.load(scores.at(row)), peaks, strict=True)
-            weights = [exp_below(score, peak.value) for score, peak in pairs]
-            tile.store(scores.at(row), weights)
-            for total, weight in zip(totals, weights, strict=True):
-                total.value += weight
-        decays = [exp_below(old, new.value) for old, new in zip(earlier, peaks, strict=True)]
-        parts = zip(tile.load(self.totals + offset), decays, totals, strict=True)
-        tile.store(self.totals + offset, [old * decay + new.value for old, decay, new in parts])
-        tile.store(self.peaks + offset, [peak.value for peak in peaks])
+    def _absorb(self, tile: Tile, task: Task, span: Span) -> None:
+        self.score(tile, task, span)
+        decays = self.advance_softmax(tile, span)
         tile.multiply(
-            self._panel(self.sums, offset, self.value_depth),
+            self.panel(self.sums, span.offset, self.value_depth),
             self.values.moved(span.first).transposed(),
-            scores,
+            self.scores,
             self.problem.value_features,
             span.length,
             lambda vector, old: old * decays[vector],
         )
 
-    def any_query_saw_nothing(self, count: Value) -> Value:
-        found = Var(False)
-        for query in loop(count):
-            found.value |= self.peaks[query] < self.problem.ordinary
-        return found.value
-
-    def store_results(self, batch: Value, head: Value, first: Value, count: Value) -> None:
+    def _store_results(self, task: Task) -> None:
         problem, tile = self.problem, self.tile
-        out = head_of(problem.out, batch, head).moved(first)
-        for offset in loop(0, count, tile.width):
-            rows = math.minimum(count - offset, tile.width)
-            sums = self._panel(self.sums, offset, self.value_depth)
-            factors = [select(t == 0, 0, 1 / t) for t in tile.load(self.totals + offset)]
+        out = head_of(problem.out, task.batch, task.head).moved(task.first)
+        for offset, rows in self.panels(task):
+            sums = self.panel(self.sums, offset, self.value_depth)
+            factors = self.reciprocal_totals(offset)
             for row in loop(problem.value_features):
                 pairs = zip(tile.load(sums.at(row)), factors, strict=True)
                 tile.store(sums.at(row), [x * factor for x, factor in pairs])
-            transpose_into(self.staging, sums, problem.value_features, rows)
-            copy_matrix(out.moved(offset), self.staging, rows, problem.value_features)
-        for offset in loop(0, count, tile.lanes):
+            self.store_panel(out.moved(offset), sums, rows, problem.value_features)
+        for offset in loop(0, task.length, tile.lanes):
             peak, total = ((p + offset).load(tile.lanes) for p in (self.peaks, self.totals))
             (self.peaks + offset).store(select(total == 0, 0, peak + math.log(total)))
-        logsumexp = Matrix(
-            problem.logsumexp.at(batch, head, first), 0, problem.logsumexp.strides[2]
-        )
-        copy_matrix(logsumexp, Matrix(self.peaks, 0), 1, count)
+        logsumexp = row_of(problem.logsumexp, task.batch, task.head).moved(0, task.first)
+        copy_matrix(logsumexp, Matrix(self.peaks, 0), 1, task.length)
 
 
 @kernel
@@ -159,20 +95,9 @@ def forward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     wanted = math.maximum(problem.queries // _MOST_QUERIES, (thread_count() - 1) * 4 // heads) + 1
     size = round_up((problem.queries + wanted - 1) // wanted, tile.width)
     parts = round_up(problem.queries, size) // size
-    work = size * (problem.keys + 16) * (problem.features + problem.value_features + 16)
-    for start, stop in parallel_ranges(heads * parts, _GRAIN // work + 1):
-        worker = _Worker(problem, tile, size)
-        for task in loop(start, stop):
-            batch, head = task // parts // problem.heads, task // parts % problem.heads
-            first = (parts - 1 - task % parts) * size  # under a causal mask, the longest first
-            count = math.minimum(problem.queries - first, size)
-            worker.load_queries(head_of(problem.query, batch, head).moved(first), count)
-            threshold, pending = Var(problem.negligible, tile.type), Var(True)
-            with loop_while(lambda: pending.value):  # noqa: B023
-                worker.attend(batch, head, first, count, threshold.value)
-                pending.value = False
-                if mask_dtype is not None and mask_dtype.kind != "b":
-                    # A query that has only hugely negative scores still averages over them.
-                    pending.value = (threshold.value > -inf) & worker.any_query_saw_nothing(count)
-                    threshold.value = -inf
-            worker.store_results(batch, head, first, count)
+    for start, stop in parallel_ranges(heads * parts, _GRAIN // (size * problem.work) + 1):
+        worker = _Forward(problem, tile, size)
+        for number in loop(start, stop):
+            batch, head = number // parts // problem.heads, number // parts % problem.heads
+            first = (parts - 1 - number % parts) * size  # under a causal mask, the longest first
+            worker.run(Task(batch, head, first, math.minimum(problem.queries - first, size)))

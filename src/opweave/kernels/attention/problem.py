@@ -20,6 +20,7 @@ from opweave.native import (
     cast,
     current_target,
     loop,
+    math,
     otherwise,
     require,
     scalar_arg,
@@ -48,6 +49,10 @@ class Matrix(NamedTuple):
 
 def head_of(array: Array, batch: Value, head: Value) -> Matrix:
     return Matrix(array.at(batch, head), *array.strides[2:])
+
+
+def row_of(array: Array, batch: Value, head: Value) -> Matrix:
+    return Matrix(array.at(batch, head), 0, array.strides[2])
 
 
 def copy_matrix(target: Matrix, source: Matrix, rows: Operand, columns: Operand) -> None:
@@ -117,6 +122,15 @@ class Problem:
         require_shape(self.value, self.batch, *self.value.shape[1:])
         require_shape(self.out, *scores[:3], self.value_features)
         require_shape(self.logsumexp, *scores[:3])
+
+    def visible_keys(self, queries: Value) -> Value:
+        """How many keys the first `queries` queries see between them, before any mask."""
+        return select(self.causal, math.minimum(queries, self.keys), self.keys)
+
+    @property
+    def work(self) -> Value:
+        """Roughly the multiply-adds of one query."""
+        return (self.keys + 16) * (self.features + self.value_features + 16)
 
     @property
     def negligible(self) -> float:

@@ -7,11 +7,10 @@ no transposing and any head size fills the vectors.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from math import inf
+from collections.abc import Callable
 from typing import NamedTuple
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of
+from opweave.kernels.attention.problem import Matrix
 from opweave.native import (
     Operand,
     Pointer,
@@ -22,20 +21,14 @@ from opweave.native import (
     broadcast,
     cast,
     current_target,
-    first_lanes,
     fma,
     i64,
     loop,
-    math,
-    reduce_max,
     scratch,
     select,
     subroutine,
     transpose,
-    when,
 )
-
-KEY_BLOCK = 64
 
 
 class Tile(NamedTuple):
@@ -72,6 +65,11 @@ class Tile(NamedTuple):
     def store(self, row: Pointer, values: list[Value]) -> None:
         for offset, value in zip(self.offsets, values, strict=True):
             (row + offset).store(value)
+
+    def pad(self, panel: Matrix, rows: Value, number: float) -> None:
+        """Fill the rest of the last tile of `rows` rows."""
+        for row in loop(rows, round_up(rows, self.rows)):
+            self.store(panel.at(row), [cast(number, self.type.vector(self.lanes))] * self.vectors)
 
     def multiply(
         self,
@@ -141,81 +139,3 @@ def _transpose_into(target_data: Pointer, source_data: Pointer, adds: Value, *si
             for n, values in enumerate(square):
                 place = target.at(column + n, row)
                 place.store(select(adds, place.load(lanes) + values, values))
-
-
-class Scorer:
-    """Masked scores of one panel of queries against one block of keys."""
-
-    def __init__(self, problem: Problem, tile: Tile) -> None:
-        self.problem, self.tile = problem, tile
-        self.scores = Matrix(scratch(tile.type, (KEY_BLOCK + tile.rows) * tile.width), tile.width)
-        if problem.mask is not None:
-            self.bias = zeroed(tile.type, cast(tile.width * KEY_BLOCK, i64))
-
-    def spans(
-        self, batch: Value, head: Value, query: Value, key: Value, threshold: Value
-    ) -> Iterator[Span]:
-        """Trace the body if the panel at `query` sees any key of the block at `key`.
-
-        Keys at either end of the block are left out where the mask is at most `threshold`.
-        """
-        problem, lanes = self.problem, self.tile.lanes
-        queries = math.minimum(problem.queries - query, self.tile.width)
-        visible = select(problem.causal, math.minimum(query + queries, problem.keys), problem.keys)
-        count = math.minimum(visible - key, KEY_BLOCK)
-        first, stop, biased = Var(0), Var(count, i64), Var(0)
-        bias = None
-        if problem.mask is not None:
-            mask = head_of(problem.mask, batch, head).moved(query, key)
-            is_shared = problem.mask.strides[2] == 0
-            bias = Matrix(self.bias, select(is_shared, 0, KEY_BLOCK))
-            distinct = select(is_shared, 1, queries)
-            copy_matrix(bias, mask, distinct, count)
-            first.value, stop.value = KEY_BLOCK, 0
-            for column in loop(0, count, lanes):
-                shows, shifts = (Var(False, boolean.vector(lanes)) for _ in range(2))
-                for row in loop(distinct):
-                    values = bias.at(row, column).load(lanes)
-                    shows.value |= ~(values <= threshold)
-                    shifts.value |= values != 0
-                inside = first_lanes(count - column, lanes)
-                biased.value |= cast(reduce_max(shifts.value & inside), i64) << column // lanes
-                with when(reduce_max(shows.value & inside)):
-                    first.value = math.minimum(first.value, column)
-                    stop.value = math.minimum(column + lanes, count)
-        with when(first.value < stop.value):
-            yield Span(query, key, first.value, stop.value - first.value, bias, biased.value)
-
-    def compute(self, tile: Tile, span: Span, keys: Matrix, queries: Matrix) -> Matrix:
-        """Row n holds the scores of key `span.first + n`; -inf pads them to whole tiles."""
-        problem, scores, lanes = self.problem, self.scores, tile.lanes
-        tile.multiply(scores, keys.moved(span.first), queries, span.length, problem.features)
-        if span.bias is not None:
-            for row in loop(0, span.length, lanes):
-                column = span.first + row
-                with when(span.biased >> column // lanes & 1):
-                    bias = span.bias.moved(0, column)
-                    transpose_into(scores.moved(row), bias, tile.width, lanes, adds=True)
-        with when(problem.causal):
-            lead = span.key + span.first - span.query
-            for row in loop(math.maximum(1 - lead, 0), span.length):
-                values = zip(tile.offsets, tile.load(scores.at(row)), strict=True)
-                hidden = [select(first_lanes(lead + row - o, lanes), -inf, v) for o, v in values]
-                tile.store(scores.at(row), hidden)
-        for row in loop(span.length, round_up(span.length, tile.rows)):
-            tile.store(scores.at(row), [cast(-inf, tile.type.vector(lanes))] * tile.vectors)
-        return scores
-
-
-class Span(NamedTuple):
-    """The `length` keys from `first` on, in the block at `key`, that the panel at `query` sees.
-
-    Bit n of `biased` says whether the nth vector of the staged mask holds anything but zeros.
-    """
-
-    query: Value
-    key: Value
-    first: Value
-    length: Value
-    bias: Matrix | None
-    biased: Value

@@ -1,0 +1,193 @@
+"""What the forward and backward passes share: packing, masked scores and the running softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of
+from opweave.kernels.attention.tiles import Tile, fill, round_up, transpose_into, zeroed
+from opweave.kernels.rows import exp_below, larger, tree
+from opweave.native import (
+    Pointer,
+    Value,
+    Var,
+    cast,
+    first_lanes,
+    i64,
+    loop,
+    math,
+    otherwise,
+    reduce_max,
+    scratch,
+    select,
+    when,
+)
+
+KEY_BLOCK = 64
+
+
+class Task(NamedTuple):
+    """`length` queries of one head, from `first` on."""
+
+    batch: Value
+    head: Value
+    first: Value
+    length: Value
+
+
+class Span(NamedTuple):
+    """The `length` keys from `first` on, in the block at `block`, that a panel of queries sees.
+
+    The panel starts `offset` queries into the task. Bit n of `biased` says whether the nth
+    vector of the rows of `bias`, the mask, holds anything but zeros.
+    """
+
+    offset: Value
+    block: Value
+    first: Value
+    length: Value
+    bias: Matrix | None
+    biased: Value
+
+
+class Worker:
+    """One thread's memory for tasks of up to `capacity` queries, a multiple of the tile's width."""
+
+    def __init__(self, problem: Problem, tile: Tile, capacity: Value) -> None:
+        self.problem, self.tile = problem, tile
+        type, rows = tile.type, KEY_BLOCK + tile.rows
+        self.depth = tile.padded(problem.features)
+        self.value_depth = tile.padded(problem.value_features)
+        self.keys = Matrix(zeroed(type, rows * self.depth), self.depth)
+        self.values = Matrix(zeroed(type, rows * self.value_depth), self.value_depth)
+        self.scores = Matrix(scratch(type, rows * tile.width), tile.width)
+        widest = math.maximum(self.depth, self.value_depth)
+        self.staging = Matrix(zeroed(type, tile.width * widest), widest)
+        self.queries = scratch(type, capacity * self.depth)
+        self.peaks, self.totals = scratch(type, capacity), scratch(type, capacity)
+        if problem.mask is not None:
+            self.bias = zeroed(type, cast(tile.width * KEY_BLOCK, i64))
+
+    def panel(self, memory: Pointer, offset: Value, depth: Value) -> Matrix:
+        return Matrix(memory + offset * depth, self.tile.width)
+
+    def panels(self, task: Task) -> Iterator[tuple[Value, Value]]:
+        """The offset of each panel of queries, and how many it holds."""
+        for offset in loop(0, task.length, self.tile.width):
+            yield offset, math.minimum(task.length - offset, self.tile.width)
+
+    def load_queries(self, task: Task) -> None:
+        problem, tile = self.problem, self.tile
+        source = head_of(problem.query, task.batch, task.head).moved(task.first)
+        for offset, rows in self.panels(task):
+            panel = self.panel(self.queries, offset, self.depth)
+            copy_matrix(self.staging, source.moved(offset), rows, problem.features)
+            transpose_into(panel, self.staging, tile.width, problem.features)
+            for row in loop(problem.features):
+                tile.store(panel.at(row), [x * problem.scale for x in tile.load(panel.at(row))])
+
+    def spans(self, task: Task, threshold: Value) -> Iterator[Span]:
+        """Each pair of a block of keys, packed, and a panel of queries that sees some of them.
+
+        Keys at either end of a block are left out where the mask is at most `threshold`.
+        """
+        problem = self.problem
+        key_head = task.head // problem.group
+        keys, values = (head_of(a, task.batch, key_head) for a in (problem.key, problem.value))
+        visible = problem.visible_keys(task.first + task.length)
+        for block in loop(0, visible, KEY_BLOCK):
+            is_packed = Var(False)
+            for offset, rows in self.panels(task):
+                seen = problem.visible_keys(task.first + offset + rows) - block
+                zero = cast(0, i64)
+                span = Span(offset, block, zero, math.minimum(seen, KEY_BLOCK), None, zero)
+                span = self._masked(task, span, rows, threshold)
+                with when(span.length > 0):
+                    with when(~is_packed.value):
+                        count = math.minimum(visible - block, KEY_BLOCK)
+                        copy_matrix(self.keys, keys.moved(block), count, problem.features)
+                        copy_matrix(self.values, values.moved(block), count, problem.value_features)
+                        is_packed.value = True
+                    yield span
+
+    def _masked(self, task: Task, span: Span, rows: Value, threshold: Value) -> Span:
+        mask, lanes, type = self.problem.mask, self.tile.lanes, self.tile.type
+        if mask is None:
+            return span
+        is_shared = mask.strides[2] == 0
+        bias, rows = Matrix(self.bias, select(is_shared, 0, KEY_BLOCK)), select(is_shared, 1, rows)
+        source = head_of(mask, task.batch, task.head).moved(task.first + span.offset, span.block)
+        copy_matrix(bias, source, rows, span.length)
+        first, stop, biased = Var(KEY_BLOCK), Var(0), Var(0)
+        for column in loop(0, span.length, lanes):
+            highest, sizes = Var(-inf, type.vector(lanes)), Var(0, type.vector(lanes))
+            for row in loop(rows):
+                values = bias.at(row, column).load(lanes)
+                highest.value = larger(values, highest.value)
+                sizes.value += abs(values)
+            inside = first_lanes(span.length - column, lanes)
+            biased.value |= cast(reduce_max((sizes.value != 0) & inside), i64) << column // lanes
+            with when(reduce_max(((highest.value > threshold) | math.isnan(sizes.value)) & inside)):
+                first.value = math.minimum(first.value, column)
+                stop.value = math.minimum(column + lanes, span.length)
+        length = stop.value - first.value
+        return span._replace(first=first.value, length=length, bias=bias, biased=biased.value)
+
+    def score(self, tile: Tile, task: Task, span: Span) -> None:
+        """Fill row n of `scores` for key `span.first + n`, and pad to whole tiles with -inf."""
+        problem, scores, lanes = self.problem, self.scores, tile.lanes
+        queries = self.panel(self.queries, span.offset, self.depth)
+        tile.multiply(scores, self.keys.moved(span.first), queries, span.length, problem.features)
+        if span.bias is not None:
+            for row in loop(0, span.length, lanes):
+                column = span.first + row
+                with when(span.biased >> column // lanes & 1):
+                    bias = span.bias.moved(0, column)
+                    with when(bias.row_stride == 0):
+                        for key in loop(lanes):
+                            place, shift = scores.at(row + key), bias.at(0, key).load()
+                            tile.store(place, [score + shift for score in tile.load(place)])
+                    with otherwise():
+                        transpose_into(scores.moved(row), bias, tile.width, lanes, adds=True)
+        with when(problem.causal):
+            lead = span.block + span.first - task.first - span.offset
+            for row in loop(math.maximum(1 - lead, 0), span.length):
+                values = zip(tile.offsets, tile.load(scores.at(row)), strict=True)
+                hidden = [select(first_lanes(lead + row - o, lanes), -inf, v) for o, v in values]
+                tile.store(scores.at(row), hidden)
+        tile.pad(scores, span.length, -inf)
+
+    def start_softmax(self, task: Task) -> None:
+        padded, type = round_up(task.length, self.tile.width), self.tile.type
+        fill(self.totals, padded, cast(0, type))
+        fill(self.peaks, padded, cast(self.problem.lowest, type))
+
+    def advance_softmax(self, tile: Tile, span: Span) -> list[Value]:
+        """Turn the scores into weights, and give the factors by which earlier ones shrink."""
+        scores, earlier = self.scores, tile.load(self.peaks + span.offset)
+        peaks = [Var(peak) for peak in earlier]
+        for first in loop(0, span.length, tile.rows):
+            rows = [tile.load(scores.at(first + row)) for row in range(tile.rows)]
+            for peak, column in zip(peaks, zip(*rows, strict=True), strict=True):
+                peak.value = larger(tree(column, larger), peak.value)
+        totals = [Var(0, tile.type.vector(tile.lanes)) for _ in peaks]
+        for row in loop(span.length):
+            pairs = zip(tile.load(scores.at(row)), peaks, strict=True)
+            weights = [exp_below(score, peak.value) for score, peak in pairs]
+            tile.store(scores.at(row), weights)
+            for total, weight in zip(totals, weights, strict=True):
+                total.value += weight
+        decays = [exp_below(old, new.value) for old, new in zip(earlier, peaks, strict=True)]
+        parts = zip(tile.load(self.totals + span.offset), decays, totals, strict=True)
+        tile.store(self.totals + span.offset, [old * by + new.value for old, by, new in parts])
+        tile.store(self.peaks + span.offset, [peak.value for peak in peaks])
+        return decays
+
+    def reciprocal_totals(self, offset: Value) -> list[Value]:
+        return [select(total == 0, 0, 1 / total) for total in self.tile.load(self.totals + offset)]
+
+    def store_panel(self, target: Matrix, panel: Matrix, rows: Value, columns: Value) -> None:
+        transpose_into(self.staging, panel, columns, rows)
+        copy_matrix(target, self.staging, rows, columns)
