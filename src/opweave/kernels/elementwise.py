@@ -24,6 +24,7 @@ from opweave.native import (
     loop_while,
     math,
     otherwise,
+    parallel,
     parallel_ranges,
     require,
     round_to,
@@ -31,6 +32,7 @@ from opweave.native import (
     select,
     stack,
     supports,
+    transpose,
     value_type,
     vectors,
     when,
@@ -41,6 +43,7 @@ DType = np.dtype[Any]
 _MAX_RANK = 64
 _GRAIN = 16384
 _STAGED = 256  # elements of a strided operand that are made contiguous at a time
+_BLOCK = 64  # the side of the squares that a transposing copy finishes one at a time
 _SMALLEST_NATIVE_COPY = 8192
 _RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -218,6 +221,58 @@ def map_kernel(
                     _bits(first)[index * out_step] = _bits(destination.value)[index]
 
 
+@kernel
+def _transposing_copy(raw: DType) -> Value:
+    """Copy between arrays that are contiguous along different axes; or say that they are not."""
+    out, source = array_arg("out", raw, writable=True), array_arg("source", raw)
+    side = min(current_target().lanes(raw), 16)
+    axes, depth, total = _plan([out, source])
+    found = Var(0)
+    for axis in loop(1, depth):
+        with when((axes.row(axis)[2] == 1) & (axes.row(axis)[0] >= side)):
+            found.value = axis
+    across = found.value
+    width, height = axes.row(0)[0], axes.row(across)[0]
+    applies = (across > 0) & (axes.row(0)[1] == 1) & (width >= side)
+    with when(applies):
+        out_step, source_step = axes.row(across)[1], axes.row(0)[2]
+        wide, high = (width + _BLOCK - 1) // _BLOCK, (height + _BLOCK - 1) // _BLOCK
+        for block in parallel(total // (width * height) * wide * high, _GRAIN // _BLOCK**2):
+            left, top = block % wide * _BLOCK, block // wide % high * _BLOCK
+            rest, target, origin = Var(block // (wide * high)), Var(out.data), Var(source.data)
+            for axis in loop(1, depth):
+                with when(axis != across):
+                    row = axes.row(axis)
+                    index, rest.value = rest.value % row[0], rest.value // row[0]
+                    target.value += index * row[1]
+                    origin.value += index * row[2]
+            for down in loop(top, math.minimum(top + _BLOCK, height), side):
+                for along in loop(left, math.minimum(left + _BLOCK, width), side):
+                    # The last tile overlaps its neighbour, so that no tile needs a mask.
+                    y, x = math.minimum(down, height - side), math.minimum(along, width - side)
+                    first = origin.value + x * source_step + y
+                    tile = transpose([(first + i * source_step).load(side) for i in range(side)])
+                    for i, values in enumerate(tile):
+                        (target.value + (y + i) * out_step + x).store(values)
+    return applies
+
+
+def _contiguous_axis(array: np.ndarray) -> int | None:
+    """The axis whose elements are adjacent, counted from the end."""
+    for axis in range(-1, -array.ndim - 1, -1):
+        if array.strides[axis] == array.itemsize and array.shape[axis] > 1:
+            return axis
+    return None
+
+
+def _copy_bits(out: np.ndarray, source: np.ndarray) -> None:
+    raw = _RAW[out.itemsize]  # one kernel moves every dtype of a size
+    out, source = out.view(raw), source.view(raw)
+    transposes = _contiguous_axis(source) not in (None, _contiguous_axis(out))
+    if not (transposes and _transposing_copy(raw)(out, source)):
+        map_kernel(_identity, (raw,), raw, raw)(out, source)
+
+
 def _identity(x: Value) -> Value:
     return x
 
@@ -242,9 +297,8 @@ def copy(out: np.ndarray, source: np.ndarray) -> None:
         and not np.may_share_memory(out, source)
     ):
         if out.dtype == source.dtype and out.itemsize in _RAW and not out.dtype.hasobject:
-            raw = _RAW[out.itemsize]  # one kernel moves every dtype of a size, bit for bit
-            if out.dtype.alignment == raw.alignment:
-                map_kernel(_identity, (raw,), raw, raw)(out.view(raw), source.view(raw))
+            if out.dtype.alignment == out.itemsize:
+                _copy_bits(out, source)
                 return
         elif _converts_like_numpy(source.dtype, out.dtype):
             map_kernel(_identity, (source.dtype,), source.dtype, out.dtype)(out, source)

@@ -23,6 +23,9 @@ from opweave.operators import (  # noqa: F401
     joins,
     legacy,
     matmul,
+    grids,
+    joins,
+    matmul,
     moments,
     norms,
     numpy_exchange,
@@ -47,5 +50,7 @@ from opweave.operators import (  # noqa: F401
     symbols,
     triangles,
     trigonometry,
+    view_copies,
     views,
+    windows,
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave.core import devices, geometry, promotion
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.geometry import Shape, wrap_dim
+from opweave.core.geometry import Shape, Strides, wrap_dim
 from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
@@ -19,18 +19,29 @@ from opweave.operators.declare import Spec, composite, primitive
 _THREADED_FROM = 1 << 17
 
 
-def channels_last_order(tensor: Tensor) -> Shape | None:
-    """The order in memory of a batch of images or volumes, if its channels are innermost."""
+def channels_last_format(tensor: Tensor) -> devices.memory_format | None:
+    """The format of a batch of images or volumes whose channels are innermost, gaps or not."""
     shape, strides = tensor._shape, tensor._strides
     if strides is None or len(shape) not in (4, 5):
         return None
-    layout = devices.channels_last if len(shape) == 4 else devices.channels_last_3d
-    order, reach = geometry.format_order(layout, len(shape)), 1
-    for dim in reversed(order):
+    layout, reach = devices.channels_last if len(shape) == 4 else devices.channels_last_3d, 1
+    for dim in reversed(geometry.format_order(layout, len(shape))):
         if not known(strides[dim] >= reach) or known(shape[dim] == 0):
             return None
         reach = strides[dim] * shape[dim]
-    return order
+    return layout
+
+
+def strides_in(layout: devices.memory_format | None, shape: Shape) -> Strides | None:
+    if layout is None:
+        return None
+    return geometry.ordered_strides(shape, geometry.format_order(layout, len(shape)))
+
+
+def in_layout_of(model: Tensor, result: Tensor) -> Tensor:
+    """`result`, with its channels innermost if those of `model` are."""
+    layout = channels_last_format(model)
+    return result if layout is None else result.contiguous(memory_format=layout)
 
 
 def _is_placeholder(shape: Shape) -> bool:
@@ -63,10 +74,10 @@ def cat(tensors: list[Tensor], dim: int) -> Spec:
         total += shape[dim]
     if first is None:
         return Spec((0,), dtype)
-    shape, order = (*before, total, *after), channels_last_order(tensors[0])
-    if order is None or not all(map(channels_last_order, tensors)):
+    shape, layout = (*before, total, *after), channels_last_format(tensors[0])
+    if layout is None or not all(map(channels_last_format, tensors)):
         return Spec(shape, dtype)
-    return Spec(shape, dtype, geometry.ordered_strides(shape, order))
+    return Spec(shape, dtype, strides_in(layout, shape))
 
 
 @cat.kernel

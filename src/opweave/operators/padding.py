@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from opweave.core import devices, geometry
+from opweave.core import geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
@@ -16,7 +16,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.factories import element
-from opweave.operators.joins import channels_last_order, joined
+from opweave.operators.joins import channels_last_format, in_layout_of, joined, strides_in
 from opweave.operators.splits import sliced
 from opweave.operators.views import replaced
 
@@ -43,9 +43,8 @@ def constant_pad_nd(self: Tensor, pad: Shape, value: Any) -> Spec:
     for dim, before, after in _margins(pad, self.ndim):
         _check_crop(sizes[dim], before, after)
         sizes[dim] += before + after
-    shape, order = tuple(sizes), channels_last_order(self)
-    geometry.check_shape(shape)
-    return Spec(shape, self._dtype, geometry.ordered_strides(shape, order) if order else None)
+    geometry.check_shape(sizes)
+    return Spec(sizes, self._dtype, strides_in(channels_last_format(self), tuple(sizes)))
 
 
 @constant_pad_nd.kernel
@@ -96,7 +95,7 @@ def _extended(pieces: Callable[..., list[Tensor]], count: int, self: Tensor, pad
         raise RuntimeError(f"expected {2 * count} amounts of padding, not {list(pad)}")
     _check_batch(self, pad)
     crop: list[int] = []
-    order = channels_last_order(self) if self.ndim == count + 2 else None
+    original = self
     for dim, before, after in _margins(pad, self.ndim):
         if self._shape[dim] + before + after < 1:
             raise RuntimeError(f"padding ({before}, {after}) leaves nothing of {self._shape[dim]}")
@@ -104,13 +103,7 @@ def _extended(pieces: Callable[..., list[Tensor]], count: int, self: Tensor, pad
         crop += sym_min(before, 0), sym_min(after, 0)
     if not all(known(each == 0) for each in crop):
         self = aten.constant_pad_nd(self, crop)
-    return self if order is None else in_order(self, order)
-
-
-def in_order(self: Tensor, order: Shape) -> Any:
-    """A batch of images or volumes, laid out with its channels innermost."""
-    layout = devices.channels_last if len(order) == 4 else devices.channels_last_3d
-    return self.contiguous(memory_format=layout)
+    return in_layout_of(original, self) if self.ndim == count + 2 else self
 
 
 for _name, _pieces in {"reflection": _reflection, "replication": _replication}.items():

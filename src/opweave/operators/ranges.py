@@ -45,9 +45,12 @@ def arange(start: Any, end: Any, step: Any, dtype: dtypes.dtype | None, *options
         dtype = dtypes.int64 if integral else dtypes.get_default_dtype()
     elif dtype.kind not in "iuf":
         raise NotImplementedError(f"not implemented for {dtype}")
-    if dtype.kind != "f" and known(abs(start) + abs(step) > 1 << 64):
-        raise RuntimeError(f"start {start} or step {step} overflows {dtype}")
     shape = (_count(start, end, step),)
+    if dtype is dtypes.int64 and float in (type(start), type(end), type(step)):
+        # Only this dtype truncates its arguments before it counts.
+        if known(sym_int(step) == 0):
+            raise ValueError(f"step must be nonzero, but {step} is 0 as {dtype}")
+        shape = (_count(sym_int(start), sym_int(end), sym_int(step)),)
     geometry.check_shape(shape)
     return Spec(shape, dtype)
 
@@ -71,6 +74,15 @@ def arange_between(start: Any, end: Any, *options: Any) -> Any:
 @composite(f"arange(Scalar end, *, {OPTIONS}) -> Tensor")
 def arange_until(end: Any, *options: Any) -> Any:
     return aten.arange.start_step.call((0, end, 1, *options))
+
+
+@composite(
+    f"range.step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor", out="out"
+)
+def closed_range(start: Any, end: Any, step: Any, dtype: Any, *options: Any) -> Any:
+    _count(start, end, step)
+    index = aten.arange.default.call((sym_int((end - start) / step) + 1, dtypes.float64, *options))
+    return (index * step + start).to(dtype or dtypes.get_default_dtype())
 
 
 def _with_either_ends(name: str, rest: str) -> list[str]:

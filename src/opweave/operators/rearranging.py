@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import dtypes, geometry
+from opweave.core import devices, dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape, wrap_dim
@@ -15,7 +15,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, primitive
-from opweave.operators.joins import joined
+from opweave.operators.joins import in_layout_of, joined
 from opweave.operators.splits import sliced
 from opweave.operators.views import replaced, reshaped_copy
 
@@ -34,6 +34,28 @@ def _(out: Spec, self: Array, dims: Shape) -> Array:
 
 
 flip.derivatives(self=lambda grad, dims: grad.flip(dims))
+
+
+def _declare_mirror(name: str, dim: int) -> None:
+    @composite(f"{name}(Tensor self) -> Tensor")
+    def mirrored(self: Tensor) -> Tensor:
+        if self.ndim <= dim:
+            raise RuntimeError(f"expected at least {dim + 1} dimensions, not {self.ndim}")
+        return self.flip(dim)
+
+
+_declare_mirror("flipud", 0)
+_declare_mirror("fliplr", 1)
+
+
+@composite("rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor")
+def rot90(self: Tensor, k: int, dims: Shape) -> Tensor:
+    if len(dims) != 2 or self.ndim < 2:
+        raise RuntimeError(f"dims {list(dims)} are no plane of {self.ndim} dimensions")
+    first, second = geometry.wrap_dims(dims, self.ndim)
+    if k % 2:
+        return self.flip(second if k % 4 == 1 else first).transpose_(first, second)
+    return self.flip(dims) if k % 4 else self.clone(memory_format=devices.contiguous_format)
 
 
 @composite("roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor")
@@ -135,3 +157,49 @@ def repeat_interleave(self: Tensor, repeats: Any, dim: int | None, output_size: 
     spaced = self.unsqueeze(dim + 1)
     spread = spaced.expand(replaced(spaced._shape, dim + 1, repeats))
     return reshaped_copy(spread, replaced(self._shape, dim, size * repeats))
+
+
+def _image_sizes(self: Tensor, factor: int) -> tuple[Shape, int, int, int]:
+    if self.ndim < 3 or factor <= 0:
+        raise RuntimeError(
+            f"expected at least 3 dimensions and a positive factor, not {self.ndim} and {factor}"
+        )
+    channels, height, width = self._shape[-3:]
+    return self._shape[:-3], channels, height, width
+
+
+@composite("pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", expose=Expose.FUNCTION)
+def pixel_shuffle(self: Tensor, factor: int) -> Tensor:
+    batch, channels, height, width = _image_sizes(self, factor)
+    if channels % factor**2 != 0:
+        raise RuntimeError(f"{channels} channels are not divisible by the square of {factor}")
+    channels //= factor**2
+    blocks = self.unflatten(-3, (channels, factor, factor)).movedim((-4, -3), (-3, -1))
+    shape = (*batch, channels, height * factor, width * factor)
+    return in_layout_of(self, reshaped_copy(blocks, shape))
+
+
+@composite("pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", expose=Expose.FUNCTION)
+def pixel_unshuffle(self: Tensor, factor: int) -> Tensor:
+    batch, channels, height, width = _image_sizes(self, factor)
+    if height % factor != 0 or width % factor != 0:
+        raise RuntimeError(f"height {height} and width {width} must be divisible by {factor}")
+    height, width = height // factor, width // factor
+    blocks = self.view(*batch, channels, height, factor, width, factor).movedim((-3, -1), (-4, -3))
+    return in_layout_of(self, reshaped_copy(blocks, (*batch, channels * factor**2, height, width)))
+
+
+def _shuffled_channels(self: Tensor, groups: int) -> Tensor:
+    if self.ndim < 3 or groups <= 0 or self._shape[1] % groups != 0:
+        raise RuntimeError(
+            f"expected at least 3 dimensions with channels that divide into {groups} groups, not "
+            f"size {list(self._shape)}"
+        )
+    grouped = self.unflatten(1, (groups, self._shape[1] // groups))
+    return in_layout_of(self, reshaped_copy(grouped.transpose(1, 2), self._shape))
+
+
+for _name in ("channel_shuffle", "native_channel_shuffle"):
+    composite(f"{_name}(Tensor self, SymInt groups) -> Tensor", expose=Expose.FUNCTION)(
+        _shuffled_channels
+    )

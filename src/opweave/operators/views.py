@@ -285,3 +285,37 @@ def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Window:
 @diagonal.derivative("self")
 def _(grad: Tensor, self_shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
     return aten.diagonal_scatter(grad.new_zeros(self_shape), grad, offset, dim1, dim2)
+
+
+@view("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", expose=Expose.METHOD)
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Window:
+    shape, strides = self._shape, self.stride()
+    dim = wrap_dim(dimension, len(shape))
+    length = shape[dim] if shape else 1
+    if not 0 <= size <= length or step <= 0:
+        raise RuntimeError(f"can't take windows of {size} in steps of {step} from size {length}")
+    if not shape:
+        return self._dtype, (size,), None, self._offset
+    geometry.check_shape(windows := (*replaced(shape, dim, (length - size) // step + 1), size))
+    steps = (*replaced(strides, dim, strides[dim] * step), strides[dim])
+    return self._dtype, windows, steps, self._offset
+
+
+@composite(
+    "unfold_backward(Tensor grad_in, SymInt[] input_sizes, int dim, int size, int step) -> Tensor",
+    expose=Expose.NOWHERE,
+)
+def unfold_backward(grad_in: Tensor, input_sizes: Shape, dim: int, size: int, step: int) -> Any:
+    if not input_sizes:
+        return grad_in.sum()
+    dim = wrap_dim(dim, len(input_sizes))
+    places = aten.arange(input_sizes[dim], device=grad_in.device).unfold(0, size, step)
+    values = grad_in.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    return aten.index_add(grad_in.new_zeros(input_sizes), dim, places.flatten(), values)
+
+
+unfold.derivatives(
+    self=lambda grad, self_shape, dimension, size, step: aten.unfold_backward(
+        grad, self_shape, dimension, size, step
+    )
+)

@@ -102,6 +102,8 @@ class Primitive(Declaration):
 
         op.register(Key.CPU, on_cpu)
         op.register(Key.Meta, on_meta)
+        if str(op._schema.arguments[0].type) == "Tensor[]":
+            op.register(Key.Undefined, on_cpu)  # an empty list names no device
 
     def _decompose(self, specs: Any, args: Sequence[Any]) -> Any:
         assert self.decomposed is not None

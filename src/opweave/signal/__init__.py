@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from opweave.signal import windows
+
+__all__ = ["windows"]
