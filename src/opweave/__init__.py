@@ -53,10 +53,10 @@ from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.distances import norm
-from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
-from opweave.operators.indexing import nonzero, unravel_index
-from opweave.operators.numpy_exchange import from_numpy, frombuffer
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
+from opweave.operators.indexing import nonzero, unravel_index
+from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
+from opweave.operators.numpy_exchange import from_numpy, frombuffer
 from opweave.operators.predicates import (
     _assert,
     _check,

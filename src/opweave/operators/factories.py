@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes, geometry, promotion
+from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+from opweave.operators.declare.declaration import functions
 from opweave.operators.strided import check_placement
 
 # The group of arguments that every factory has, and that `out=` variants lack.
@@ -187,6 +189,9 @@ def fill_tensor(self: Tensor, value: Tensor) -> Tensor:
     if value.ndim:
         raise RuntimeError(f"the value must have no dimensions, but has size {list(value.shape)}")
     return self.copy_(value)
+
+
+functions["fill"] = public.function("fill")
 
 
 @composite("zero_(Tensor(a!) self) -> Tensor(a!)")

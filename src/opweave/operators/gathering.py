@@ -283,8 +283,12 @@ def _(
         grad = grad / aten.clamp_min(sharers, 1)
     to_src = grad.gather(dim, index)
     if reduce == "prod":
-        return aten.where(counted, grad * own, 0), _source_gradient(to_src * given, index, src._shape)
-    return aten.where(own, grad, 0), _source_gradient(aten.where(given, to_src, 0), index, src._shape)
+        return aten.where(counted, grad * own, 0), _source_gradient(
+            to_src * given, index, src._shape
+        )
+    return aten.where(own, grad, 0), _source_gradient(
+        aten.where(given, to_src, 0), index, src._shape
+    )
 
 
 def _for_each_element(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

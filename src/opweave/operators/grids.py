@@ -14,6 +14,8 @@ from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, composite
 from opweave.operators.views import replaced
 
+_LONGEST_COMBINATION = 64
+
 
 @composite(
     "meshgrid(Tensor[] tensors) -> Tensor[]",
@@ -72,8 +74,8 @@ def cartesian_prod(*tensors: Tensor) -> Any:
 )
 def combinations(self: Tensor, r: int, with_replacement: bool) -> Any:
     _check_vector(self)
-    if r < 0:
-        raise RuntimeError(f"r must be 0 or more, not {r}")
+    if not 0 <= r <= _LONGEST_COMBINATION:
+        raise RuntimeError(f"r must be from 0 to {_LONGEST_COMBINATION}, not {r}")
     if r == 0:
         return self.new_empty(0)
     # These are the rising sequences below `span`, moved apart by 1 if elements may not repeat.

@@ -332,7 +332,9 @@ nonzero_static.derivatives()
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
     """The coordinates in a tensor of `shape` of positions in its flattened form."""
     if not isinstance(indices, Tensor) or indices._dtype.kind not in "iu":
-        raise TypeError(f"indices must be an integer tensor, not {getattr(indices, 'dtype', indices)}")
+        raise TypeError(
+            f"indices must be an integer tensor, not {getattr(indices, 'dtype', indices)}"
+        )
     sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
     if not all(hasattr(size, "__index__") for size in sizes):
         raise TypeError(f"shape must be an integer or a sequence of integers, not {shape!r}")

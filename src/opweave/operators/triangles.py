@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opweave.core import dtypes, geometry
-from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
+from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.factories import OPTIONS

@@ -72,7 +72,9 @@ def view_dtype(self: Tensor, dtype: dtypes.dtype) -> Window:
     if old == new:
         return dtype, self._shape, self._strides, self._offset
     shape, strides = self._shape, self.stride()
-    problem = f"can't view {self._dtype} of size {list(shape)} and stride {list(strides)} as {dtype}"
+    problem = (
+        f"can't view {self._dtype} of size {list(shape)} and stride {list(strides)} as {dtype}"
+    )
     if not shape or strides[-1] != 1:
         raise RuntimeError(f"{problem}: it needs a last dimension with stride 1")
     counts = [count * old for count in (self._offset, shape[-1], *strides[:-1])]
@@ -287,7 +289,9 @@ def _(grad: Tensor, self_shape: Shape, offset: int, dim1: int, dim2: int) -> Any
     return aten.diagonal_scatter(grad.new_zeros(self_shape), grad, offset, dim1, dim2)
 
 
-@view("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", expose=Expose.METHOD)
+@view(
+    "unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", expose=Expose.METHOD
+)
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Window:
     shape, strides = self._shape, self.stride()
     dim = wrap_dim(dimension, len(shape))

@@ -21,9 +21,7 @@ Window = tuple[dtype, Shape, Strides | None, int]
 class View(Declaration):
     """An operator whose one rule gives the `Window` of its result, or a list of them."""
 
-    def __init__(
-        self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]
-    ) -> None:
+    def __init__(self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]) -> None:
         super().__init__(schemas, **options)
         self.rule = rule
 
