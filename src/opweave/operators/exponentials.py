@@ -7,6 +7,9 @@ from typing import Any
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overrides import overridable
+from opweave.core.dispatch.public import tensor_method
+from opweave.core.promotion import result_type
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value, conjugate
@@ -86,3 +89,55 @@ def _(grad: Tensor, self: Any, exponent: Tensor, result: Tensor) -> Any:
 @composite("square(Tensor self) -> Tensor", inplace=True)
 def square(self: Tensor) -> Any:
     return aten.pow.Tensor_Scalar(self, 2)
+
+
+def _widest_dtype(*operands: Any) -> dtypes.dtype:
+    return dtypes.complex128 if result_type(*operands).is_complex else dtypes.float64
+
+
+@composite(
+    "float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
+    "float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
+    "float_power.Scalar(Scalar self, Tensor exponent) -> Tensor",
+)
+def float_power(*operands: Any) -> Any:
+    dtype = _widest_dtype(*operands)
+    return aten.pow(*[each.to(dtype) if isinstance(each, Tensor) else each for each in operands])
+
+
+@tensor_method
+@overridable
+def float_power_(self: Tensor, exponent: Any) -> Tensor:
+    if self._dtype is not (dtype := _widest_dtype(self, exponent)):
+        raise RuntimeError(f"float_power_: a result of {dtype} can't be written to {self._dtype}")
+    return self.pow_(exponent)
+
+
+def _sorted_pair(x: Value, y: Value) -> tuple[Value, Value]:
+    """The larger operand, and how far the other is below it: zero for equal infinities too."""
+    is_larger = x.real > y.real if math.kind(x) == "c" else x > y
+    return math.where(is_larger, x, y), math.where(x == y, 0, math.where(is_larger, y - x, x - y))
+
+
+@pointwise("logaddexp(Tensor self, Tensor other) -> Tensor", accepts="fc")
+def logaddexp(x: Value, y: Value) -> Value:
+    larger, gap = _sorted_pair(x, y)
+    return larger + math.log1p(math.exp(gap))
+
+
+logaddexp.derivatives(
+    self=lambda grad, self, other: grad * conjugate((self - other).sigmoid()),
+    other=lambda grad, self, other: grad * conjugate((other - self).sigmoid()),
+)
+
+
+@pointwise("logaddexp2(Tensor self, Tensor other) -> Tensor", accepts="f")
+def logaddexp2(x: Value, y: Value) -> Value:
+    larger, gap = _sorted_pair(x, y)
+    return larger + math.log1p(math.exp2(gap)) / LN2
+
+
+logaddexp2.derivatives(
+    self=lambda grad, self, other: grad * ((self - other) * LN2).sigmoid(),
+    other=lambda grad, self, other: grad * ((other - self) * LN2).sigmoid(),
+)

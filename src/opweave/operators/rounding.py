@@ -110,3 +110,13 @@ def div_rounded(self: Any, other: Any, rounding_mode: str | None) -> Any:
     if not isinstance(self, Tensor):
         self = aten.scalar_tensor(self, dtype=result_type(self, other), device="cpu")
     return (self - aten.fmod(self, other)) // other
+
+
+@pointwise("gcd(Tensor self, Tensor other) -> Tensor", inplace=True, accepts="ui", numpy_only=True)
+def gcd(x: Value, y: Value) -> Value:
+    return np.gcd(x, y)
+
+
+@pointwise("lcm(Tensor self, Tensor other) -> Tensor", inplace=True, accepts="ui", numpy_only=True)
+def lcm(x: Value, y: Value) -> Value:
+    return abs(np.lcm(x, y))

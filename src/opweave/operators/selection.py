@@ -136,3 +136,27 @@ minimum.derivatives(
     self=lambda grad, self, other: _share(grad, self > other, self == other),
     other=lambda grad, self, other: _share(grad, self < other, self == other),
 )
+
+
+def _check_real(self: Tensor, other: Tensor) -> None:
+    if self._dtype.is_complex or other._dtype.is_complex:
+        raise TypeError(f"complex numbers have no order: got {self._dtype} and {other._dtype}")
+
+
+@composite("fmax(Tensor self, Tensor other) -> Tensor")
+def fmax(self: Tensor, other: Tensor) -> Any:
+    _check_real(self, other)
+    return aten.where((self >= other) | other.isnan(), self, other)
+
+
+@composite("fmin(Tensor self, Tensor other) -> Tensor")
+def fmin(self: Tensor, other: Tensor) -> Any:
+    _check_real(self, other)
+    return aten.where((self <= other) | other.isnan(), self, other)
+
+
+@composite("heaviside(Tensor self, Tensor values) -> Tensor", inplace=True)
+def heaviside(self: Tensor, values: Tensor) -> Any:
+    if values._dtype is not self._dtype:
+        raise RuntimeError(f"expected one dtype, not {self._dtype} and {values._dtype}")
+    return aten.where(self == 0, values, (self > 0).to(self._dtype))

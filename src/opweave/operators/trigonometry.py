@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, pi
+from typing import Any
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value, conjugate
-from opweave.operators.declare import Promotion, pointwise, unary
+from opweave.operators.declare import Promotion, composite, pointwise, unary
 
 sin = unary("sin", math.sin)
 sin.derivatives(self=lambda grad, self: grad * conjugate(self.cos()))
@@ -64,3 +65,39 @@ def _(grad: Tensor, self: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     square = self * self + other * other
     scaled = grad / aten.where(square == 0, inf, square)
     return scaled * other, -scaled * self
+
+
+@pointwise("hypot(Tensor self, Tensor other) -> Tensor", inplace=True, accepts="f")
+def hypot(x: Value, y: Value) -> Value:
+    return math.hypot(x, y)
+
+
+hypot.derivatives(
+    self=lambda grad, self, result: grad * (self / result),
+    other=lambda grad, other, result: grad * (other / result),
+)
+
+sinc = unary("sinc", lambda x: math.where(x == 0, 1, math.sin(pi * x) / (pi * x)))
+
+
+@sinc.derivative("self")
+def _(grad: Tensor, self: Tensor, result: Tensor) -> Any:
+    is_zero = self == 0
+    slope = ((pi * self).cos() - result) / aten.where(is_zero, 1, self)
+    return grad * conjugate(aten.where(is_zero, self * (-pi * pi / 3), slope))
+
+
+def _convert_angle(self: Tensor, factor: float) -> Any:
+    if self._dtype.is_complex:
+        raise RuntimeError(f"angles must be real, not {self._dtype}")
+    return self * factor
+
+
+@composite("deg2rad(Tensor self) -> Tensor", inplace=True)
+def deg2rad(self: Tensor) -> Any:
+    return _convert_angle(self, pi / 180)
+
+
+@composite("rad2deg(Tensor self) -> Tensor", inplace=True)
+def rad2deg(self: Tensor) -> Any:
+    return _convert_angle(self, 180 / pi)
