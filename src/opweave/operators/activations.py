@@ -237,21 +237,6 @@ def prelu(self: Tensor, weight: Tensor) -> Any:
     return aten.where(self > 0, self, self * slopes)
 
 
-@composite(
-    "rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, "
-    "Generator? generator=None) -> Tensor",
-    expose=Expose.FUNCTION,
-    inplace=True,
-)
-def rrelu(self: Tensor, lower: Any, upper: Any, training: bool, generator: Any) -> Any:
-    if lower > upper:
-        raise RuntimeError(f"the lower bound {lower} must not exceed the upper bound {upper}")
-    if not training:
-        return aten.leaky_relu(self, (lower + upper) / 2)
-    slopes = aten.uniform(self.detach(), lower, upper, generator=generator)
-    return aten.where(self > 0, self, self * slopes)
-
-
 @_activation("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor")
 def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
     return math.where(x > 0, x * scale, math.expm1(x * input_scale) * (alpha * scale))
