@@ -123,7 +123,13 @@ def test_bad_operands_are_refused():
         matmul(np.ones((2, 2), np.int64), np.ones((2, 2), np.int64))
 
 
-def test_arm_code_multiplies_vectors():
-    assert "fmla" in blocked_product.assembly("neon", FLOAT32)
+def test_arm_tile_stays_in_registers():
+    blocks = blocked_product.assembly("neon", FLOAT32).split("\n.LBB")
+    widest = [block for block in blocks if block.count("fmla") >= 24]
+    assert widest
+    assert not any("[sp" in block for block in widest)
+
+
+def test_arm_code_for_few_rows_multiplies_vectors():
     assert "fmla" in dot_product.assembly("neon", FLOAT32, 1)
     assert "fmla" in row_sum_product.assembly("neon", FLOAT32, 1)

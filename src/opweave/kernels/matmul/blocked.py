@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.kernels.matmul.operands import Operands, Products, declare_products
-from opweave.kernels.matmul.packing import Matrix, copy_block, pack_panel, padded
+from opweave.kernels.matmul.packing import Matrix, copy_block, index, pack_panel, padded
 from opweave.kernels.matmul.scheduling import ceil_divide, useful_threads, workers
 from opweave.kernels.matmul.tile import ROWS, Lookahead, line_length, multiply_tile, panel_width
 from opweave.native import (
@@ -114,25 +114,30 @@ def _store(out: Matrix, sums: Matrix, rows: Value, columns: Value) -> None:
         copy_block(out, sums, rows, columns)
 
 
-def _part_to_fetch(b: Matrix, part: Value, depth: Value, compute: np.dtype[Any]) -> Matrix:
-    """One of the parts that cover a panel of `b`, of which there are as many as fill a line."""
+def _lookahead(
+    a: Matrix, b: Matrix, strips: Value, remaining: Value, depth: Value, compute: np.dtype[Any]
+) -> Lookahead:
+    """Fetch the strip `a` and, over the last of the `strips` before it is packed, the panel `b`."""
     line = line_length(compute)
+    pace = ceil_divide(index(line), strips)
+    part = remaining * pace  # of as many as there are elements in a line
     is_by_row = b.column_stride == 1
     row = select(is_by_row, part * (depth // line), 0)
     column = select(is_by_row, 0, part * (panel_width(compute) // line))
     along = select(is_by_row, b.row_stride, b.row_stride * line)
-    first = b.at(row, column)
-    return Matrix(first, along, select(is_by_row, line, b.column_stride))
+    panel = Matrix(b.at(row, column), along, select(is_by_row, line, b.column_stride))
+    return Lookahead(a, panel, minimum(pace, line - part))
 
 
 def _run_task(
-    task: Operands, size: _Blocking, rows_left: Value, blocking: _Blocking, buffers: _Buffers
+    task: Operands, size: _Blocking, rows_left: Value, all_rows: Value, blocking: _Blocking, buffers: _Buffers
 ) -> None:
     """Compute one block of the result. `rows_left` counts from its first row to the last of all."""
     out, a, b, bias = task
     compute, sums = buffers.panels.dtype, buffers.sums
     width, lanes = panel_width(compute), current_target().lanes(compute)
     is_direct = (out.column_stride == 1) & (out.data.dtype == compute)
+    read_at_once = ROWS if a.data.dtype == compute else _BAND
     is_one_step = size.depth <= blocking.depth
 
     addend = _Choice(sums)
@@ -150,13 +155,14 @@ def _run_task(
         buffers.packed_from.value = select(is_one_step, b.data.as_integer(), 0)
         next_b = b.starting_at(select(is_last, 0, start + depth), select(is_last, size.columns, 0))
         rows_to_next_b = select(is_one_step, rows_left, size.rows)
+        strips = ceil_divide(select(is_one_step, all_rows, size.rows), ROWS)
 
         for band in loop(0, size.rows, _BAND):
             band_rows = minimum(size.rows - band, _BAND)
             source = _readable_rows(a.starting_at(band, start), band_rows, depth, buffers.band)
             for row in loop(band, band + band_rows, ROWS):
                 rows, strip = minimum(size.rows - row, ROWS), source.starting_at(row - band)
-                part = (rows_to_next_b - row - 1) // ROWS
+                remaining = (rows_to_next_b - row - 1) // ROWS
                 for column in loop(0, size.columns, width):
                     columns = minimum(size.columns - column, width)
                     is_whole = (rows == ROWS) & (columns % lanes == 0)
@@ -165,9 +171,7 @@ def _run_task(
                     if out.data.dtype == compute:
                         with when(is_last & is_direct & is_whole):
                             written.choose(final)
-                    later = _part_to_fetch(next_b.starting_at(0, column), part, depth, compute)
-                    is_due = part < line_length(compute)
-                    later = Matrix(later.data, later.row_stride * is_due, later.column_stride)
+                    later = a.starting_at(row + read_at_once, start), next_b.starting_at(0, column)
                     multiply_tile(
                         written.chosen,
                         addend.chosen.starting_at(row, column),
@@ -176,7 +180,7 @@ def _run_task(
                         buffers.panels + column * depth,
                         columns,
                         depth,
-                        Lookahead(a.starting_at(row + ROWS, start), later),
+                        _lookahead(*later, strips, remaining, depth, compute),
                     )
                     with when(is_last & is_direct & ~is_whole):
                         copy_block(final, partial, rows, columns)
@@ -211,4 +215,4 @@ def blocked_product(dtype: np.dtype[Any]) -> None:
             )
             out, bias = out.starting_at(row, column), bias.starting_at(row, column)
             operands = Operands(out, a.starting_at(row), b, bias)
-            _run_task(operands, size, products.rows - row, blocking, buffers)
+            _run_task(operands, size, products.rows - row, products.rows, blocking, buffers)

@@ -11,6 +11,7 @@ from opweave.kernels.matmul.packing import Matrix, padded
 from opweave.kernels.matmul.scheduling import ceil_divide, useful_threads, workers
 from opweave.kernels.matmul.tile import zero_sums
 from opweave.native import (
+    Pointer,
     Value,
     Var,
     broadcast,
@@ -28,11 +29,22 @@ from opweave.native import (
 )
 from opweave.native.math import clamp, maximum, minimum
 
-_ELEMENTS_PER_TASK = 1 << 14
+_SUMS_PER_THREAD = 1 << 16
 _WORK_PER_THREAD = 1 << 15
-_STREAMS = 4  # lines of `b` that are read side by side
+# Parts of `b` that are read side by side. Each must be one long run of memory: interleaving
+# neighbouring lines instead halves the bandwidth.
+_STREAMS = 4
+_STREAM_BYTES = 256 << 10
+_PREFETCH_BYTES = 2048
 _MOST_SLICES = 16
 _SHALLOWEST_SLICE = 96
+
+
+def _read(lines: list[Pointer], offset: Value, mask: Value | None) -> list[Value]:
+    dtype = lines[0].dtype
+    for line in lines:
+        (line + offset + _PREFETCH_BYTES // dtype.itemsize).prefetch(2)
+    return [(line + offset).load(current_target().lanes(dtype), mask) for line in lines]
 
 
 @kernel
@@ -43,23 +55,24 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
     is_contiguous = (a.column_stride == 1) & (b.row_stride == 1)
     require(is_contiguous | (products.depth == 1), "the depth must be contiguous")
     lanes, streams = target.lanes(dtype), min(_STREAMS, target.registers // 2 // group)
-    width = padded(_ELEMENTS_PER_TASK // products.depth + 1, streams)
-    across = ceil_divide(products.columns, width)
-    for tasks in workers(products.batch * across, useful_threads(products.work, _WORK_PER_THREAD)):
+    threads = useful_threads(products.work, _WORK_PER_THREAD)
+    longest = streams * (_STREAM_BYTES // dtype.itemsize // products.depth + 1)
+    parts = padded(ceil_divide(products.columns, longest), ceil_divide(threads, products.batch))
+    span = ceil_divide(products.columns, parts * streams)
+    across = ceil_divide(products.columns, span * streams)
+    for tasks in workers(products.batch * across, threads):
         for task in tasks:
             out, a, b, bias = products.operands(task // across)
-            start = task % across * width
-            for first in loop(start, minimum(start + width, products.columns), streams):
+            start = task % across * span * streams
+            for first in loop(start, minimum(start + span, products.columns)):
                 # Past the edge, the last row or column is computed again.
-                columns = [minimum(first + n, products.columns - 1) for n in range(streams)]
+                columns = [minimum(first + n * span, products.columns - 1) for n in range(streams)]
                 lines = [b.at(0, column) for column in columns]
                 for top in loop(0, products.rows, group):
                     rows = [minimum(top + n, products.rows - 1) for n in range(group)]
                     sums = zero_sums(dtype, group, streams)
                     for k, mask in vectors(products.depth, lanes):
-                        weights = [(line + k).load(lanes, mask) for line in lines]
-                        for line in lines:
-                            (line + streams * b.column_stride + k).prefetch()
+                        weights = _read(lines, k, mask)
                         for row, totals in zip(rows, sums, strict=True):
                             inputs = (a.at(row) + k).load(lanes, mask)
                             for weight, total in zip(weights, totals, strict=True):
@@ -71,20 +84,18 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
 
 
 def _add_rows(
-    sums: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, group: int, streams: int
+    sums: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, group: int, depths: list[Value]
 ) -> None:
-    """Add `a[:, :streams] @ b[:streams]` to `sums`, which is padded to groups and vectors."""
+    """Add `a[:, depths] @ b[depths]` to `sums`, which is padded to groups and vectors."""
     lanes = current_target().lanes(b.data.dtype)
-    lines = [b.at(k) for k in range(streams)]
+    lines = [b.at(k) for k in depths]
     for top in loop(0, rows, group):
         factors = [
-            [a.at(minimum(top + n, rows - 1), k).load() for k in range(streams)]
+            [a.at(minimum(top + n, rows - 1), k).load() for k in depths]
             for n in range(group)
         ]
         for column, mask in vectors(columns, lanes):
-            weights = [(line + column).load(lanes, mask) for line in lines]
-            for line in lines:
-                (line + streams * b.row_stride + column).prefetch()
+            weights = _read(lines, column, mask)
             for n, row in enumerate(factors):
                 place = sums.at(top + n) + column
                 total = place.load(lanes)
@@ -101,7 +112,7 @@ def row_sum_product(dtype: np.dtype[Any], group: int) -> None:
     require((products.first.b.column_stride == 1) | (columns == 1), "b must have contiguous rows")
     compute, lanes = value_type(dtype).dtype, target.lanes(dtype)
     height, stride = padded(rows, group), padded(columns, lanes)
-    widest = maximum(target.l1_bytes // 2 // compute.itemsize // height, lanes)
+    widest = maximum(target.l2_bytes // 4 // compute.itemsize // height, lanes)
     width = padded(ceil_divide(columns, ceil_divide(columns, widest)), lanes)
     across = ceil_divide(columns, width)
     # The slices decide the rounding, so they must not depend on the number of threads.
@@ -122,13 +133,13 @@ def row_sum_product(dtype: np.dtype[Any], group: int) -> None:
                     (sums.at(row) + offset).store(broadcast(0.0, lanes))
             start = layer % slices * thickness
             stop = minimum(start + thickness, depth)
-            whole = stop - (stop - start) % _STREAMS
-            for first, last, streams in ((start, whole, _STREAMS), (whole, stop, 1)):
-                for k in loop(first, last, streams):
-                    parts = a.starting_at(0, k), b.starting_at(k, column)
-                    _add_rows(sums, *parts, rows, length, group, streams)
+            span, b = (stop - start) // _STREAMS, b.starting_at(0, column)
+            for k in loop(start, start + span):
+                _add_rows(sums, a, b, rows, length, group, [k + n * span for n in range(_STREAMS)])
+            for k in loop(start + span * _STREAMS, stop):
+                _add_rows(sums, a, b, rows, length, group, [k])
 
-    for line in parallel(count * rows, 4 * _ELEMENTS_PER_TASK // (slices * stride)):
+    for line in parallel(count * rows, _SUMS_PER_THREAD // (slices * stride)):
         number, row = line // rows, line % rows
         out, _, _, bias = products.operands(number)
         first_slice = partial.at(number * slices * height + row)

@@ -61,7 +61,8 @@ def accumulate(
             for column, total in zip(columns, totals, strict=True):
                 total.value = fma(element, column, total.value)
 
-    unrolled = 4 if vectors == 1 else 2
+    # Arm keeps each row's element in a register of its own, so more steps at once would spill.
+    unrolled = 4 if vectors == 1 else 1 if current_target().name == "neon" else 2
     whole = depth & -line
     for start in loop(0, whole, line):
         if each_line is not None:
@@ -81,12 +82,13 @@ def zero_sums(dtype: np.dtype[Any], rows: int, vectors: int) -> list[list[Var[Va
 class Lookahead(NamedTuple):
     """Memory that a tile fetches for later while it computes. Any addresses are safe.
 
-    `rows` is the next strip. Of `panel`, each line of depth fetches one row, an element for each
-    cache line across the widest tile.
+    `rows` is the next strip. Each line of depth also fetches the next `pace` rows of `panel`,
+    which has a column for each cache line across the tile.
     """
 
     rows: Matrix
     panel: Matrix
+    pace: Value
 
 
 @subroutine
@@ -105,9 +107,15 @@ def _multiply(
     def prefetch(k: Value) -> None:
         for row in range(ROWS):
             (ahead.rows.at(row) + k).prefetch(2)
-        for part in range(vectors * lanes // line):
-            ahead.panel.at(k >> line.bit_length() - 1, part).prefetch(2)
+        for _ in loop(ahead.pace):
+            for part in range(vectors * lanes // line):
+                (wanted.value + part * ahead.panel.column_stride).prefetch(2)
+            wanted.value += ahead.panel.row_stride
 
+    for row in loop(ROWS, 2 * ROWS):
+        for column in range(0, vectors * lanes, line):
+            (out.at(row) + column).prefetch(2, write=True)
+    wanted = Var(ahead.panel.data)
     sums = zero_sums(panel.dtype, ROWS, vectors)
     strip = [a.at(minimum(rows - 1, row)) for row in range(ROWS)]
     accumulate(strip, panel, depth, vectors, sums, prefetch)
