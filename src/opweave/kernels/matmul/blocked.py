@@ -130,7 +130,12 @@ def _lookahead(
 
 
 def _run_task(
-    task: Operands, size: _Blocking, rows_left: Value, all_rows: Value, blocking: _Blocking, buffers: _Buffers
+    task: Operands,
+    size: _Blocking,
+    rows_left: Value,
+    all_rows: Value,
+    blocking: _Blocking,
+    buffers: _Buffers,
 ) -> None:
     """Compute one block of the result. `rows_left` counts from its first row to the last of all."""
     out, a, b, bias = task

@@ -91,8 +91,7 @@ def _add_rows(
     lines = [b.at(k) for k in depths]
     for top in loop(0, rows, group):
         factors = [
-            [a.at(minimum(top + n, rows - 1), k).load() for k in depths]
-            for n in range(group)
+            [a.at(minimum(top + n, rows - 1), k).load() for k in depths] for n in range(group)
         ]
         for column, mask in vectors(columns, lanes):
             weights = _read(lines, column, mask)

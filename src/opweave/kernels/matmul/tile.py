@@ -112,9 +112,9 @@ def _multiply(
                 (wanted.value + part * ahead.panel.column_stride).prefetch(2)
             wanted.value += ahead.panel.row_stride
 
-    for row in loop(ROWS, 2 * ROWS):
+    for below in loop(ROWS, 2 * ROWS):
         for column in range(0, vectors * lanes, line):
-            (out.at(row) + column).prefetch(2, write=True)
+            (out.at(below) + column).prefetch(2, write=True)
     wanted = Var(ahead.panel.data)
     sums = zero_sums(panel.dtype, ROWS, vectors)
     strip = [a.at(minimum(rows - 1, row)) for row in range(ROWS)]
