@@ -8,6 +8,8 @@ from typing import Any as _Any
 
 from opweave import autograd, operators, version
 from opweave.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
+from opweave.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
+from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core import dtypes as _dtypes
 from opweave.core.devices import (
     channels_last,
@@ -89,6 +91,11 @@ newaxis = None
 
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.
 _LAZY = {
+    "autocast": "opweave.amp:autocast",
+    "clear_autocast_cache": "opweave.amp.autocast_mode:clear_autocast_cache",
+    "get_autocast_dtype": "opweave.amp.autocast_mode:get_autocast_dtype",
+    "is_autocast_cache_enabled": "opweave.amp.autocast_mode:is_autocast_cache_enabled",
+    "is_autocast_enabled": "opweave.amp.autocast_mode:is_autocast_enabled",
     "as_torch": "opweave.compat.alias:as_torch",
 }
 

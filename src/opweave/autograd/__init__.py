@@ -1,7 +1,23 @@
 """Automatic differentiation."""
 
 from opweave.autograd import graph, members, recording  # noqa: F401
+from opweave.autograd.anomaly import detect_anomaly, set_detect_anomaly
+from opweave.autograd.checking import gradcheck, gradgradcheck
+from opweave.autograd.function import Function
 from opweave.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from opweave.autograd.gradients import backward, grad
 
-__all__ = ["backward", "enable_grad", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]

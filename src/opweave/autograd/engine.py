@@ -6,7 +6,8 @@ import heapq
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from opweave.autograd.graph import Edge, Gradients, Hooks, Node, accumulate
+from opweave.autograd import anomaly
+from opweave.autograd.nodes import Edge, Gradients, Hooks, Node, accumulate
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
@@ -54,7 +55,14 @@ def _run_node(node: Node, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         grads = hook(tuple(grads)) or grads
     if all(each is None for each in grads):
         return [None] * len(needs)
-    found = node._backward(grads, needs)
+    try:
+        found = node._backward(grads, needs)
+        if anomaly.settings.enabled:
+            anomaly.check_gradients(type(node).__name__, found)
+    except Exception as error:
+        if node._trace is not None:
+            error.add_note(f"The forward call of {type(node).__name__} was made at:\n{node._trace}")
+        raise
     for hook in list(hooks.after.values()) if hooks else ():
         found = hook(tuple(found), tuple(grads)) or found
     return found

@@ -7,7 +7,7 @@ from typing import Any
 
 from opweave.autograd import engine
 from opweave.autograd.grad_mode import set_grad_enabled
-from opweave.autograd.graph import Edge, accumulate, edge_of
+from opweave.autograd.nodes import Edge, accumulate, edge_of
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable, without_overrides
 from opweave.core.tensor import Tensor

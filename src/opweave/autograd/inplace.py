@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opweave.autograd.graph import Gradients, Node, ViewGeometry, edge_of, set_history
+from opweave.autograd.nodes import Gradients, Node, ViewGeometry, edge_of, set_history
 from opweave.core import geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import MAY_REQUIRE_GRAD

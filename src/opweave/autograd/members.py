@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.autograd import gradients
-from opweave.autograd.graph import Hooks, Node, edge_of, grad_fn_of
+from opweave.autograd.nodes import Hooks, Node, edge_of, grad_fn_of
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import add_method, tensor_method, tensor_property
 from opweave.core.handles import RemovableHandle

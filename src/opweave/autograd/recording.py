@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from opweave.autograd import inplace, saved
-from opweave.autograd.graph import Edge, Gradients, Node, edge_of, set_history
+from opweave.autograd.nodes import Edge, Gradients, Node, edge_of, set_history
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, register_fallback

@@ -45,8 +45,8 @@ class DispatchKey(enum.Enum):
     FuncTorchBatched = enum.auto()
     FuncTorchVmapMode = enum.auto()
     PythonTLSSnapshot = enum.auto()
-    FuncTorchDynamicLayerFrontMode = enum.auto()
     PreDispatch = enum.auto()
+    FuncTorchDynamicLayerFrontMode = enum.auto()
     PythonDispatcher = enum.auto()
 
     # Alias keys: no call has them, and a kernel registered for one serves the keys it covers.
@@ -96,6 +96,7 @@ MAY_REQUIRE_GRAD = _FIRST_FACT  # of a tensor
 OVERRIDES_FUNCTIONS = _FIRST_FACT << 1  # of a tensor: its class has a `__torch_function__`
 FUNCTION_MODE = _FIRST_FACT << 2  # of a thread
 GRAD_MODE = _FIRST_FACT << 3  # of a thread
+FAKE_OBJECT = _FIRST_FACT << 4  # of an argument: it stands in for a script object
 
 # A thread keeps the keys that it excludes in the same integer as those it includes, shifted.
 EXCLUDED_SHIFT = len(Key) + 8

@@ -27,6 +27,9 @@ class ThreadState(threading.local):
         self.default_device: Any = None
         self.outer_devices: list[Any] = []
         self.function_modes: list[Any] = []
+        self.mode_stacks: dict[Key, Any] = {}
+        self.interpreters: list[Any] = []
+        self.saved_tensor_hooks: list[Any] = []
 
 
 state = ThreadState()
@@ -40,6 +43,10 @@ def is_grad_enabled() -> bool:
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside `inference_mode`."""
     return not state.fresh_keys & AUTOGRAD
+
+
+def is_excluded(keys: int) -> bool:
+    return bool(state.keys >> EXCLUDED_SHIFT & keys)
 
 
 def set_included(keys: int, included: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from opweave.core import devices, dtypes, geometry
 from opweave.core.geometry import Shape, Size, Strides
 from opweave.core.keys import AUTOGRAD, MAY_REQUIRE_GRAD, META, OVERRIDES_FUNCTIONS, Key
-from opweave.core.state import META_KEYS, is_inference_mode_enabled, state
+from opweave.core.state import META_KEYS, changed_keys, is_inference_mode_enabled, state
 from opweave.core.storage import BYTE, Array, UntypedStorage
 from opweave.core.tensor_methods import TensorMethods
 
@@ -25,9 +25,10 @@ def disabled_torch_function(*args: Any, **kwargs: Any) -> Any:
     return NotImplemented
 
 
-def disabled_torch_dispatch(*args: Any, **kwargs: Any) -> Any:
-    """The `__torch_dispatch__` of tensors that don't intercept operators."""
-    return NotImplemented
+def disabled_torch_dispatch(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """The `__torch_dispatch__` of plain tensors: runs the operator with no interception."""
+    with changed_keys(exclude=Key.Python.bit):
+        return func(*args, **(kwargs or {}))
 
 
 class AutogradState:
@@ -66,7 +67,7 @@ class Tensor(TensorMethods):
     _autograd: AutogradState | None
 
     _class_keys: ClassVar[int] = 0
-    __torch_dispatch__: ClassVar[Any] = disabled_torch_dispatch
+    __torch_dispatch__: ClassVar[Any] = staticmethod(disabled_torch_dispatch)
     __array_priority__ = 1000
     layout = devices.strided
     is_cuda = is_mps = is_xpu = is_xla = is_mkldnn = is_sparse = is_sparse_csr = is_nested = False
@@ -74,6 +75,9 @@ class Tensor(TensorMethods):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._class_keys = 0
+        if "__torch_dispatch__" in vars(cls) and "__torch_function__" not in vars(cls):
+            # The default would convert results that the class has just chosen itself.
+            cls.__torch_function__ = disabled_torch_function
         if cls.__torch_function__ is not disabled_torch_function:
             cls._class_keys |= OVERRIDES_FUNCTIONS
         if cls.__torch_dispatch__ is not disabled_torch_dispatch:

@@ -1,6 +1,6 @@
 """Every built-in operator, one module for each family. Importing a module declares its own."""
 
-from opweave.core.dispatch import aliasing, backend_select  # noqa: F401
+from opweave.core.dispatch import aliasing, backend_select, modes  # noqa: F401
 from opweave.operators import (  # noqa: F401
     activations,
     arithmetic,

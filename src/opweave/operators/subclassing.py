@@ -9,8 +9,10 @@ from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_subclass_overrides
 from opweave.core.dispatch.public import add_method, tensor_method
-from opweave.core.keys import MAY_REQUIRE_GRAD
-from opweave.core.tensor import AnyTensor, Tensor, shallow_copy
+from opweave.core.keys import MAY_REQUIRE_GRAD, META, Key
+from opweave.core.state import state
+from opweave.core import devices, dtypes, geometry
+from opweave.core.tensor import AnyTensor, Tensor, meta_tensor, shallow_copy
 
 
 @tensor_method
@@ -31,6 +33,33 @@ def _make_subclass(cls: type[AnyTensor], data: Tensor, require_grad: bool = Fals
     return shallow_copy(data, cls).requires_grad_(require_grad)
 
 
+def _make_wrapper_subclass(
+    cls: type[AnyTensor],
+    size: Sequence[int],
+    strides: Sequence[int] | None = None,
+    storage_offset: int | None = None,
+    memory_format: devices.memory_format | None = None,
+    dtype: dtypes.dtype | None = None,
+    layout: devices.layout = devices.strided,
+    device: devices.device | str | None = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+) -> AnyTensor:
+    """An instance of `cls` with no data of its own: its `__torch_dispatch__` does all the work."""
+    if not cls._class_keys & Key.Python.bit:
+        raise TypeError(f"{cls.__name__} must define __torch_dispatch__")
+    if layout is not devices.strided:
+        raise NotImplementedError(f"opweave has only strided tensors, not {layout}")
+    shape = tuple(size)
+    order = geometry.format_order(memory_format or devices.contiguous_format, len(shape))
+    steps = geometry.ordered_strides(shape, order) if strides is None else tuple(strides)
+    wrapper = shallow_copy(meta_tensor(shape, dtype or dtypes.get_default_dtype(), steps), cls)
+    wrapper._offset = storage_offset or 0
+    if devices.backend_key(devices.device(device or "cpu")) != META:
+        wrapper._keys = cls._class_keys | state.fresh_keys
+    return wrapper.requires_grad_(requires_grad)
+
+
 def __torch_function__(
     cls: type[Tensor],
     func: Callable[..., Any],
@@ -46,5 +75,6 @@ def __torch_function__(
         return map_tensors(lambda t: t if isinstance(t, cls) else t.as_subclass(cls), result)
 
 
+add_method("_make_wrapper_subclass", staticmethod(_make_wrapper_subclass))
 add_method("_make_subclass", staticmethod(_make_subclass))
 add_method("__torch_function__", classmethod(__torch_function__))

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes
+from opweave.core.dispatch.script_objects import FakeScriptObject
 from opweave.core.generator import Generator
 from opweave.core.symbolic import SymBool, SymFloat, SymInt
 from opweave.core.tensor import Tensor
 from opweave.core.typed_storage import is_storage
-from opweave.schema import BaseType, ListType, OptionalType, Parameter, Signature, Type
+from opweave.schema import BaseType, ClassType, ListType, OptionalType, Parameter, Signature, Type
 
 UNFIT: Any = object()
 Converter = Callable[[Any], Any]
@@ -126,6 +127,8 @@ def converter(kind: Type) -> Converter:
         return partial(_sequence, converter(kind.elem), container, kind.size)
     if isinstance(kind, BaseType) and kind.name in _CONVERTERS:
         return _CONVERTERS[kind.name]
+    if isinstance(kind, ClassType):
+        return lambda value: value if getattr(value, "_script_name", None) == kind.name else UNFIT
     return lambda value: value
 
 
@@ -155,6 +158,12 @@ def keys_of(values: Sequence[Any]) -> int:
         elif type(value) is list:
             keys |= keys_of(value)
     return keys
+
+
+def object_keys(values: Sequence[Any]) -> int:
+    """The keys that the fake script objects among a kernel's arguments bring."""
+    flat = (each for value in values for each in (value if type(value) is tuple else (value,)))
+    return FakeScriptObject._keys if any(isinstance(x, FakeScriptObject) for x in flat) else 0
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

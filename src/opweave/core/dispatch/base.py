@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
+from opweave.core.state import state
 
 Rule = TypeVar("Rule", bound=Kernel)
+
+
+class TransformType(enum.Enum):
+    Torch = enum.auto()
+    Grad = enum.auto()
+    Jvp = enum.auto()
+    Functionalize = enum.auto()
+    Vmap = enum.auto()
 
 
 class OperatorBase:
@@ -51,6 +61,15 @@ class OperatorBase:
             return rule
 
         return register
+
+    def py_functionalize_impl(self, rule: Rule) -> Rule:
+        """Register `rule(ctx, *args)` for functionalization, however it was asked for.
+
+        `ctx` has `unwrap_tensors`, `wrap_tensors`, `functionalize` and `redispatch_to_next`.
+        """
+        self.py_impl(TransformType.Functionalize)(rule)
+        self.py_impl(Key.Functionalize)(lambda *a, **k: rule(state.interpreters[-1], *a, **k))
+        return rule
 
     def invalidate(self) -> None:
         """Forget what was resolved from the kernels that are registered."""

@@ -26,7 +26,7 @@ from opweave.core.dispatch.return_types import return_type
 from opweave.core.keys import Key
 from opweave.core.state import state
 from opweave.core.tensor import Tensor
-from opweave.schema import Parameter
+from opweave.schema import ClassType, Parameter
 
 # The number of positional arguments, followed by the keywords if there are any.
 CallForm = Any
@@ -232,6 +232,8 @@ class _Call:
         self.conditions.append(f"({converted} := {conversion}) is not UNFIT")
         if parameter.type.is_tensor_like():
             self.keys.append(f"keys_of(({converted},))")
+        elif isinstance(parameter.type.innermost(), ClassType):
+            self.keys.append(f"{self.writer.constant(arguments.object_keys)}(({converted},))")
         return converted
 
     def listed(self) -> str:

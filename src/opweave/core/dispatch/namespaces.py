@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opweave.core.dispatch.binding import Forms, Style
-from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.overload import OpOverload, TorchBindOpOverload
 from opweave.core.dispatch.tags import Tag
-from opweave.schema import FunctionSchema, Signature
+from opweave.schema import ClassType, FunctionSchema, Signature
 
 _packets: dict[tuple[str, str], OpOverloadPacket] = {}
 _pending: dict[tuple[str, str], Callable[[], None]] = {}
@@ -87,7 +87,10 @@ def define(namespace: str, schema: FunctionSchema, tags: Iterable[Tag] = ()) -> 
         packet = _packets.setdefault((namespace, name), OpOverloadPacket(namespace, name))
         if overload in packet._overloads:
             raise RuntimeError(f"{packet._overloads[overload]._schema} is already defined")
-        op = packet._overloads[overload] = OpOverload(packet, Signature(namespace, schema), tags)
+        signature = Signature(namespace, schema)
+        takes_object = any(isinstance(each.type.innermost(), ClassType) for each in signature.arguments)
+        op = (TorchBindOpOverload if takes_object else OpOverload)(packet, signature, tags)
+        packet._overloads[overload] = op
         packet._forms.clear()
     return op
 

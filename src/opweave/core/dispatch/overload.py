@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opweave.core import keys as keysets
-from opweave.core.dispatch.arguments import keys_of, split_arguments
+from opweave.core.dispatch.arguments import keys_of, object_keys, split_arguments
 from opweave.core.dispatch.base import OperatorBase
 from opweave.core.dispatch.binding import Forms, Style
-from opweave.core.dispatch.resolution import Kernel, Layer, fallbacks, resolve_among, resolve_key
+from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel, Layer, fallbacks, resolve_among, resolve_key
+from opweave.core.dispatch.script_objects import EffectType
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import DispatchKey, DispatchKeySet, Key
 from opweave.core.state import state
@@ -89,6 +90,9 @@ class OpOverload(OperatorBase):
         self.functional: OpOverload | None = None
         # The tensor arguments that may also be given as Python numbers.
         self.number_arguments: frozenset[str] = frozenset()
+        self.effect: EffectType | None = None
+        # Rules for modes and tensor classes from `library`. Unlike `py_impl`'s, they always act.
+        self.library_rules: dict[type, Kernel] = {}
         self._forms = Forms(self, str(self), lambda: [self], Style.OPERATOR)
 
     @property
@@ -139,6 +143,12 @@ class OpOverload(OperatorBase):
     def has_kernel_for_dispatch_key(self, k: DispatchKey) -> bool:
         return k in self.kernels or k in self.py_kernels
 
+    def python_rule(self, kind: type) -> Kernel | None:
+        """The rule that takes the place of the `__torch_dispatch__` of a mode or tensor class."""
+        if state.keys & Key.PythonDispatcher.bit and kind in self.python_key_table:
+            return self.python_key_table[kind]
+        return self.library_rules.get(kind)
+
     def register(self, key: DispatchKey, kernel: Kernel | Layer) -> None:
         self.kernels[key] = kernel
         self.invalidate()
@@ -179,3 +189,24 @@ class OpOverload(OperatorBase):
             found = resolve_among(self.kernels, key, self.name())
         kernel = self.kernels.get(found) or fallbacks[found]
         return kernel.build(self, below) if isinstance(kernel, Layer) else kernel
+
+
+class TorchBindOpOverload(OpOverload):
+    """An overload that takes a script object. The object has state, so calls keep their order."""
+
+    def __init__(self, packet: Any, schema: Signature, tags: Iterable[Tag] = ()) -> None:
+        super().__init__(packet, schema, tags)
+        self.effect = EffectType.ORDERED
+
+    def call(self, args: Sequence[Any]) -> Any:
+        return self.routes[keys_of(args) | object_keys(args) | state.keys](*args)
+
+    def _kernel_at(self, key: DispatchKey, below: int) -> Kernel | None:
+        if below & keysets.FAKE_OBJECT:
+            found = self._get_dispatch(key)
+            if isinstance(found, DispatchKey) and self.kernels.get(found, FALLTHROUGH) is not FALLTHROUGH:
+                raise RuntimeError(
+                    f"{self} got a fake script object, which its {found.name} kernel can't take: "
+                    "register a rule with py_impl"
+                )
+        return super()._kernel_at(key, below)

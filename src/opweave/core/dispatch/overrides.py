@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from opweave.core.keys import EXCLUDED_SHIFT, FUNCTION_MODE, OVERRIDES_FUNCTIONS
-from opweave.core.state import changed_keys, set_included, state
+from opweave.core.keys import FUNCTION_MODE, OVERRIDES_FUNCTIONS
+from opweave.core.state import changed_keys, is_excluded, set_included, state
 from opweave.core.tensor import Tensor, disabled_torch_function
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -15,12 +15,8 @@ OVERRIDES = OVERRIDES_FUNCTIONS | FUNCTION_MODE
 _PLAIN = frozenset({Tensor, int, float, bool, str, type(None)})
 
 
-def _enabled(fact: int) -> bool:
-    return not state.keys >> EXCLUDED_SHIFT & fact
-
-
 def has_function_mode() -> bool:
-    return bool(state.keys & FUNCTION_MODE) and _enabled(FUNCTION_MODE)
+    return bool(state.keys & FUNCTION_MODE) and not is_excluded(FUNCTION_MODE)
 
 
 def _candidates(values: Iterable[Any], depth: int = 2) -> Iterable[Any]:
@@ -50,14 +46,14 @@ def has_torch_function(relevant_args: Iterable[Any]) -> bool:
     """Whether a mode or one of the arguments takes over a call with these arguments."""
     if has_function_mode():
         return True
-    return _enabled(OVERRIDES_FUNCTIONS) and any(True for _ in _candidates(relevant_args))
+    return not is_excluded(OVERRIDES_FUNCTIONS) and any(True for _ in _candidates(relevant_args))
 
 
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Hand a call to the innermost mode, or else to the arguments that override it."""
-    overriders = by_precedence(_candidates(relevant_args)) if _enabled(OVERRIDES_FUNCTIONS) else []
+    overriders = by_precedence(() if is_excluded(OVERRIDES_FUNCTIONS) else _candidates(relevant_args))
     types = tuple(map(type, overriders))
     if has_function_mode():
         mode = _pop_mode()

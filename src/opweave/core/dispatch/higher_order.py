@@ -1,0 +1,120 @@
+"""`HigherOrderOperator`: an operator without a schema, whose arguments may be functions."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from opweave.core import keys as keysets
+from opweave.core import pytree
+from opweave.core.dispatch import modes, overrides
+from opweave.core.dispatch.base import OperatorBase
+from opweave.core.dispatch.interpreters import surviving
+from opweave.core.dispatch.namespaces import ops
+from opweave.core.dispatch.resolution import resolve_key
+from opweave.core.keys import DispatchKey, DispatchKeySet, Key
+from opweave.core.state import state
+from opweave.core.tensor import Tensor
+
+_SKIPPED = keysets.AUTOCAST | keysets.bits(
+    Key.PythonDispatcher, Key.PythonTLSSnapshot, Key.ADInplaceOrView, Key.BackendSelect
+)
+
+
+class _Namespace(types.ModuleType):
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, value in vars(self).items() if isinstance(value, OperatorBase))
+
+
+_published = ops.higher_order = _Namespace("torch.ops.higher_order")  # type: ignore[attr-defined]
+
+
+def _tensors(args: Any, kwargs: Any) -> list[Tensor]:
+    return [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+
+
+class HigherOrderOperator(OperatorBase):
+    """An operator such as `cond`. All its kernels are rules registered with `py_impl`."""
+
+    namespace = "higher_order"
+
+    def __init__(self, name: str, *, cacheable: bool = False) -> None:
+        super().__init__()
+        self._name = self.__name__ = name
+        self.__module__ = "torch.ops.higher_order"
+        self._cacheable = cacheable
+        self._skipped = _SKIPPED
+        setattr(_published, name, self)
+
+    def name(self) -> str:
+        return self._name
+
+    __str__ = name
+
+    def cacheable(self) -> bool:
+        return self._cacheable
+
+    @property
+    def non_fallthrough_keys(self) -> DispatchKeySet:
+        return DispatchKeySet.from_raw_repr(keysets.RUNTIME & ~self._skipped)
+
+    def fallthrough(self, dispatch_key: DispatchKey) -> None:
+        """Skip a key, until a rule is registered for it."""
+        self._skipped |= DispatchKeySet(dispatch_key).bits
+
+    def py_impl(self, k: Any) -> Any:
+        if isinstance(k, DispatchKey) and k not in keysets.ALIASES:
+            self._skipped &= ~k.bit
+        return super().py_impl(k)
+
+    def python_rule(self, kind: type) -> Any:
+        return self.python_key_table.get(kind)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves = pytree.tree_leaves((args, kwargs))
+        if overrides.has_torch_function(leaves):
+            return overrides.handle_torch_function(self, leaves, *args, **kwargs)
+        if any(isinstance(each, Tensor) and surviving(each) is not each for each in leaves):
+            args, kwargs = pytree.tree_map_only(Tensor, surviving, (args, kwargs))
+        return self.dispatch(self._highest(args, kwargs), *args, **kwargs)
+
+    def _highest(self, args: Any, kwargs: Any, spent: int = 0) -> DispatchKey:
+        keys = state.keys
+        for tensor in _tensors(args, kwargs):
+            keys |= tensor._keys
+        return keysets.highest(keysets.effective(keys) & ~self._skipped & ~spent)
+
+    def dispatch(self, /, dispatch_key: DispatchKey, *args: Any, **kwargs: Any) -> Any:
+        """Run the rule that serves `dispatch_key`."""
+        if callable(cached := self._dispatch_cache.get(dispatch_key)):
+            return cached(*args, **kwargs)
+        if dispatch_key is Key.FuncTorchDynamicLayerFrontMode:
+            return self._transform(args, kwargs)
+        if dispatch_key is Key.Python:
+            with modes.below_python():
+                return self._intercept(dispatch_key, args, kwargs)
+        if dispatch_key is Key.PreDispatch:
+            if modes.modes_are_on(dispatch_key):
+                return self._intercept(dispatch_key, args, kwargs)
+            if dispatch_key not in self.py_kernels:
+                return self.dispatch(self._highest(args, kwargs, dispatch_key.bit), *args, **kwargs)
+        if (rule := self.py_kernels.get(resolve_key(self, dispatch_key))) is None:
+            raise NotImplementedError(f"{self} has no rule for {dispatch_key.name}")
+        if dispatch_key is not Key.PreDispatch:
+            self._dispatch_cache[dispatch_key] = rule
+        return rule(*args, **kwargs)
+
+    def _transform(self, args: Any, kwargs: Any) -> Any:
+        interpreter = state.interpreters[-1]
+        if (rule := self.functorch_table.get(interpreter.key())) is None:
+            raise NotImplementedError(f"{self} has no rule for {interpreter.key()}")
+        return rule(interpreter, *args, **kwargs)
+
+    def _intercept(self, key: DispatchKey, args: Any, kwargs: Any) -> Any:
+        def default(handler: Any, types: tuple[type, ...]) -> Any:
+            if not getattr(handler, "supports_higher_order_operators", False):
+                raise NotImplementedError(f"{self} has no rule for {type(handler).__name__}")
+            return handler.__torch_dispatch__(self, types, args, kwargs)
+
+        return modes.intercept(self, key, _tensors(args, kwargs), args, kwargs, default)
