@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.autograd.nodes import NO_EDGE, Node, edge_of
-from opweave.core.dispatch.interpreters import Wrapper
+from opweave.core.dispatch.interpreters import Wrapper, surviving
 from opweave.core.keys import GRAD_MODE, MAY_REQUIRE_GRAD, Key
 from opweave.core.state import changed_keys, is_grad_enabled, state
 from opweave.core.tensor import Tensor, autograd_state, shallow_copy, version_cell
@@ -84,6 +84,8 @@ class SavedTensor:
                 f"{list(self.kept._shape)} that {type(owner).__name__} saved is at version "
                 f"{self.cell[0]}; expected version {self.version} instead"
             )
+        if (survivor := surviving(tensor)) is not tensor:
+            return survivor
         if node is None or not is_grad_enabled():
             return tensor
         tensor = detached(tensor)

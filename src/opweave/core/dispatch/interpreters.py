@@ -40,6 +40,10 @@ class Interpreter:
     def owns(self, value: Any) -> bool:
         return isinstance(value, Wrapper) and value._interpreter is self
 
+    def unwrap(self, tensor: Any) -> Tensor:
+        """The tensor of the level below."""
+        return tensor._inner if self.owns(tensor) else tensor
+
     def _push(self) -> None:
         state.interpreters.append(self)
         set_included(TRANSFORMED, True)
@@ -107,6 +111,11 @@ def surviving(tensor: Tensor) -> Tensor:
     while isinstance(tensor, Wrapper) and not tensor._interpreter.is_running:
         tensor = tensor._outlive()
     return tensor
+
+
+def may_need_grad(tensor: Tensor) -> bool:
+    """Whether `tensor` requires grad, at its own level or at one below."""
+    return tensor.requires_grad or (isinstance(tensor, Wrapper) and may_need_grad(tensor._inner))
 
 
 def _check_lowered(tensor: Tensor) -> Tensor:

@@ -16,8 +16,10 @@ from opweave.core.dispatch.binding import Style
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.dispatch.tags import Tag
+from opweave.core.geometry import Shape
 from opweave.core.keys import Key
 from opweave.operators.declare import variants
+from opweave.operators.declare.batching import BatchingRule
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -70,6 +72,7 @@ class Declaration:
         self.name = schemas[0].partition("(")[0].partition(".")[0]
         self.gradients: list[Derivative] | None = None
         self.decomposed: Kernel | None = None
+        self.batched: BatchingRule | None = None
         base = self.name.removesuffix("_")
         declared.setdefault(base, []).append(self)
         for name in (base, f"{base}_"):
@@ -119,6 +122,19 @@ class Declaration:
         """
         self.decomposed = function
         return function
+
+    def batching(self, rule: Rule) -> Rule:
+        """Declare how `vmap` runs the operator on a whole batch: see `declare.batching`."""
+        self.batched = rule
+        return rule
+
+    def batching_for(self, op: OpOverload) -> BatchingRule | None:
+        """The batching rule of one of this declaration's operators. Variants have none."""
+        return None if Tag.generated in op.tags else self.batched
+
+    def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
+        """Check a call and give the shapes of its results, if the family can without running it."""
+        return []
 
     def install(self, op: OpOverload) -> None:
         """Register the kernels of one of the declared schemas."""

@@ -25,6 +25,7 @@ from opweave.core.keys import Key
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, adopt
 from opweave.kernels import elementwise
+from opweave.operators.declare.batching import Batch, broadcasting
 from opweave.operators.declare.declaration import Declaration, Options, Rule
 from opweave.operators.declare.primitive import check_one_device, check_writable
 from opweave.operators.declare.spec import Spec, quiet_context
@@ -173,6 +174,17 @@ class Pointwise(Declaration):
         self.checks: Kernel | None = None
         options["tags"] = (Tag.pointwise, *options.get("tags", ()))
         super().__init__(schemas, **options)  # type: ignore[misc]
+        self.batching(self._batched)
+
+    def _batched(self, batch: Batch, *args: Any) -> Any:
+        schema = batch.op._schema.arguments
+        if any(batch.maps(each) and each.ndim == 1 for each in args):
+            # The batch gives such a tensor a dimension, and with it more say in the dtype.
+            common = self.common_dtype(list(zip(schema, batch.example, strict=True)))
+            for index, (parameter, value) in enumerate(zip(schema, args, strict=True)):
+                if isinstance(value, Tensor) and parameter.name not in self.conditions:
+                    args = (*args[:index], batch.converted(value, common), *args[index + 1 :])
+        return broadcasting(batch, *args)
 
     def check(self, function: Rule) -> Rule:
         """Declare further checks. They get the result's dtype, then the arguments."""

@@ -9,6 +9,7 @@ from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.dispatch.tags import Tag
+from opweave.core.geometry import Shape
 from opweave.core.keys import Key
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
@@ -78,6 +79,10 @@ class Primitive(Declaration):
         """
         self.compute = function
         return function
+
+    def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
+        specs = self.rule(*args)
+        return [each and each.shape for each in ([specs] if isinstance(specs, Spec) else specs or ())]
 
     def install(self, op: OpOverload) -> None:
         rule, compute, arrays = self.rule, self.compute, _array_reader(op)

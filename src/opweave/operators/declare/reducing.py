@@ -17,6 +17,7 @@ from opweave.core.geometry import Shape
 from opweave.core.keys import Key
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor, adopt
+from opweave.operators.declare.batching import Batch
 from opweave.operators.declare.declaration import Declaration, Options, Rule
 from opweave.operators.declare.spec import Spec, quiet_context
 
@@ -81,6 +82,18 @@ class Reduction(Declaration):
         self.empty = options.pop("empty", None)
         options["tags"] = (Tag.reduction, *options.get("tags", ()))
         super().__init__(schemas, **options)  # type: ignore[misc]
+        self.batching(self._batched)
+
+    def _batched(self, batch: Batch, source: Tensor, *args: Any) -> Any:
+        names = [each.name for each in batch.op._schema.arguments[1:]]
+        named = dict(zip(names, args, strict=True))
+        shape, dim = source._shape[1:], named["dim"]
+        batch.shapes = [reduced_shape(shape, dim, named["keepdim"])]
+        dims = tuple(each + 1 for each in reduced_dims(dim, len(shape)))
+        if dim is None or not shape:
+            source, dims = source.reshape(batch.size, prod(shape)), (1,)
+        takes_list = batch.op._schema.arguments[1 + names.index("dim")].type.is_list_like()
+        return batch.call(source, *(named | {"dim": dims if takes_list else dims[0]}).values())
 
     def kernel(self, function: Rule) -> Rule:
         """Declare the CPU kernel.

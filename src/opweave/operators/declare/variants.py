@@ -10,6 +10,7 @@ from typing import Any
 from opweave.core import promotion
 from opweave.core.dispatch import namespaces
 from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.interpreters import may_need_grad
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.dispatch.tags import Tag
@@ -52,7 +53,7 @@ class TensorRuntime:
 
     def call(self, name: OperatorName, args: Sequence[Any]) -> Any:
         packet: Any = namespaces.find_packet(self.namespace, str(name.name))
-        if self.in_place and is_grad_enabled() and any(t.requires_grad for t in tensors_in(args)):
+        if self.in_place and is_grad_enabled() and any(map(may_need_grad, tensors_in(args))):
             # Autograd may save the input that is about to be overwritten.
             before = args[0].clone()
             args = [before if value is args[0] else value for value in args]

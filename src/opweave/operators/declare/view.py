@@ -9,10 +9,11 @@ from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype
-from opweave.core.geometry import Shape, Strides
+from opweave.core.geometry import Shape, Strides, contiguous_strides
 from opweave.core.keys import Key
 from opweave.core.tensor import Tensor, on_storage, take_data
-from opweave.operators.declare.declaration import Declaration, Options
+from opweave.operators.declare.batching import Batch
+from opweave.operators.declare.declaration import Declaration, Options, Rule
 
 # A view's dtype, sizes, strides and storage offset.
 Window = tuple[dtype, Shape, Strides | None, int]
@@ -24,6 +25,33 @@ class View(Declaration):
     def __init__(self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]) -> None:
         super().__init__(schemas, **options)
         self.rule = rule
+        self.invert: Kernel = self._scattered
+        self.batching(self._strided)
+
+    def inverse(self, rule: Rule) -> Rule:
+        """Declare `rule(source, view, *args)`: `source` as it would be after a write of `view`."""
+        self.invert = rule
+        return rule
+
+    def _scattered(self, source: Tensor, view: Tensor, *args: Any) -> Tensor:
+        element, shape, strides, offset = self.rule(source, *args)
+        if element is not source._dtype:
+            raise NotImplementedError(f"a write through {self.name} can't be functionalized")
+        return source.as_strided_scatter(view, shape, strides or contiguous_strides(shape), offset)
+
+    def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
+        windows = self.rule(*args)
+        return [each[1] for each in (windows if isinstance(windows, list) else [windows])]
+
+    def _strided(self, batch: Batch, source: Tensor, *args: Any) -> Any:
+        """Serves any view, but ties a traced graph to the strides of its input."""
+        if len(batch.shapes) != 1 or batch.op._schema.returns[0].type.is_list_like():
+            return NotImplemented
+        element, shape, strides, offset = self.rule(*batch.example)
+        if element is not source._dtype:
+            raise NotImplementedError(f"vmap has no rule for {self.name}")
+        steps = (source.stride(0), *(strides or contiguous_strides(shape)))
+        return source.as_strided((batch.size, *shape), steps, offset)
 
     def install(self, op: OpOverload) -> None:
         rule = self.rule

@@ -1,0 +1,93 @@
+"""How each transform treats an `autograd.Function`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.autograd.function import Function, FunctionCtx, function_call
+from opweave.autograd.grad_mode import no_grad
+from opweave.core.dispatch.arguments import map_tensors
+from opweave.core.dispatch.base import TransformType
+from opweave.core.tensor import Tensor
+from opweave.func.batched import VmapInterpreter
+from opweave.func.functionalization import FunctionalizeInterpreter
+from opweave.func.mapping import VmapInfo, call_vmap_rule, vmap
+from opweave.func.reverse import GradInterpreter
+
+
+@function_call.py_impl(TransformType.Grad)
+def _(level: GradInterpreter, function: type[Function], *given: Any) -> Any:
+    args = map_tensors(level.wrap, given)
+    ctx = function._backward_cls(args)
+    with level.lower(), level.outer_mode():
+        result = function.apply(*map_tensors(level.unwrap, args))
+    # An argument that comes back, written or not, must come back as itself.
+    own = {id(level.unwrap(each)): each for each in args if isinstance(each, Tensor)}
+    result = map_tensors(lambda y: own[id(y)] if id(y) in own else level.wrap(y), result)
+    with no_grad():
+        function.setup_context(ctx, args, result)
+    return ctx.attach(args, result)
+
+
+@function_call.py_impl(TransformType.Vmap)
+def _(level: VmapInterpreter, function: type[Function], *args: Any) -> Any:
+    def rule(info: VmapInfo, in_dims: Any, *values: Any) -> Any:
+        if function.generate_vmap_rule:
+            return _mapped(function, info, in_dims).apply(*values), 0
+        if function.vmap is Function.vmap:
+            raise RuntimeError(
+                f"to be used with vmap, {function.__name__} must define a vmap staticmethod or set "
+                "generate_vmap_rule = True"
+            )
+        return function.vmap(info, in_dims, *values)
+
+    return call_vmap_rule(level, rule, function.apply, *args)
+
+
+@function_call.py_functionalize_impl
+def _(ctx: FunctionalizeInterpreter, function: type[Function], *args: Any) -> Any:
+    values = ctx.unwrap_tensors(args)
+    with ctx.redispatch_to_next():
+        versions = [(each, each._version) for each in values if isinstance(each, Tensor)]
+        result = function.apply(*values)
+    if any(tensor._version != version for tensor, version in versions):
+        raise NotImplementedError(f"functionalize can't follow the writes of {function.__name__}")
+    return ctx.wrap_tensors(result)
+
+
+def _mapped(function: type[Function], info: VmapInfo, in_dims: tuple[Any, ...]) -> type[Function]:
+    """`function` for a whole batch, with its forward and backward each under `vmap`."""
+
+    def example_backward(inputs: Any, output: Any, grads: Any) -> dict[int, Tensor]:
+        ctx = FunctionCtx()
+        ctx.needs_input_grad = tuple(isinstance(x, Tensor) and x.is_floating_point() for x in inputs)
+        function.setup_context(ctx, inputs, output)
+        found = function.backward(ctx, *grads)
+        listed = found if isinstance(found, tuple) else (found,)
+        return {index: each for index, each in enumerate(listed) if each is not None}
+
+    class Mapped(Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(*args: Any) -> Any:
+            return vmap(function.forward, in_dims, randomness=info.randomness)(*args)
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            ctx.constants = [None if isinstance(each, Tensor) else each for each in inputs]
+            ctx.has_many = isinstance(output, tuple)
+            tensors = (each if isinstance(each, Tensor) else None for each in inputs)
+            ctx.save_for_backward(*tensors, *(output if ctx.has_many else (output,)))
+
+        @staticmethod
+        def vjp(ctx: Any, *grads: Any) -> Any:
+            kept, count = ctx.saved_tensors, len(ctx.constants)
+            inputs = tuple(c if x is None else x for x, c in zip(kept, ctx.constants, strict=False))
+            output = kept[count:] if ctx.has_many else kept[count]
+            backward = vmap(example_backward, (in_dims, 0, 0), randomness=info.randomness)
+            found = backward(inputs, output, grads)
+            # Autograd sums the gradient of an argument that was not mapped over the batch.
+            return tuple(found.get(index) for index in range(count))
+
+    return Mapped

@@ -1,0 +1,216 @@
+"""`functionalize`: the same results, computed with no write in place.
+
+Tensors that would share memory share a `_Memory`, which holds the current value of their base.
+A write computes a new base, through the inverses of the views that lead to the written tensor,
+and the other views are made again from it when they are next used.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opweave.core import geometry, pytree
+from opweave.core.dispatch.arguments import map_tensors, tensors_in
+from opweave.core.dispatch.base import TransformType
+from opweave.core.dispatch.interpreters import Interpreter, Wrapper, surviving
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.tags import Tag
+from opweave.core.keys import Key
+from opweave.core.tensor import Tensor
+from opweave.operators.declare.primitive import check_writable
+from opweave.operators.declare.variants import check_castable, check_same_shape
+from opweave.operators.declare.view import View
+from opweave.schema import SchemaKind
+
+
+class _Memory:
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+        self.writes = 0
+
+
+class _Step(NamedTuple):
+    """A view operator and its arguments after the first."""
+
+    op: OpOverload
+    args: Sequence[Any]
+
+
+class FunctionalTensor(Wrapper):
+    __slots__ = ("_memory", "_steps", "_writes_seen")
+    _memory: _Memory
+    _steps: tuple[_Step, ...]
+    _writes_seen: int
+
+    def _outlive(self) -> Tensor:
+        return self._interpreter.unwrap(self)
+
+
+class FunctionalizeInterpreter(Interpreter):
+    """Also the `ctx` of rules registered with `py_functionalize_impl`."""
+
+    transform = TransformType.Functionalize
+
+    def __init__(self, *, copies_views: bool = False, keeps_composites: bool = False) -> None:
+        super().__init__()
+        self.copies_views, self.keeps_composites = copies_views, keeps_composites
+
+    def wrap(self, tensor: Tensor) -> Tensor:
+        wrapper = FunctionalTensor.around(tensor, self)
+        wrapper._memory, wrapper._steps, wrapper._writes_seen = _Memory(tensor), (), 0
+        return wrapper
+
+    def unwrap(self, tensor: Any) -> Tensor:
+        """The current value of a tensor. Call it with this level lowered."""
+        if self.owns(tensor) and tensor._writes_seen != tensor._memory.writes:
+            tensor._inner = functools.reduce(self._replay, tensor._steps, tensor._memory.value)
+            tensor._writes_seen = tensor._memory.writes
+        return super().unwrap(tensor)
+
+    def was_written(self, tensor: Any) -> bool:
+        return self.owns(tensor) and tensor._memory.writes > 0
+
+    def wrap_tensors(self, values: Any) -> Any:
+        return pytree.tree_map_only(Tensor, self.wrap, values)
+
+    def unwrap_tensors(self, values: Any) -> Any:
+        with self.lower():
+            return pytree.tree_map_only(Tensor, self.unwrap, values)
+
+    def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _functionalized(function, self.copies_views, self.keeps_composites)
+
+    def redispatch_to_next(self) -> Any:
+        return self.lower()
+
+    def process(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        implicit = op.kernels.get(Key.CompositeImplicitAutograd)
+        if callable(implicit) and (op.is_view or op.written or not self.keeps_composites):
+            return implicit(*args)
+        if op.is_view and op.declaration is not None and op.declaration.decomposed is not None:
+            return op.declaration.decomposed(*args)
+        if op._schema.declared.kind() is SchemaKind.out and Tag.generated in op.tags:
+            return op.kernels[Key.CompositeExplicitAutograd](*args)  # type: ignore[operator]
+        targets = tensors_in([args[i] for i in op.written])
+        with self.lower():
+            if op.is_view and self.owns(args[0]):
+                return self._view(FunctionalTensor.around(args[0]._inner, self), op, args)
+            if targets and all(map(self.owns, targets)):
+                return self._reshape(op, args) if Tag.inplace_view in op.tags else self._mutate(op, args)
+            if any(map(self.owns, targets)):
+                raise RuntimeError(f"{op} writes to tensors both inside and outside functionalize")
+            # What the function captured is not its own, so views of that and writes to it stay.
+            result = op.call(map_tensors(self.unwrap, args))
+            return result if op.is_view or targets else map_tensors(self.wrap, result)
+
+    def _replay(self, source: Tensor, step: _Step) -> Tensor:
+        op = step.op
+        if self.copies_views and (packet := getattr(aten, f"{op._opname}_copy", None)):
+            op = getattr(packet, op._overloadname)
+        return op.call((source, *step.args))
+
+    def _view(self, result: FunctionalTensor, op: OpOverload, args: Sequence[Any]) -> Tensor:
+        if not isinstance(op.declaration, View):
+            raise NotImplementedError(f"functionalize can't follow the custom view {op}")
+        source, step = args[0], _Step(op, args[1:])
+        # The function sees the strides of eager mode, whatever those of the values are.
+        window = op.declaration.rule(*args)
+        result._inner = self._replay(self.unwrap(source), step)
+        result._dtype, result._shape, result._strides, result._offset = window
+        result._memory, result._steps = source._memory, (*source._steps, step)
+        result._writes_seen = source._memory.writes
+        return result
+
+    def _reshape(self, op: OpOverload, args: Sequence[Any]) -> Tensor:
+        target = args[0]
+        if op.functional is not None and op.functional.is_view:
+            return self._view(target, op.functional, args)
+        if op.functional is None or op._opname != "resize_" or target.numel():
+            raise NotImplementedError("functionalize can resize only an empty tensor")
+        target._inner = op.functional.call(map_tensors(self.unwrap, args))
+        target._memory.value, target._steps = target._inner, ()
+        target._mirror()
+        return target
+
+    def _mutate(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        schema, values = op._schema.declared, list(map_tensors(self.unwrap, args))
+        names = [each.name for each in op._schema.arguments]
+        if op.functional is None:
+            # With no functional variant, the operator writes to copies that nothing else sees.
+            for index in op.written:
+                values[index] = map_tensors(Tensor.clone, values[index])
+            results = _as_tuple(op.call(values), len(schema.returns))
+            updates = {names[index]: values[index] for index in op.written}
+        else:
+            results = _as_tuple(op.functional.call(values), len(op.functional._schema.returns))
+            extra = [each.name for each in schema.unreturned_writes()]
+            updates = dict(zip([*schema.aliased_return_names(), *extra], results, strict=True))
+        for index in op.written:
+            pairs = zip(tensors_in([args[index]]), tensors_in([updates[names[index]]]), strict=True)
+            for target, value in pairs:
+                self._write(target, value)
+        returned = [
+            map_tensors(self.wrap, result) if name is None else args[names.index(name)]
+            for name, result in zip(schema.aliased_return_names(), results, strict=False)
+        ]
+        return returned[0] if len(returned) == 1 else tuple(returned) or None
+
+    def _write(self, target: Any, value: Tensor) -> None:
+        check_castable(value._dtype, target)
+        check_same_shape(value._shape, target)
+        check_writable(target)
+        memory, value = target._memory, value.to(target._dtype)
+        base = memory.value
+        if any(step.op._opname == "as_strided" for step in target._steps) and (
+            base._offset or geometry.span(base._shape, base._strides) != base.numel()
+        ):
+            raise NotImplementedError("functionalize can't write through as_strided of a slice")
+        sources = list(itertools.accumulate(target._steps[:-1], self._replay, initial=base))
+        for source, step in reversed(list(zip(sources, target._steps, strict=False))):
+            value = step.op.declaration.invert(source, value, *step.args)
+        # The views that were made of the base must be possible again.
+        fits = value.stride() == base.stride() and not value._offset
+        memory.value = value if fits else aten.copy(base, value)
+        memory.writes += 1
+
+
+def _as_tuple(result: Any, count: int) -> Sequence[Any]:
+    return (result,) if count == 1 else result or ()
+
+
+def _functionalized(
+    func: Callable[..., Any], copies_views: bool, keeps_composites: bool
+) -> Callable[..., Any]:
+    @functools.wraps(func, updated=())
+    def functional(*args: Any, **kwargs: Any) -> Any:
+        level = FunctionalizeInterpreter(copies_views=copies_views, keeps_composites=keeps_composites)
+        wrappers: dict[Tensor, Tensor] = {}
+
+        def wrap_once(tensor: Tensor) -> Tensor:
+            return wrappers.setdefault(tensor := surviving(tensor), level.wrap(tensor))
+
+        args, kwargs = pytree.tree_map_only(Tensor, wrap_once, (args, kwargs))
+        with level:
+            result = func(*args, **kwargs)
+        result = pytree.tree_map_only(Tensor, surviving, result)
+        for original, wrapper in wrappers.items():
+            if level.was_written(wrapper):
+                value = wrapper._memory.value  # type: ignore[attr-defined]
+                (original if value._shape == original._shape else original.resize_(value._shape)).copy_(value)
+        return result
+
+    return functional
+
+
+def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
+    """A function like `func` that writes in place only at its end, to arguments that `func` changes.
+
+    With `remove="mutations_and_views"`, views become copies too.
+    """
+    if remove not in ("mutations", "mutations_and_views"):
+        raise RuntimeError(f"remove is 'mutations' or 'mutations_and_views', not {remove!r}")
+    return _functionalized(func, remove == "mutations_and_views", keeps_composites=False)

@@ -1,0 +1,81 @@
+"""Modules as functions of their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.tensor import Tensor
+
+Tensors = Mapping[str, Tensor]
+
+
+def _merged(given: Tensors | Sequence[Tensors]) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for each in [given] if isinstance(given, Mapping) else given:
+        if repeated := sorted(merged.keys() & each.keys()):
+            raise ValueError(f"{repeated} appear in more than one dictionary")
+        merged.update(each)
+    return merged
+
+
+def _tied(own: Tensors, replacements: Tensors) -> dict[str, Tensor]:
+    """`replacements`, also under the other names of the tensors that they replace."""
+    by_original: dict[Tensor, Tensor] = {}
+    for name in replacements.keys() & own.keys():
+        if by_original.setdefault(own[name], replacements[name]) is not replacements[name]:
+            raise ValueError(f"{name!r} is tied to a tensor with another value: tie_weights=False")
+    return {**replacements, **{name: by_original[x] for name, x in own.items() if x in by_original}}
+
+
+def functional_call(
+    module: Any,
+    parameter_and_buffer_dicts: Tensors | Sequence[Tensors],
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """Call `module` with the named parameters and buffers replaced, then put its own back."""
+    replacements = _merged(parameter_and_buffer_dicts)
+    own = dict(module.named_parameters(remove_duplicate=False))
+    own |= dict(module.named_buffers(remove_duplicate=False))
+    if tie_weights:
+        replacements = _tied(own, replacements)
+    if strict and own.keys() != replacements.keys():
+        raise RuntimeError(
+            f"Unexpected key(s): {sorted(replacements.keys() - own.keys())}. "
+            f"Missing key(s): {sorted(own.keys() - replacements.keys())}."
+        )
+    with ExitStack() as restore:
+        for path, tensor in replacements.items():
+            prefix, _, name = path.rpartition(".")
+            owner = module.get_submodule(prefix)
+            table = next((t for t in (owner._parameters, owner._buffers) if name in t), vars(owner))
+            if name in table:
+                restore.callback(table.__setitem__, name, table[name])
+            else:
+                restore.callback(table.pop, name)
+            table[name] = tensor
+        positional = () if args is None else args if isinstance(args, tuple) else (args,)
+        return module(*positional, **(kwargs or {}))
+
+
+def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like modules, stacked along a new first dimension."""
+    if not models or len({(type(each), each.training) for each in models}) > 1:
+        raise RuntimeError("expected at least one model, all of one class and in one training mode")
+
+    def stacked(tables: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        return {
+            name: aten.stack([each[name].detach() for each in tables]).requires_grad_(first.requires_grad)
+            for name, first in tables[0].items()
+        }
+
+    return (
+        stacked([dict(each.named_parameters()) for each in models]),
+        stacked([dict(each.named_buffers()) for each in models]),
+    )

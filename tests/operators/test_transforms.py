@@ -1,0 +1,86 @@
+"""Every operator under `vmap`, `functionalize` and `vjp`, against eager calls."""
+
+import numpy as np
+
+import opweave as torch
+from opweave.utils._python_dispatch import TorchDispatchMode
+from tests.operators.harness import Sample, assert_agree, entries_where, leaves, samples
+
+BATCH = 3
+
+
+class NoWrites(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        assert not func._schema.is_mutable, func
+        return func(*args, **kwargs)
+
+
+def small(entry):
+    chosen = samples(entry, entry.dtypes[:1])
+    return [each for each in chosen if each.arrays and max(x.size for x in each.arrays) < 1000]
+
+
+@entries_where(lambda entry: not entry.needs_data)
+def test_vmap_matches_a_loop(entry):
+    for sample in small(entry):
+        draws = [Sample(entry, sample.call, sample.dtype, seed).tensors() for seed in range(BATCH)]
+        count = len(sample.arrays)
+        for mapped in {tuple(range(count)), (0,), (count - 1,)}:
+            rows = [[draw[i] if i in mapped else draws[0][i] for i in range(count)] for draw in draws]
+            results = [leaves(sample.run(row)) for row in rows]
+            if not all(isinstance(each, torch.Tensor) for each in results[0]):
+                continue
+            operands = [torch.stack(xs) if i in mapped else xs[0] for i, xs in enumerate(zip(*rows, strict=True))]
+            in_dims = tuple(0 if i in mapped else None for i in range(count))
+            found = torch.vmap(lambda *xs, s=sample: leaves(s.run(xs)), in_dims)(*operands)
+            assert_agree(found, [torch.stack(ys) for ys in zip(*results, strict=True)], sample)
+
+
+@entries_where(lambda entry: True)
+def test_functionalize_gives_the_same_results_without_writes(entry):
+    for sample in small(entry):
+        operands = sample.tensors()
+        with NoWrites():
+            found = torch.func.functionalize(sample.run)(operands)
+        assert_agree(found, sample.run(sample.tensors()), sample)
+
+
+@entries_where(lambda entry: entry.aliases and not entry.needs_data)
+def test_functionalize_follows_writes_through_views(entry):
+    for sample in small(entry):
+
+        def write_through(operands, sample=sample):
+            base = operands[0].clone()
+            view = leaves(sample.run([base, *operands[1:]]))[0]
+            if 0 not in view.stride():
+                view.add_(view.new_ones(()))
+            return base, view
+
+        operands = sample.tensors()
+        with NoWrites():
+            found = torch.func.functionalize(write_through)(operands)
+        assert_agree(found, write_through(sample.tensors()), sample)
+
+
+@entries_where(lambda entry: entry.orders > 1 and torch.float64 in entry.dtypes)
+def test_jvp_matches_finite_differences(entry):
+    for sample in samples(entry, [torch.float64])[:2]:
+        varied = [i for i, x in enumerate(sample.arrays) if x.dtype == float and sample.slots[i].grad]
+
+        def forward(*inputs, sample=sample, varied=varied):
+            given = dict(zip(varied, inputs, strict=True))
+            result = sample.run([given.get(i, each) for i, each in enumerate(sample.tensors())])
+            return [y for y in leaves(result) if getattr(y, "dtype", None) is torch.float64]
+
+        primals = tuple(sample.tensors()[i] for i in varied)
+        if not (primals and forward(*primals)):
+            continue
+        rng = np.random.default_rng(1)
+        tangents = tuple(torch.tensor(np.asarray(rng.standard_normal(x.shape))) for x in primals)
+        ahead, behind = (
+            forward(*(x + step * t for x, t in zip(primals, tangents, strict=True)))
+            for step in (1e-6, -1e-6)
+        )
+        for found, a, b in zip(torch.func.jvp(forward, primals, tangents)[1], ahead, behind, strict=True):
+            tolerance = 1e-5 * entry.slack
+            np.testing.assert_allclose(found, (a - b) / 2e-6, tolerance, tolerance, err_msg=f"{sample}")
