@@ -9,7 +9,6 @@ from typing import Any as _Any
 from opweave import autograd, operators, version
 from opweave.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from opweave.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
-from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core import dtypes as _dtypes
 from opweave.core.devices import (
     channels_last,
@@ -27,6 +26,7 @@ from opweave.core.devices import (
     strided,
 )
 from opweave.core.dispatch.namespaces import ops
+from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype, get_default_dtype, set_default_dtype
 from opweave.core.generator import Generator, default_generator

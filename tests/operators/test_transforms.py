@@ -26,11 +26,16 @@ def test_vmap_matches_a_loop(entry):
         draws = [Sample(entry, sample.call, sample.dtype, seed).tensors() for seed in range(BATCH)]
         count = len(sample.arrays)
         for mapped in {tuple(range(count)), (0,), (count - 1,)}:
-            rows = [[draw[i] if i in mapped else draws[0][i] for i in range(count)] for draw in draws]
+            rows = [
+                [draw[i] if i in mapped else draws[0][i] for i in range(count)] for draw in draws
+            ]
             results = [leaves(sample.run(row)) for row in rows]
             if not all(isinstance(each, torch.Tensor) for each in results[0]):
                 continue
-            operands = [torch.stack(xs) if i in mapped else xs[0] for i, xs in enumerate(zip(*rows, strict=True))]
+            operands = [
+                torch.stack(xs) if i in mapped else xs[0]
+                for i, xs in enumerate(zip(*rows, strict=True))
+            ]
             in_dims = tuple(0 if i in mapped else None for i in range(count))
             found = torch.vmap(lambda *xs, s=sample: leaves(s.run(xs)), in_dims)(*operands)
             assert_agree(found, [torch.stack(ys) for ys in zip(*results, strict=True)], sample)
@@ -65,7 +70,9 @@ def test_functionalize_follows_writes_through_views(entry):
 @entries_where(lambda entry: entry.orders > 1 and torch.float64 in entry.dtypes)
 def test_jvp_matches_finite_differences(entry):
     for sample in samples(entry, [torch.float64])[:2]:
-        varied = [i for i, x in enumerate(sample.arrays) if x.dtype == float and sample.slots[i].grad]
+        varied = [
+            i for i, x in enumerate(sample.arrays) if x.dtype == float and sample.slots[i].grad
+        ]
 
         def forward(*inputs, sample=sample, varied=varied):
             given = dict(zip(varied, inputs, strict=True))
@@ -81,6 +88,10 @@ def test_jvp_matches_finite_differences(entry):
             forward(*(x + step * t for x, t in zip(primals, tangents, strict=True)))
             for step in (1e-6, -1e-6)
         )
-        for found, a, b in zip(torch.func.jvp(forward, primals, tangents)[1], ahead, behind, strict=True):
+        for found, a, b in zip(
+            torch.func.jvp(forward, primals, tangents)[1], ahead, behind, strict=True
+        ):
             tolerance = 1e-5 * entry.slack
-            np.testing.assert_allclose(found, (a - b) / 2e-6, tolerance, tolerance, err_msg=f"{sample}")
+            np.testing.assert_allclose(
+                found, (a - b) / 2e-6, tolerance, tolerance, err_msg=f"{sample}"
+            )

@@ -73,7 +73,7 @@ def cast_and_call(op: OpOverload, args: Any, dtype: dtypes.dtype) -> Any:
 
 def _build(op: OpOverload, keys: int) -> Kernel | None:
     name = op._opname
-    if op.namespace != "aten" or op.written or not (name in _NARROW | _FLOAT32 | _WIDEST):
+    if op.namespace != "aten" or op.written or name not in _NARROW | _FLOAT32 | _WIDEST:
         return None
 
     def kernel(*args: Any) -> Any:
@@ -162,7 +162,9 @@ def current_autocast() -> autocast:
     return autocast("cpu", _settings.dtype, is_autocast_enabled("cpu"))
 
 
-def custom_fwd(fwd: Any = None, *, device_type: str, cast_inputs: dtypes.dtype | None = None) -> Any:
+def custom_fwd(
+    fwd: Any = None, *, device_type: str, cast_inputs: dtypes.dtype | None = None
+) -> Any:
     """Decorate a `Function.forward`: with `cast_inputs`, it runs in that dtype without autocast."""
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)

@@ -39,7 +39,11 @@ def _like(reals: Array, model: Tensor) -> Tensor:
 
 def _directions(size: int, fast: bool) -> Array:
     """Every axis, or one random direction."""
-    return np.random.default_rng(size).uniform(0.5, 1.5, (1, size)) / size**0.5 if fast else np.eye(size)
+    return (
+        np.random.default_rng(size).uniform(0.5, 1.5, (1, size)) / size**0.5
+        if fast
+        else np.eye(size)
+    )
 
 
 def _compare(
@@ -64,7 +68,9 @@ def _compare(
     for place, source in sources.items():
         center = _reals(source)
         steps = _directions(center.size, fast and center.size > 0)
-        pairs = [(nudged(source, center + eps * s), nudged(source, center - eps * s)) for s in steps]
+        pairs = [
+            (nudged(source, center + eps * s), nudged(source, center - eps * s)) for s in steps
+        ]
         for index, output in enumerate(outputs):
             size = _reals(output).size
             seeds = _directions(size, fast and size > 0)

@@ -61,7 +61,9 @@ class FunctionBackward(Node, FunctionCtx):
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._tensor_places = [i for i, each in enumerate(inputs) if isinstance(each, Tensor)]
         recording = is_grad_enabled()
-        super().__init__(tuple(edge_of(inputs[i] if recording else None) for i in self._tensor_places))
+        super().__init__(
+            tuple(edge_of(inputs[i] if recording else None) for i in self._tensor_places)
+        )
         self.needs_input_grad = tuple(isinstance(x, Tensor) and x.requires_grad for x in inputs)
         self._saved: list[Any] | None = []
         self._zeros: list[Callable[[], Tensor] | None] = []
@@ -116,7 +118,9 @@ class FunctionBackward(Node, FunctionCtx):
             return outputs[0]
         return type(result)(*outputs) if hasattr(result, "_fields") else tuple(outputs)
 
-    def _attach_output(self, inputs: Sequence[Any], output: Tensor, index: int, count: int) -> Tensor:
+    def _attach_output(
+        self, inputs: Sequence[Any], output: Tensor, index: int, count: int
+    ) -> Tensor:
         if output._dtype.kind not in "fc" or any(output is each for each in self._constant):
             return saved.detached(output) if output.requires_grad else output
         if any(output is each for each in self._dirty):

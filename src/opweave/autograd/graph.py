@@ -6,7 +6,14 @@ from opweave.autograd.nodes import Node, edge_of
 from opweave.autograd.saved import save_on_cpu, saved_tensors_hooks
 from opweave.core.tensor import Tensor, version_cell
 
-__all__ = ["GradientEdge", "Node", "get_gradient_edge", "increment_version", "save_on_cpu", "saved_tensors_hooks"]
+__all__ = [
+    "GradientEdge",
+    "Node",
+    "get_gradient_edge",
+    "increment_version",
+    "save_on_cpu",
+    "saved_tensors_hooks",
+]
 
 
 class GradientEdge(NamedTuple):

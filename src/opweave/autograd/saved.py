@@ -26,7 +26,9 @@ def detached(tensor: Tensor) -> Tensor:
 class saved_tensors_hooks:
     """Inside, autograd keeps `pack_hook(tensor)`, and calls `unpack_hook` on that to get it back."""
 
-    def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+    def __init__(
+        self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+    ) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
 
     def __enter__(self) -> None:

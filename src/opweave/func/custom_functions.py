@@ -60,7 +60,9 @@ def _mapped(function: type[Function], info: VmapInfo, in_dims: tuple[Any, ...]) 
 
     def example_backward(inputs: Any, output: Any, grads: Any) -> dict[int, Tensor]:
         ctx = FunctionCtx()
-        ctx.needs_input_grad = tuple(isinstance(x, Tensor) and x.is_floating_point() for x in inputs)
+        ctx.needs_input_grad = tuple(
+            isinstance(x, Tensor) and x.is_floating_point() for x in inputs
+        )
         function.setup_context(ctx, inputs, output)
         found = function.backward(ctx, *grads)
         listed = found if isinstance(found, tuple) else (found,)

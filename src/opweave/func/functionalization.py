@@ -100,7 +100,11 @@ class FunctionalizeInterpreter(Interpreter):
             if op.is_view and self.owns(args[0]):
                 return self._view(FunctionalTensor.around(args[0]._inner, self), op, args)
             if targets and all(map(self.owns, targets)):
-                return self._reshape(op, args) if Tag.inplace_view in op.tags else self._mutate(op, args)
+                return (
+                    self._reshape(op, args)
+                    if Tag.inplace_view in op.tags
+                    else self._mutate(op, args)
+                )
             if any(map(self.owns, targets)):
                 raise RuntimeError(f"{op} writes to tensors both inside and outside functionalize")
             # What the function captured is not its own, so views of that and writes to it stay.
@@ -187,7 +191,9 @@ def _functionalized(
 ) -> Callable[..., Any]:
     @functools.wraps(func, updated=())
     def functional(*args: Any, **kwargs: Any) -> Any:
-        level = FunctionalizeInterpreter(copies_views=copies_views, keeps_composites=keeps_composites)
+        level = FunctionalizeInterpreter(
+            copies_views=copies_views, keeps_composites=keeps_composites
+        )
         wrappers: dict[Tensor, Tensor] = {}
 
         def wrap_once(tensor: Tensor) -> Tensor:
@@ -200,7 +206,9 @@ def _functionalized(
         for original, wrapper in wrappers.items():
             if level.was_written(wrapper):
                 value = wrapper._memory.value  # type: ignore[attr-defined]
-                (original if value._shape == original._shape else original.resize_(value._shape)).copy_(value)
+                (
+                    original if value._shape == original._shape else original.resize_(value._shape)
+                ).copy_(value)
         return result
 
     return functional

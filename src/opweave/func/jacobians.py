@@ -26,7 +26,12 @@ def _linearize(func: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[A
 
 
 def jvp(
-    func: Callable[..., Any], primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
+    func: Callable[..., Any],
+    primals: Any,
+    tangents: Any,
+    *,
+    strict: bool = False,
+    has_aux: bool = False,
 ) -> tuple[Any, ...]:
     """`func(*primals)`, and its derivative in the direction of `tangents`."""
     if strict:
@@ -71,7 +76,11 @@ def _assemble(rows: Any, result: Any, primals: Any, argnums: ArgNums, aux: list[
 
 
 def jacrev(
-    func: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False, chunk_size: int | None = None
+    func: Callable[..., Any],
+    argnums: ArgNums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """A function that gives the Jacobian of `func`, row by row."""
 
@@ -87,7 +96,11 @@ def jacrev(
 
 
 def jacfwd(
-    func: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False, *, randomness: str = "error"
+    func: Callable[..., Any],
+    argnums: ArgNums = 0,
+    has_aux: bool = False,
+    *,
+    randomness: str = "error",
 ) -> Callable[..., Any]:
     """A function that gives the Jacobian of `func`, column by column."""
     if randomness not in ("error", "same"):
@@ -100,7 +113,9 @@ def jacfwd(
         inputs, rows = pytree.tree_leaves(primals), []
         for stacked in pytree.tree_leaves(vmap(pushforward)(_basis(primals))):
             pairs = zip(_blocks(stacked, inputs), inputs, strict=True)
-            rows.append([block.permute((*range(x.ndim, block.ndim), *range(x.ndim))) for block, x in pairs])
+            rows.append(
+                [block.permute((*range(x.ndim, block.ndim), *range(x.ndim))) for block, x in pairs]
+            )
         return _assemble(rows, result, primals, argnums, aux)
 
     return jacobian

@@ -80,7 +80,9 @@ def vmap(
         def run(start: int, length: int) -> tuple[list[Any], list[Any], pytree.TreeSpec]:
             level = VmapInterpreter(length, randomness)
             wrapped = [
-                x if dim is None else level.wrap(x if length is size else x.narrow(0, start, length))
+                x
+                if dim is None
+                else level.wrap(x if length is size else x.narrow(0, start, length))
                 for x, dim in zip(leaves, dims, strict=True)
             ]
             with level:
@@ -100,13 +102,20 @@ def vmap(
             outputs, places, tree = run(start, min(chunk_size, size - start))
             chunks.append(outputs)
         columns = zip(zip(*chunks, strict=True), places, strict=True)
-        return pytree.tree_unflatten([c[0] if d is None else aten.cat(c, d) for c, d in columns], tree)
+        return pytree.tree_unflatten(
+            [c[0] if d is None else aten.cat(c, d) for c, d in columns], tree
+        )
 
     return mapped
 
 
 def call_vmap_rule(
-    level: VmapInterpreter, rule: Callable[..., Any], op: Callable[..., Any], /, *args: Any, **kwargs: Any
+    level: VmapInterpreter,
+    rule: Callable[..., Any],
+    op: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """Serve a call with a user's `rule(info, in_dims, *args)`, which returns `(out, out_dims)`."""
     in_dims = pytree.tree_map(lambda leaf: 0 if level.owns(leaf) else None, args)

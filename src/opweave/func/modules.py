@@ -71,7 +71,9 @@ def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[s
 
     def stacked(tables: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         return {
-            name: aten.stack([each[name].detach() for each in tables]).requires_grad_(first.requires_grad)
+            name: aten.stack([each[name].detach() for each in tables]).requires_grad_(
+                first.requires_grad
+            )
             for name, first in tables[0].items()
         }
 

@@ -119,10 +119,14 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     result, aux = pytree.tree_map_only(Tensor, surviving, (result, aux))
     shapes = [each.shape for each in outputs]
 
-    def pullback(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+    def pullback(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
         seeds, spec = pytree.tree_flatten(cotangents)
         if spec != output_spec or [getattr(each, "shape", None) for each in seeds] != shapes:
-            raise RuntimeError(f"expected cotangents shaped like the results: {output_spec}, {shapes}")
+            raise RuntimeError(
+                f"expected cotangents shaped like the results: {output_spec}, {shapes}"
+            )
         with set_grad_enabled(is_grad_enabled() if create_graph is None else create_graph):
             arrived = engine.run(roots, seeds, targets, retain_graph) if targets else {}
         found = [
@@ -171,7 +175,9 @@ def grad_and_value(
     return differentiated
 
 
-def grad(func: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(
+    func: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that gives the gradient of the scalar `func`."""
 
     @functools.wraps(func, updated=())

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from opweave.core import devices, dtypes, geometry
 from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_subclass_overrides
 from opweave.core.dispatch.public import add_method, tensor_method
 from opweave.core.keys import MAY_REQUIRE_GRAD, META, Key
 from opweave.core.state import state
-from opweave.core import devices, dtypes, geometry
 from opweave.core.tensor import AnyTensor, Tensor, meta_tensor, shallow_copy
 
 

@@ -43,7 +43,9 @@ class _Region:
         self, run: Callable[[], Any], inputs: Any, keep_rng: bool, context: Any, check: bool
     ) -> None:
         self.run, self.context, self.check = run, context, check
-        self.versions = [(x, x._version) for x in pytree.tree_leaves(inputs) if isinstance(x, Tensor)]
+        self.versions = [
+            (x, x._version) for x in pytree.tree_leaves(inputs) if isinstance(x, Tensor)
+        ]
         self.rng = default_generator.get_state() if keep_rng else None
         self.autocast = amp.current_autocast()
         self.slots: list[weakref.ref[_Slot]] = []

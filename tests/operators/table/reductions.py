@@ -161,7 +161,9 @@ ENTRIES = [
         for name in ("var", "std")
         for suffix in ("", "_mean")
     ],
-    Entry("Tensor.var", spread(np.var), [call(T(3, 4), unbiased=False), call(T(3), 0, False, True)]),
+    Entry(
+        "Tensor.var", spread(np.var), [call(T(3, 4), unbiased=False), call(T(3), 0, False, True)]
+    ),
     Entry("ops.aten.std_mean", spread(np.std, True), [call(T(3, 4), [0], False, True)]),
     Entry(
         "ops.aten.linalg_vector_norm",

@@ -4,7 +4,9 @@ from opweave.compat._C import _functorch
 from opweave.core.dispatch.modes import ModeKey as _TorchDispatchModeKey
 from opweave.core.dispatch.modes import stack_for
 from opweave.core.dispatch.overrides import without_overrides as DisableTorchFunction
-from opweave.core.dispatch.overrides import without_subclass_overrides as DisableTorchFunctionSubclass
+from opweave.core.dispatch.overrides import (
+    without_subclass_overrides as DisableTorchFunctionSubclass,
+)
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.dispatch.tags import Tag
 from opweave.core.generator import Generator

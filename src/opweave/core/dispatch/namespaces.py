@@ -88,7 +88,9 @@ def define(namespace: str, schema: FunctionSchema, tags: Iterable[Tag] = ()) -> 
         if overload in packet._overloads:
             raise RuntimeError(f"{packet._overloads[overload]._schema} is already defined")
         signature = Signature(namespace, schema)
-        takes_object = any(isinstance(each.type.innermost(), ClassType) for each in signature.arguments)
+        takes_object = any(
+            isinstance(each.type.innermost(), ClassType) for each in signature.arguments
+        )
         op = (TorchBindOpOverload if takes_object else OpOverload)(packet, signature, tags)
         packet._overloads[overload] = op
         packet._forms.clear()

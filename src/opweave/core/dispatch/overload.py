@@ -9,7 +9,14 @@ from opweave.core import keys as keysets
 from opweave.core.dispatch.arguments import keys_of, object_keys, split_arguments
 from opweave.core.dispatch.base import OperatorBase
 from opweave.core.dispatch.binding import Forms, Style
-from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel, Layer, fallbacks, resolve_among, resolve_key
+from opweave.core.dispatch.resolution import (
+    FALLTHROUGH,
+    Kernel,
+    Layer,
+    fallbacks,
+    resolve_among,
+    resolve_key,
+)
 from opweave.core.dispatch.script_objects import EffectType
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import DispatchKey, DispatchKeySet, Key
@@ -204,7 +211,10 @@ class TorchBindOpOverload(OpOverload):
     def _kernel_at(self, key: DispatchKey, below: int) -> Kernel | None:
         if below & keysets.FAKE_OBJECT:
             found = self._get_dispatch(key)
-            if isinstance(found, DispatchKey) and self.kernels.get(found, FALLTHROUGH) is not FALLTHROUGH:
+            if (
+                isinstance(found, DispatchKey)
+                and self.kernels.get(found, FALLTHROUGH) is not FALLTHROUGH
+            ):
                 raise RuntimeError(
                     f"{self} got a fake script object, which its {found.name} kernel can't take: "
                     "register a rule with py_impl"

@@ -53,7 +53,9 @@ def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Hand a call to the innermost mode, or else to the arguments that override it."""
-    overriders = by_precedence(() if is_excluded(OVERRIDES_FUNCTIONS) else _candidates(relevant_args))
+    overriders = by_precedence(
+        () if is_excluded(OVERRIDES_FUNCTIONS) else _candidates(relevant_args)
+    )
     types = tuple(map(type, overriders))
     if has_function_mode():
         mode = _pop_mode()
