@@ -3,8 +3,10 @@
 from opweave.core.dispatch import aliasing, backend_select, modes  # noqa: F401
 from opweave.operators import (  # noqa: F401
     activations,
+    alignment,
     arithmetic,
     attention,
+    bags,
     bitwise,
     comparisons,
     complex_numbers,
@@ -24,6 +26,7 @@ from opweave.operators import (  # noqa: F401
     indexing,
     joins,
     legacy,
+    losses,
     matmul,
     moments,
     norms,

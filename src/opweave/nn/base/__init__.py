@@ -1,0 +1,1 @@
+"""The parts that `nn.Module` is assembled from."""

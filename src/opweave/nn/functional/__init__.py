@@ -1,0 +1,97 @@
+"""The computations of `nn`'s layers, as functions."""
+
+from opweave.core.dispatch import public as _public
+from opweave.nn.functional.activation import (
+    celu,
+    celu_,
+    elu,
+    elu_,
+    gelu,
+    glu,
+    gumbel_softmax,
+    hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    hardtanh_,
+    leaky_relu,
+    leaky_relu_,
+    log_softmax,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    relu_,
+    rrelu,
+    rrelu_,
+    selu,
+    selu_,
+    sigmoid,
+    silu,
+    softmax,
+    softmin,
+    softplus,
+    softshrink,
+    softsign,
+    tanh,
+    tanhshrink,
+    threshold,
+    threshold_,
+)
+from opweave.nn.functional.attention import (
+    multi_head_attention_forward,
+    scaled_dot_product_attention,
+)
+from opweave.nn.functional.dropouts import (
+    alpha_dropout,
+    dropout,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+    feature_alpha_dropout,
+)
+from opweave.nn.functional.embeddings import embedding, embedding_bag, one_hot
+from opweave.nn.functional.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cosine_embedding_loss,
+    cross_entropy,
+    ctc_loss,
+    gaussian_nll_loss,
+    hinge_embedding_loss,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    multi_margin_loss,
+    multilabel_margin_loss,
+    multilabel_soft_margin_loss,
+    nll_loss,
+    poisson_nll_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
+)
+from opweave.nn.functional.normalization import (
+    batch_norm,
+    group_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+)
+from opweave.nn.functional.padding import pad
+
+linear = _public.function("linear")
+bilinear = _public.function("bilinear")
+cosine_similarity = _public.function("cosine_similarity")
+pairwise_distance = _public.function("pairwise_distance")
+pdist = _public.function("pdist")
+conv1d = _public.function("conv1d")
+conv2d = _public.function("conv2d")
+conv3d = _public.function("conv3d")
+conv_transpose1d = _public.function("conv_transpose1d")
+conv_transpose2d = _public.function("conv_transpose2d")
+conv_transpose3d = _public.function("conv_transpose3d")

@@ -1,0 +1,102 @@
+"""Layers that normalize each channel by the statistics of batches."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import opweave
+from opweave.core.tensor import Tensor
+from opweave.nn import functional as F
+from opweave.nn.base.layers import describe
+from opweave.nn.modules.normalization import Rescaling
+
+
+class _BatchNorm(Rescaling):
+    """A `momentum` of `None` makes the running statistics plain averages over the batches."""
+
+    _version = 2
+    _input_ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self._add_affine([num_features], affine, bias, device=device, dtype=dtype)
+        statistics = {
+            "running_mean": opweave.zeros(num_features, device=device, dtype=dtype),
+            "running_var": opweave.ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": opweave.zeros((), device=device, dtype=opweave.int64),
+        }
+        for name, buffer in statistics.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._input_ranks:
+            expected = " or ".join(f"{rank}D" for rank in self._input_ranks)
+            raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
+        from_batch = self.training or mean is None
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *rest: Any,
+        **named: Any,
+    ) -> None:
+        if self.track_running_stats and local_metadata.get("version", 1) < 2:
+            # Older checkpoints have no count.
+            count = self.num_batches_tracked
+            count = opweave.zeros_like(count, device="cpu") if count.is_meta else count
+            state_dict.setdefault(f"{prefix}num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
+
+    def extra_repr(self) -> str:
+        options = f"{describe(self, 'eps', 'momentum', 'affine')}, bias={self.bias is not None}"
+        return f"{self.num_features}, {options}, {describe(self, 'track_running_stats')}"
+
+
+class BatchNorm1d(_BatchNorm):
+    _input_ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    _input_ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _input_ranks = (5,)

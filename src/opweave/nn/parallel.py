@@ -1,0 +1,29 @@
+"""Wrappers that spread a model over devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opweave.core.unsupported import unsupported
+from opweave.nn.modules.module import Module
+
+DistributedDataParallel = unsupported("nn.parallel.DistributedDataParallel")
+
+
+class DataParallel(Module):
+    """Would split each batch over the GPUs. There are none, so it calls `module` as it is."""
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[Any] | None = None,
+        output_device: Any = None,
+        dim: int = 0,
+    ) -> None:
+        super().__init__()
+        self.module = module
+        self.device_ids: list[int] = []
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)

@@ -1,0 +1,81 @@
+"""Tensors that a module registers when they are assigned to it."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import opweave
+from opweave.core.tensor import Tensor, disabled_torch_function
+
+__all__ = ["Buffer", "Parameter"]
+
+
+class _Marked(type):
+    """A tensor that must keep a class of its own counts as an instance by carrying a mark."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        mark = cls.__dict__.get("_mark")
+        if mark and isinstance(instance, Tensor) and instance.__dict__.get(mark):
+            return True
+        return super().__instancecheck__(instance)
+
+
+def _tensor_or_empty(data: Tensor | None) -> Tensor:
+    if data is None:
+        return opweave.empty(0)
+    if not isinstance(data, Tensor):
+        raise TypeError(f"expected a Tensor, not {type(data).__name__}")
+    return data
+
+
+class Parameter(Tensor, metaclass=_Marked):
+    """A leaf on the memory of `data` that modules list in `parameters()`."""
+
+    _mark = "_is_param"
+    __torch_function__ = disabled_torch_function
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        data = _tensor_or_empty(data)
+        if type(data) is Tensor or issubclass(type(data), Parameter):
+            return Tensor._make_subclass(cls, data, requires_grad)
+        leaf: Any = data.detach().requires_grad_(requires_grad)
+        if type(leaf) is not type(data):
+            raise RuntimeError(
+                f"a {type(data).__name__} can be a Parameter only if detach() keeps its class, "
+                f"but it gave a {type(leaf).__name__}"
+            )
+        leaf._is_param = True
+        return leaf
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        twin = memo[id(self)] = Tensor._make_subclass(
+            type(self), self.detach().clone(), self.requires_grad
+        )
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _rebuild, (self.detach(), self.requires_grad, self.__dict__)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{self.detach().requires_grad_(self.requires_grad)!r}"
+
+
+def _rebuild(data: Tensor, requires_grad: bool, attributes: dict[str, Any]) -> Parameter:
+    parameter = Parameter(data, requires_grad)
+    parameter.__dict__.update(attributes)
+    return parameter
+
+
+class Buffer(Tensor, metaclass=_Marked):
+    """Marks `data` as state that is not trained. A persistent buffer is in `state_dict()`."""
+
+    _mark = "_is_buffer"
+    persistent: bool
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        data = _tensor_or_empty(data)
+        leaf: Any = data.detach().requires_grad_(data.requires_grad)
+        leaf.persistent, leaf._is_buffer = persistent, True
+        return leaf
