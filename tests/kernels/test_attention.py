@@ -61,7 +61,7 @@ def scrambled(rng, shape, dtype=np.float32):
 
 def random_problem(rng, dtype=np.float32):
     batch, key_heads, group = rng.integers(1, 3, 3)
-    queries = rng.choice([1, 3, 5, 16, 33, 70, 150])
+    queries = rng.choice([1, 3, 9, 16, 33, 70, 150])
     keys = rng.choice([1, 7, 16, 64, 65, 150])
     features, value_features = rng.choice([1, 5, 16, 40], 2)
     return (

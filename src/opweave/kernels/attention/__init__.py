@@ -15,7 +15,7 @@ from opweave.kernels.attention.forward import forward_kernel
 from opweave.kernels.memory import empty
 from opweave.kernels.rows import compute_dtype
 
-_MOST_DECODED_QUERIES = 4
+_MOST_DECODED_QUERIES = 8
 
 
 def _empty_like(model: np.ndarray, features: int) -> np.ndarray:

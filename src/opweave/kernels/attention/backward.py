@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import inf
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of, row_of
-from opweave.kernels.attention.tiles import Tile, fill, round_up, transpose_into, zeroed
+from opweave.kernels.attention.problem import Problem, head_of, row_of
+from opweave.kernels.attention.tiles import Tile, fill, zeroed
 from opweave.kernels.attention.worker import KEY_BLOCK, Span, Task, Worker
+from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import DType, exp_below, require_shape
 from opweave.native import (
     Array,
@@ -40,17 +41,20 @@ class _Backward(Worker):
         super().__init__(problem, tile, capacity)
         type, self.grad = tile.type, grad
         width, value_width = (
-            round_up(n, tile.width) for n in (problem.features, problem.value_features)
+            padded(n, tile.width) for n in (problem.features, problem.value_features)
         )
-        self.query_rows = Matrix(zeroed(type, capacity * width), width)
-        self.grad_rows = Matrix(zeroed(type, capacity * value_width), value_width)
-        self.grads = scratch(type, capacity * self.value_depth)
+        self.query_rows = Matrix.of_rows(zeroed(type, capacity * width), width)
+        self.grad_rows = Matrix.of_rows(zeroed(type, capacity * value_width), value_width)
+        self.grads = zeroed(type, capacity * self.value_depth)
+        self.outputs = Matrix.of_rows(scratch(type, tile.width * value_width), value_width)
         self.baselines = zeroed(type, capacity)  # each query's output times its gradient
-        self.slopes = Matrix(scratch(type, (KEY_BLOCK + tile.rows) * tile.width), tile.width)
+        self.slopes = Matrix.of_rows(
+            scratch(type, (KEY_BLOCK + tile.rows) * tile.width), tile.width
+        )
         self.of_queries = scratch(type, capacity * self.depth)
         self.key_rows = problem.keys + tile.rows
-        self.of_keys = Matrix(scratch(type, self.key_rows * width), width)
-        self.of_values = Matrix(scratch(type, self.key_rows * value_width), value_width)
+        self.of_keys = Matrix.of_rows(scratch(type, self.key_rows * width), width)
+        self.of_values = Matrix.of_rows(scratch(type, self.key_rows * value_width), value_width)
 
     def start_head(self) -> None:
         for sums in (self.of_keys, self.of_values):
@@ -60,7 +64,7 @@ class _Backward(Worker):
         problem, tile = self.problem, self.tile
         self.load_queries(task)
         self._load_gradients(task)
-        fill(self.of_queries, round_up(task.length, tile.width) * self.depth, cast(0, tile.type))
+        fill(self.of_queries, padded(task.length, tile.width) * self.depth, cast(0, tile.type))
         is_usable = self._load_softmax(task)
         threshold = select(is_usable, cast(problem.negligible, tile.type), -inf)
         for phase in loop(select(is_usable, 1, 0), 2):
@@ -72,36 +76,40 @@ class _Backward(Worker):
                     self._differentiate(task, span)
         for offset, rows in self.panels(task):
             sums = self.panel(self.of_queries, offset, self.depth)
-            self.store_panel(grad_query.moved(task.first + offset), sums, rows, problem.features)
+            copy_block(
+                grad_query.starting_at(task.first + offset),
+                sums.transposed(),
+                rows,
+                problem.features,
+            )
 
     def _load_gradients(self, task: Task) -> None:
         problem, tile, columns = self.problem, self.tile, self.problem.value_features
         queries, grad, out = (
-            head_of(array, task.batch, task.head).moved(task.first)
+            head_of(array, task.batch, task.head).starting_at(task.first)
             for array in (problem.query, self.grad, problem.out)
         )
-        copy_matrix(self.query_rows, queries, task.length, problem.features)
-        copy_matrix(self.grad_rows, grad, task.length, columns)
+        copy_block(self.query_rows, queries, task.length, problem.features)
+        copy_block(self.grad_rows, grad, task.length, columns)
         for offset, rows in self.panels(task):
-            grads = self.grad_rows.moved(offset)
-            transpose_into(
-                self.panel(self.grads, offset, self.value_depth), grads, tile.width, columns
-            )
-            copy_matrix(self.staging, out.moved(offset), rows, columns)
+            grads = self.grad_rows.starting_at(offset)
+            panel = self.panel(self.grads, offset, self.value_depth)
+            copy_block(panel, grads.transposed(), columns, rows)
+            copy_block(self.outputs, out.starting_at(offset), rows, columns)
             for row in loop(rows):
                 total = Var(0, tile.type.vector(tile.lanes))
                 for column, mask in vectors(columns, tile.lanes):
-                    x, y = (m.at(row, column).load(tile.lanes, mask) for m in (grads, self.staging))
+                    x, y = (m.at(row, column).load(tile.lanes, mask) for m in (grads, self.outputs))
                     total.value = fma(x, y, total.value)
                 self.baselines[offset + row] = reduce_sum(total.value)
 
     def _load_softmax(self, task: Task) -> Value:
         """Take the peaks and totals from the logsumexp, and say whether that was good enough."""
-        padded, type = round_up(task.length, self.tile.width), self.tile.type
-        fill(self.totals, padded, cast(1, type))
-        fill(self.peaks, padded, cast(inf, type))
-        logsumexp = row_of(self.problem.logsumexp, task.batch, task.head).moved(0, task.first)
-        copy_matrix(Matrix(self.peaks, 0), logsumexp, 1, task.length)
+        count, type = padded(task.length, self.tile.width), self.tile.type
+        fill(self.totals, count, cast(1, type))
+        fill(self.peaks, count, cast(inf, type))
+        logsumexp = row_of(self.problem.logsumexp, task.batch, task.head).starting_at(0, task.first)
+        copy_block(Matrix.of_rows(self.peaks, 0), logsumexp, index(1), task.length)
         is_usable = Var(True)
         for query in loop(task.length):
             is_usable.value &= abs(self.peaks[query]) < _LARGEST_USABLE_LOGSUMEXP
@@ -114,7 +122,7 @@ class _Backward(Worker):
         weights, slopes = self.scores, self.slopes
         grads = self.panel(self.grads, offset, self.value_depth)
         tile.multiply(
-            slopes, self.values.moved(span.first), grads, span.length, problem.value_features
+            slopes, self.values.starting_at(span.first), grads, span.length, problem.value_features
         )
         peaks, baselines = tile.load(self.peaks + offset), tile.load(self.baselines + offset)
         factors = self.reciprocal_totals(offset)
@@ -130,7 +138,10 @@ class _Backward(Worker):
         def keep(vector: int, old: Value) -> Value:
             return old
 
-        keys, sums = self.keys.moved(span.first), self.panel(self.of_queries, offset, self.depth)
+        keys, sums = (
+            self.keys.starting_at(span.first),
+            self.panel(self.of_queries, offset, self.depth),
+        )
         tile.multiply(sums, keys.transposed(), slopes, problem.features, span.length, keep)
         queries = math.minimum(task.length - offset, tile.width)
         for sums, left, right in (
@@ -138,8 +149,10 @@ class _Backward(Worker):
             (self.of_values, weights, self.grad_rows),
         ):
             for column in loop(0, sums.row_stride, tile.width):
-                target = sums.moved(span.block + span.first, column)
-                tile.multiply(target, left, right.moved(offset, column), span.length, queries, keep)
+                target = sums.starting_at(span.block + span.first, column)
+                tile.multiply(
+                    target, left, right.starting_at(offset, column), span.length, queries, keep
+                )
 
 
 @kernel
@@ -154,7 +167,7 @@ def backward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     for result, operand in zip(results, (problem.query, problem.key, problem.value), strict=True):
         require_shape(result, *operand.shape)
     tile = Tile.for_target(problem.type)
-    size = round_up(math.clamp(problem.queries, 1, _MOST_QUERIES), tile.width)
+    size = padded(math.clamp(problem.queries, 1, _MOST_QUERIES), tile.width)
     grain = _GRAIN // (problem.group * problem.queries * problem.work) + 1
     for start, stop in parallel_ranges(problem.batch * problem.key_heads, grain):
         worker = _Backward(problem, tile, size, grad)
@@ -166,4 +179,4 @@ def backward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
                     task = Task(batch, head, first, math.minimum(problem.queries - first, size))
                     worker.run(task, head_of(results[0], batch, head))
             for result, sums in zip(results[1:], (worker.of_keys, worker.of_values), strict=True):
-                copy_matrix(head_of(result, batch, key_head), sums, *result.shape[2:])
+                copy_block(head_of(result, batch, key_head), sums, *result.shape[2:])

@@ -1,13 +1,14 @@
-"""Attention for a few queries, one at a time, reading the keys and values where they lie."""
+"""Attention for a few queries, reading the keys and values where they lie."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of
+from opweave.kernels.attention.problem import Problem, head_of, stage_mask
 from opweave.kernels.attention.tiles import fill
-from opweave.kernels.rows import DType, exp_below, larger, tree
+from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
+from opweave.kernels.rows import DType, exp_below, larger
 from opweave.native import (
     Pointer,
     Value,
@@ -26,6 +27,7 @@ from opweave.native import (
     scratch,
     select,
     shuffle,
+    thread_count,
     vectors,
 )
 
@@ -50,88 +52,130 @@ def _rows(matrix: Matrix, first: Value, number: int, count: Value) -> list[Point
     return [matrix.at(math.minimum(first + row, count - 1)) for row in range(number)]
 
 
-def _score(problem: Problem, scores: Pointer, query: Pointer, keys: Matrix, count: Value) -> Value:
-    """Add the scaled products to any mask in `scores`, pad them with -inf, and give their peak."""
-    lanes, vector = problem.lanes, problem.type.vector(problem.lanes)
-    peak = Var(problem.lowest, vector)
-    for first in loop(0, count, lanes):
-        rows, sums = _rows(keys, first, lanes, count), [Var(0, vector) for _ in range(lanes)]
-        for feature, mask in vectors(problem.features, lanes):
-            factors = (query + feature).load(lanes, mask)
-            for total, row in zip(sums, rows, strict=True):
-                total.value = fma(factors, (row + feature).load(lanes, mask), total.value)
-        values = _lane_sums([total.value for total in sums]) * problem.scale
-        if problem.mask is not None:
-            values += (scores + first).load(lanes)
-        values = select(first_lanes(count - first, lanes), values, -inf)
-        (scores + first).store(values)
-        peak.value = larger(values, peak.value)
-    return reduce_lanes(peak.value, larger)
+class _Decoder:
+    """One thread's memory, with a row for each query of `heads` heads that share their keys.
 
+    All rows use a few keys or values while those are in the first-level cache.
+    """
 
-def _average(
-    problem: Problem, sums: Pointer, weights: Pointer, values: Matrix, count: Value
-) -> None:
-    lanes = problem.lanes
-    fill(sums, problem.value_features, cast(0, problem.type))
-    number = min(_VALUE_ROWS, lanes)
-    for first in loop(0, count, number):
-        rows = _rows(values, first, number, count)
-        factors = [weights[first + row] for row in range(number)]
-        for feature, mask in vectors(problem.value_features, lanes):
-            terms = [
-                (p + feature).load(lanes, mask) * f for p, f in zip(rows, factors, strict=True)
-            ]
-            (sums + feature).store((sums + feature).load(lanes) + tree(terms))
+    def __init__(self, problem: Problem, heads: Value) -> None:
+        self.problem, self.heads, self.rows = problem, heads, heads * problem.queries
+        sizes = (problem.features, problem.keys, problem.value_features)
+        self.queries, self.scores, self.sums = (
+            Matrix.of_rows(scratch(problem.type, self.rows * width), width)
+            for width in (padded(size, problem.lanes) for size in sizes)
+        )
 
+    def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Each row, with its head counted from the first, and its query."""
+        for head in loop(self.heads):
+            for query in loop(self.problem.queries):
+                yield head * self.problem.queries + query, head, query
 
-def _without_hidden_end(problem: Problem, bias: Pointer, count: Value) -> Value:
-    """How many keys are left without the masked ones at the end, as of a half-filled cache."""
-    left = Var(count)
-    with loop_while(
-        lambda: (left.value > 0) & (bias[math.maximum(left.value - 1, 0)] <= problem.negligible)
-    ):
-        left.value -= 1
-    return select(left.value == 0, count, left.value)
+    def run(self, batch: Value, first_head: Value) -> None:
+        problem, key_head = self.problem, first_head // self.problem.group
+        for head in loop(self.heads):
+            source = head_of(problem.query, batch, first_head + head)
+            copy_block(
+                self.queries.starting_at(head * problem.queries), source, *problem.query.shape[2:]
+            )
+        count = self._load_mask(batch, first_head)
+        self._score(head_of(problem.key, batch, key_head), count)
+        for row, head, query in self._each_row():
+            logsumexp = self._softmax(self.scores.at(row), count)
+            problem.logsumexp.at(batch, first_head + head, query).store(logsumexp)
+        self._average(head_of(problem.value, batch, key_head), count)
+        for head in loop(self.heads):
+            target = head_of(problem.out, batch, first_head + head)
+            copy_block(
+                target, self.sums.starting_at(head * problem.queries), *problem.out.shape[2:]
+            )
+
+    def _load_mask(self, batch: Value, first_head: Value) -> Value:
+        """Start the scores from the mask. Count the keys, less a hidden end as of a fixed cache."""
+        problem, visible = self.problem, self.problem.visible_keys(self.problem.queries)
+        if problem.mask is None:
+            return visible
+        needed = Var(0)
+        for row, head, query in self._each_row():
+            source = head_of(problem.mask, batch, first_head + head).starting_at(query)
+            stage_mask(self.scores.starting_at(row), source, index(1), visible)
+            left = self._shown_keys(self.scores.at(row), problem.visible_keys(query + 1))
+            needed.value = math.maximum(needed.value, select(left == 0, visible, left))
+        return needed.value
+
+    def _shown_keys(self, bias: Pointer, count: Value) -> Value:
+        left = Var(count)
+
+        def ends_hidden() -> Value:
+            last = (bias + (left.value - 1)).load(1, left.value > 0)
+            return last <= self.problem.negligible
+
+        with loop_while(ends_hidden):
+            left.value -= 1
+        return left.value
+
+    def _score(self, keys: Matrix, count: Value) -> None:
+        """Add the scaled products to any mask, and pad them to whole vectors with -inf."""
+        problem, lanes = self.problem, self.problem.lanes
+        for first in loop(0, count, lanes):
+            key_rows = _rows(keys, first, lanes, count)
+            for row, _, query in self._each_row():
+                sums = [Var(0, problem.type.vector(lanes)) for _ in key_rows]
+                for feature, mask in vectors(problem.features, lanes):
+                    factors = self.queries.at(row, feature).load(lanes, mask)
+                    for total, key in zip(sums, key_rows, strict=True):
+                        total.value = fma(factors, (key + feature).load(lanes, mask), total.value)
+                place = self.scores.at(row, first)
+                values = _lane_sums([total.value for total in sums]) * problem.scale
+                if problem.mask is not None:
+                    values += place.load(lanes)
+                seen = math.minimum(problem.visible_keys(query + 1), count)
+                place.store(select(first_lanes(seen - first, lanes), values, -inf))
+
+    def _softmax(self, scores: Pointer, count: Value) -> Value:
+        """Turn a row of scores into weights, and give its logsumexp."""
+        lanes, vector = self.problem.lanes, self.problem.type.vector(self.problem.lanes)
+        peaks, totals = Var(self.problem.lowest, vector), Var(0, vector)
+        for first in loop(0, count, lanes):
+            peaks.value = larger((scores + first).load(lanes), peaks.value)
+        peak = reduce_lanes(peaks.value, larger)
+        for first in loop(0, count, lanes):
+            weights = exp_below((scores + first).load(lanes), peak)
+            (scores + first).store(weights)
+            totals.value += weights
+        total = reduce_sum(totals.value)
+        factor = select(total == 0, 0, 1 / total)
+        for first in loop(0, count, lanes):
+            (scores + first).store((scores + first).load(lanes) * factor)
+        return select(total == 0, 0, peak + math.log(total))
+
+    def _average(self, values: Matrix, count: Value) -> None:
+        problem, lanes = self.problem, self.problem.lanes
+        fill(self.sums.data, self.rows * self.sums.row_stride, cast(0, problem.type))
+        number = min(_VALUE_ROWS, lanes)
+        for first in loop(0, count, number):
+            value_rows = _rows(values, first, number, count)
+            for row in loop(self.rows):
+                weights = [self.scores.at(row, first + n).load() for n in range(number)]
+                for feature, mask in vectors(problem.value_features, lanes):
+                    place, total = self.sums.at(row, feature), cast(-0.0, problem.type)
+                    for value, weight in zip(value_rows, weights, strict=True):
+                        total = fma((value + feature).load(lanes, mask), weight, total)
+                    place.store(place.load(lanes) + total)
 
 
 @kernel
 def decode_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     """`run` is as for `forward_kernel`, but keys and values must have adjacent features."""
     problem = Problem(dtype, mask_dtype)
-    type, lanes = problem.type, problem.lanes
     for array in (problem.key, problem.value):
         is_dense = (array.strides[3] == 1) | (array.shape[3] <= 1)
         require(is_dense, "the features of keys and values must be adjacent")
-    tasks = problem.batch * problem.heads * problem.queries
-    for start, stop in parallel_ranges(tasks, _GRAIN // problem.work + 1):
-        query, scores = scratch(type, problem.features), scratch(type, problem.keys + lanes)
-        sums = scratch(type, problem.value_features + lanes)
-        for task in loop(start, stop):
-            row, pair = task % problem.queries, task // problem.queries
-            batch, head = pair // problem.heads, pair % problem.heads
-            count = problem.visible_keys(row + 1)
-            source = head_of(problem.query, batch, head).moved(row)
-            copy_matrix(Matrix(query, 0), source, 1, problem.features)
-            if problem.mask is not None:
-                copy_matrix(
-                    Matrix(scores, 0), head_of(problem.mask, batch, head).moved(row), 1, count
-                )
-                count = _without_hidden_end(problem, scores, count)
-            key_head = head // problem.group
-            peak = _score(problem, scores, query, head_of(problem.key, batch, key_head), count)
-            totals = Var(0, type.vector(lanes))
-            for first in loop(0, count, lanes):
-                weights = exp_below((scores + first).load(lanes), peak)
-                (scores + first).store(weights)
-                totals.value += weights
-            total = reduce_sum(totals.value)
-            _average(problem, sums, scores, head_of(problem.value, batch, key_head), count)
-            factor = select(total == 0, 0, 1 / total)
-            for feature in loop(0, problem.value_features, lanes):
-                (sums + feature).store((sums + feature).load(lanes) * factor)
-            out = head_of(problem.out, batch, head).moved(row)
-            copy_matrix(out, Matrix(sums, 0), 1, problem.value_features)
-            problem.logsumexp.at(batch, head, row).store(
-                select(total == 0, 0, peak + math.log(total))
-            )
+    # Heads that share keys go together, unless that would leave threads without work.
+    heads = select(problem.batch * problem.key_heads >= thread_count(), problem.group, 1)
+    grain = _GRAIN // (heads * problem.queries * problem.work) + 1
+    for start, stop in parallel_ranges(problem.batch * problem.heads // heads, grain):
+        decoder = _Decoder(problem, heads)
+        for first in loop(start * heads, stop * heads, heads):
+            decoder.run(first // problem.heads, first % problem.heads)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import inf
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of, row_of
-from opweave.kernels.attention.tiles import Tile, fill, round_up
+from opweave.kernels.attention.problem import Problem, head_of, row_of
+from opweave.kernels.attention.tiles import Tile, fill
 from opweave.kernels.attention.worker import Span, Task, Worker
+from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import DType
 from opweave.native import (
     Value,
@@ -49,7 +50,7 @@ class _Forward(Worker):
 
     def _attend(self, task: Task, threshold: Value) -> None:
         tile = self.tile
-        fill(self.sums, round_up(task.length, tile.width) * self.value_depth, cast(0, tile.type))
+        fill(self.sums, padded(task.length, tile.width) * self.value_depth, cast(0, tile.type))
         self.start_softmax(task)
         for span in self.spans(task, threshold):
             with when(task.length - span.offset > tile.lanes):
@@ -62,7 +63,7 @@ class _Forward(Worker):
         decays = self.advance_softmax(tile, span)
         tile.multiply(
             self.panel(self.sums, span.offset, self.value_depth),
-            self.values.moved(span.first).transposed(),
+            self.values.starting_at(span.first).transposed(),
             self.scores,
             self.problem.value_features,
             span.length,
@@ -71,19 +72,19 @@ class _Forward(Worker):
 
     def _store_results(self, task: Task) -> None:
         problem, tile = self.problem, self.tile
-        out = head_of(problem.out, task.batch, task.head).moved(task.first)
+        out = head_of(problem.out, task.batch, task.head).starting_at(task.first)
         for offset, rows in self.panels(task):
             sums = self.panel(self.sums, offset, self.value_depth)
             factors = self.reciprocal_totals(offset)
             for row in loop(problem.value_features):
                 pairs = zip(tile.load(sums.at(row)), factors, strict=True)
                 tile.store(sums.at(row), [x * factor for x, factor in pairs])
-            self.store_panel(out.moved(offset), sums, rows, problem.value_features)
+            copy_block(out.starting_at(offset), sums.transposed(), rows, problem.value_features)
         for offset in loop(0, task.length, tile.lanes):
             peak, total = ((p + offset).load(tile.lanes) for p in (self.peaks, self.totals))
             (self.peaks + offset).store(select(total == 0, 0, peak + math.log(total)))
-        logsumexp = row_of(problem.logsumexp, task.batch, task.head).moved(0, task.first)
-        copy_matrix(logsumexp, Matrix(self.peaks, 0), 1, task.length)
+        logsumexp = row_of(problem.logsumexp, task.batch, task.head).starting_at(0, task.first)
+        copy_block(logsumexp, Matrix.of_rows(self.peaks, 0), index(1), task.length)
 
 
 @kernel
@@ -93,8 +94,8 @@ def forward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     tile = Tile.for_target(problem.type)
     heads = problem.batch * problem.heads
     wanted = math.maximum(problem.queries // _MOST_QUERIES, (thread_count() - 1) * 4 // heads) + 1
-    size = round_up((problem.queries + wanted - 1) // wanted, tile.width)
-    parts = round_up(problem.queries, size) // size
+    size = padded((problem.queries + wanted - 1) // wanted, tile.width)
+    parts = padded(problem.queries, size) // size
     for start, stop in parallel_ranges(heads * parts, _GRAIN // (size * problem.work) + 1):
         worker = _Forward(problem, tile, size)
         for number in loop(start, stop):

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
+from opweave.kernels.matmul.packing import Matrix, index
 from opweave.kernels.rows import DType, compute_dtype, require_shape
 from opweave.native import (
     Array,
-    Operand,
-    Pointer,
     Type,
     Value,
     Var,
@@ -32,55 +30,31 @@ from opweave.native import (
 )
 
 
-class Matrix(NamedTuple):
-    data: Pointer
-    row_stride: Value | int
-    column_stride: Value | int = 1
-
-    def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
-        return self.data + row * self.row_stride + column * self.column_stride
-
-    def moved(self, row: Value | int, column: Value | int = 0) -> Matrix:
-        return self._replace(data=self.at(row, column))
-
-    def transposed(self) -> Matrix:
-        return Matrix(self.data, self.column_stride, self.row_stride)
-
-
 def head_of(array: Array, batch: Value, head: Value) -> Matrix:
     return Matrix(array.at(batch, head), *array.strides[2:])
 
 
 def row_of(array: Array, batch: Value, head: Value) -> Matrix:
-    return Matrix(array.at(batch, head), 0, array.strides[2])
-
-
-def copy_matrix(target: Matrix, source: Matrix, rows: Operand, columns: Operand) -> None:
-    """Copy and convert. A boolean becomes what it adds to a score: 0 or -inf."""
-    sizes = (*target[1:], *source[1:], rows, columns)
-    # As values, all strides and sizes share one compiled copy.
-    _copy_matrix(target.data, source.data, *(cast(size, np.int64) for size in sizes))
+    return Matrix(array.at(batch, head), index(0), array.strides[2])
 
 
 @subroutine
-def _copy_matrix(target_data: Pointer, source_data: Pointer, *sizes: Value) -> None:
-    target, source = Matrix(target_data, *sizes[:2]), Matrix(source_data, *sizes[2:4])
-    rows, columns = sizes[4:]
-    type = value_type(target_data.dtype)
+def stage_mask(target: Matrix, mask: Matrix, rows: Value, columns: Value) -> None:
+    """Write what the mask adds to each score, in contiguous rows: for a boolean, 0 or -inf."""
+    type = value_type(target.data.dtype)
     lanes = current_target().lanes(type)
 
-    def convert(values: Value) -> Value:
+    def bias(values: Value) -> Value:
         return select(values, cast(0, type), -inf) if values.type.kind == "b" else values
 
-    with when((sizes[1] == 1) & (sizes[3] == 1)):
-        for row in loop(rows):
-            for column, mask in vectors(columns, lanes):
-                values = (source.at(row) + column).load(lanes, mask)
-                (target.at(row) + column).store(convert(values), mask)
-    with otherwise():
-        for row in loop(rows):
+    for row in loop(rows):
+        written, read = target.at(row), mask.at(row)
+        with when(mask.column_stride == 1):
+            for column, active in vectors(columns, lanes):
+                (written + column).store(bias((read + column).load(lanes, active)), active)
+        with otherwise():
             for column in loop(columns):
-                target.at(row, column).store(convert(source.at(row, column).load()))
+                written[column] = bias(read[column * mask.column_stride])
 
 
 def _broadcast_mask(mask: Array, shape: tuple[Value, ...]) -> Array:

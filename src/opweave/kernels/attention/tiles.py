@@ -10,24 +10,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opweave.kernels.attention.problem import Matrix
+from opweave.kernels.matmul.packing import Matrix, padded
+from opweave.kernels.matmul.tile import zero_sums
 from opweave.native import (
-    Operand,
     Pointer,
     Type,
     Value,
-    Var,
-    boolean,
     broadcast,
     cast,
     current_target,
     fma,
-    i64,
     loop,
     scratch,
-    select,
     subroutine,
-    transpose,
 )
 
 
@@ -54,11 +49,6 @@ class Tile(NamedTuple):
     def offsets(self) -> range:
         return range(0, self.width, self.lanes)
 
-    def padded(self, size: Value) -> Value:
-        """`size` rounded up to whole tiles of rows and whole vectors."""
-        step = max(self.rows, self.lanes)
-        return (size + step - 1) & -step
-
     def load(self, row: Pointer) -> list[Value]:
         return [(row + offset).load(self.lanes) for offset in self.offsets]
 
@@ -68,7 +58,7 @@ class Tile(NamedTuple):
 
     def pad(self, panel: Matrix, rows: Value, number: float) -> None:
         """Fill the rest of the last tile of `rows` rows."""
-        for row in loop(rows, round_up(rows, self.rows)):
+        for row in loop(rows, padded(rows, self.rows)):
             self.store(panel.at(row), [cast(number, self.type.vector(self.lanes))] * self.vectors)
 
     def multiply(
@@ -85,9 +75,8 @@ class Tile(NamedTuple):
         The number of rows is rounded up to whole tiles.
         """
         for first in loop(0, rows, self.rows):
-            zeros = self.type.vector(self.lanes)
-            sums = [[Var(0, zeros) for _ in self.offsets] for _ in range(self.rows)]
-            block = left.moved(first)
+            sums = zero_sums(self.type.dtype, self.rows, self.vectors)
+            block = left.starting_at(first)
             for step in loop(depth):
                 vectors = self.load(right.at(step))
                 for row, totals in enumerate(sums):
@@ -100,10 +89,6 @@ class Tile(NamedTuple):
                     old = self.load(place)
                     values = [value + keep(n, old[n]) for n, value in enumerate(values)]
                 self.store(place, values)
-
-
-def round_up(size: Value, step: Value | int) -> Value:
-    return (size + step - 1) // step * step
 
 
 @subroutine
@@ -119,23 +104,3 @@ def zeroed(type: Type, count: Value) -> Pointer:
     memory = scratch(type, count + current_target().lanes(type))
     fill(memory, count, cast(0, type))
     return memory
-
-
-def transpose_into(
-    target: Matrix, source: Matrix, rows: Operand, columns: Operand, *, adds: bool = False
-) -> None:
-    """Transpose between scratch matrices, rounding the source's sizes up to whole vectors."""
-    sizes = (target.row_stride, source.row_stride, rows, columns)
-    _transpose_into(target.data, source.data, cast(adds, boolean), *(cast(n, i64) for n in sizes))
-
-
-@subroutine
-def _transpose_into(target_data: Pointer, source_data: Pointer, adds: Value, *sizes: Value) -> None:
-    target, source = Matrix(target_data, sizes[0]), Matrix(source_data, sizes[1])
-    lanes = current_target().lanes(source_data.dtype)
-    for row in loop(0, sizes[2], lanes):
-        for column in loop(0, sizes[3], lanes):
-            square = transpose([source.at(row + n, column).load(lanes) for n in range(lanes)])
-            for n, values in enumerate(square):
-                place = target.at(column + n, row)
-                place.store(select(adds, place.load(lanes) + values, values))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
-from opweave.kernels.attention.problem import Matrix, Problem, copy_matrix, head_of
-from opweave.kernels.attention.tiles import Tile, fill, round_up, transpose_into, zeroed
+from opweave.kernels.attention.problem import Problem, head_of, stage_mask
+from opweave.kernels.attention.tiles import Tile, fill, zeroed
+from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import exp_below, larger, tree
 from opweave.native import (
     Pointer,
@@ -18,7 +19,6 @@ from opweave.native import (
     i64,
     loop,
     math,
-    otherwise,
     reduce_max,
     scratch,
     select,
@@ -58,20 +58,19 @@ class Worker:
     def __init__(self, problem: Problem, tile: Tile, capacity: Value) -> None:
         self.problem, self.tile = problem, tile
         type, rows = tile.type, KEY_BLOCK + tile.rows
-        self.depth = tile.padded(problem.features)
-        self.value_depth = tile.padded(problem.value_features)
-        self.keys = Matrix(zeroed(type, rows * self.depth), self.depth)
-        self.values = Matrix(zeroed(type, rows * self.value_depth), self.value_depth)
-        self.scores = Matrix(scratch(type, rows * tile.width), tile.width)
-        widest = math.maximum(self.depth, self.value_depth)
-        self.staging = Matrix(zeroed(type, tile.width * widest), widest)
+        self.depth = padded(problem.features, max(tile.rows, tile.lanes))
+        self.value_depth = padded(problem.value_features, max(tile.rows, tile.lanes))
+        self.keys = Matrix.of_rows(zeroed(type, rows * self.depth), self.depth)
+        self.values = Matrix.of_rows(zeroed(type, rows * self.value_depth), self.value_depth)
+        self.scores = Matrix.of_rows(scratch(type, rows * tile.width), tile.width)
         self.queries = scratch(type, capacity * self.depth)
         self.peaks, self.totals = scratch(type, capacity), scratch(type, capacity)
         if problem.mask is not None:
-            self.bias = zeroed(type, cast(tile.width * KEY_BLOCK, i64))
+            self.bias = zeroed(type, index(tile.width * KEY_BLOCK))
+            self.shifts = Matrix.of_rows(scratch(type, tile.lanes * tile.width), tile.width)
 
     def panel(self, memory: Pointer, offset: Value, depth: Value) -> Matrix:
-        return Matrix(memory + offset * depth, self.tile.width)
+        return Matrix.of_rows(memory + offset * depth, self.tile.width)
 
     def panels(self, task: Task) -> Iterator[tuple[Value, Value]]:
         """The offset of each panel of queries, and how many it holds."""
@@ -80,13 +79,15 @@ class Worker:
 
     def load_queries(self, task: Task) -> None:
         problem, tile = self.problem, self.tile
-        source = head_of(problem.query, task.batch, task.head).moved(task.first)
+        source = head_of(problem.query, task.batch, task.head).starting_at(task.first)
         for offset, rows in self.panels(task):
             panel = self.panel(self.queries, offset, self.depth)
-            copy_matrix(self.staging, source.moved(offset), rows, problem.features)
-            transpose_into(panel, self.staging, tile.width, problem.features)
+            copy_block(panel, source.starting_at(offset).transposed(), problem.features, rows)
+            # Whatever was left in the spare lanes could be subnormal, which is slow.
+            used = [first_lanes(rows - lane, tile.lanes) for lane in tile.offsets]
             for row in loop(problem.features):
-                tile.store(panel.at(row), [x * problem.scale for x in tile.load(panel.at(row))])
+                pairs = zip(used, tile.load(panel.at(row)), strict=True)
+                tile.store(panel.at(row), [select(on, x * problem.scale, 0) for on, x in pairs])
 
     def spans(self, task: Task, threshold: Value) -> Iterator[Span]:
         """Each pair of a block of keys, packed, and a panel of queries that sees some of them.
@@ -101,14 +102,16 @@ class Worker:
             is_packed = Var(False)
             for offset, rows in self.panels(task):
                 seen = problem.visible_keys(task.first + offset + rows) - block
-                zero = cast(0, i64)
+                zero = index(0)
                 span = Span(offset, block, zero, math.minimum(seen, KEY_BLOCK), None, zero)
                 span = self._masked(task, span, rows, threshold)
                 with when(span.length > 0):
                     with when(~is_packed.value):
                         count = math.minimum(visible - block, KEY_BLOCK)
-                        copy_matrix(self.keys, keys.moved(block), count, problem.features)
-                        copy_matrix(self.values, values.moved(block), count, problem.value_features)
+                        copy_block(self.keys, keys.starting_at(block), count, problem.features)
+                        copy_block(
+                            self.values, values.starting_at(block), count, problem.value_features
+                        )
                         is_packed.value = True
                     yield span
 
@@ -117,9 +120,14 @@ class Worker:
         if mask is None:
             return span
         is_shared = mask.strides[2] == 0
-        bias, rows = Matrix(self.bias, select(is_shared, 0, KEY_BLOCK)), select(is_shared, 1, rows)
-        source = head_of(mask, task.batch, task.head).moved(task.first + span.offset, span.block)
-        copy_matrix(bias, source, rows, span.length)
+        bias, rows = (
+            Matrix.of_rows(self.bias, select(is_shared, 0, KEY_BLOCK)),
+            select(is_shared, 1, rows),
+        )
+        source = head_of(mask, task.batch, task.head).starting_at(
+            task.first + span.offset, span.block
+        )
+        stage_mask(bias, source, rows, span.length)
         first, stop, biased = Var(KEY_BLOCK), Var(0), Var(0)
         for column in loop(0, span.length, lanes):
             highest, sizes = Var(-inf, type.vector(lanes)), Var(0, type.vector(lanes))
@@ -139,18 +147,19 @@ class Worker:
         """Fill row n of `scores` for key `span.first + n`, and pad to whole tiles with -inf."""
         problem, scores, lanes = self.problem, self.scores, tile.lanes
         queries = self.panel(self.queries, span.offset, self.depth)
-        tile.multiply(scores, self.keys.moved(span.first), queries, span.length, problem.features)
+        tile.multiply(
+            scores, self.keys.starting_at(span.first), queries, span.length, problem.features
+        )
         if span.bias is not None:
             for row in loop(0, span.length, lanes):
                 column = span.first + row
                 with when(span.biased >> column // lanes & 1):
-                    bias = span.bias.moved(0, column)
-                    with when(bias.row_stride == 0):
-                        for key in loop(lanes):
-                            place, shift = scores.at(row + key), bias.at(0, key).load()
-                            tile.store(place, [score + shift for score in tile.load(place)])
-                    with otherwise():
-                        transpose_into(scores.moved(row), bias, tile.width, lanes, adds=True)
+                    bias = span.bias.starting_at(0, column).transposed()
+                    copy_block(self.shifts, bias, index(lanes), index(tile.width))
+                    for key in loop(lanes):
+                        place = scores.at(row + key)
+                        pairs = zip(tile.load(place), tile.load(self.shifts.at(key)), strict=True)
+                        tile.store(place, [score + shift for score, shift in pairs])
         with when(problem.causal):
             lead = span.block + span.first - task.first - span.offset
             for row in loop(math.maximum(1 - lead, 0), span.length):
@@ -160,9 +169,9 @@ class Worker:
         tile.pad(scores, span.length, -inf)
 
     def start_softmax(self, task: Task) -> None:
-        padded, type = round_up(task.length, self.tile.width), self.tile.type
-        fill(self.totals, padded, cast(0, type))
-        fill(self.peaks, padded, cast(self.problem.lowest, type))
+        count, type = padded(task.length, self.tile.width), self.tile.type
+        fill(self.totals, count, cast(0, type))
+        fill(self.peaks, count, cast(self.problem.lowest, type))
 
     def advance_softmax(self, tile: Tile, span: Span) -> list[Value]:
         """Turn the scores into weights, and give the factors by which earlier ones shrink."""
@@ -187,7 +196,3 @@ class Worker:
 
     def reciprocal_totals(self, offset: Value) -> list[Value]:
         return [select(total == 0, 0, 1 / total) for total in self.tile.load(self.totals + offset)]
-
-    def store_panel(self, target: Matrix, panel: Matrix, rows: Value, columns: Value) -> None:
-        transpose_into(self.staging, panel, columns, rows)
-        copy_matrix(target, self.staging, rows, columns)
