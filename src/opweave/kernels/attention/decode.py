@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from opweave.kernels.attention.problem import Problem, head_of, stage_mask
-from opweave.kernels.attention.tiles import fill
+from opweave.kernels.attention.tiles import fill, prefetch_rows
 from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import DType, exp_below, larger
 from opweave.native import (
@@ -119,6 +119,7 @@ class _Decoder:
         """Add the scaled products to any mask, and pad them to whole vectors with -inf."""
         problem, lanes = self.problem, self.problem.lanes
         for first in loop(0, count, lanes):
+            prefetch_rows(keys.starting_at(first + lanes), lanes, problem.features, 1)
             key_rows = _rows(keys, first, lanes, count)
             for row, _, query in self._each_row():
                 sums = [Var(0, problem.type.vector(lanes)) for _ in key_rows]
@@ -155,6 +156,8 @@ class _Decoder:
         fill(self.sums.data, self.rows * self.sums.row_stride, cast(0, problem.type))
         number = min(_VALUE_ROWS, lanes)
         for first in loop(0, count, number):
+            ahead = values.starting_at(first + 2 * number)
+            prefetch_rows(ahead, number, problem.value_features, 1)
             value_rows = _rows(values, first, number, count)
             for row in loop(self.rows):
                 weights = [self.scores.at(row, first + n).load() for n in range(number)]

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from opweave.kernels.matmul.packing import Matrix, padded
-from opweave.kernels.matmul.tile import zero_sums
+from opweave.kernels.matmul.tile import line_length, zero_sums
 from opweave.native import (
+    Operand,
     Pointer,
     Type,
     Value,
@@ -104,3 +105,10 @@ def zeroed(type: Type, count: Value) -> Pointer:
     memory = scratch(type, count + current_target().lanes(type))
     fill(memory, count, cast(0, type))
     return memory
+
+
+def prefetch_rows(matrix: Matrix, rows: Operand, columns: Value, level: int) -> None:
+    """Hint at rows that will be needed. They need not exist."""
+    for row in loop(rows):
+        for column in loop(0, columns, line_length(matrix.data.dtype)):
+            (matrix.at(row) + column).prefetch(level)

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from opweave.kernels.attention.problem import Problem, head_of, stage_mask
-from opweave.kernels.attention.tiles import Tile, fill, zeroed
+from opweave.kernels.attention.tiles import Tile, fill, prefetch_rows, zeroed
 from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import exp_below, larger, tree
 from opweave.native import (
@@ -113,7 +113,22 @@ class Worker:
                             self.values, values.starting_at(block), count, problem.value_features
                         )
                         is_packed.value = True
+                    self._prefetch(task, span, block + KEY_BLOCK >= visible)
                     yield span
+
+    def _prefetch(self, task: Task, span: Span, is_last: Value) -> None:
+        """Fetch this panel's share of the next block, or of the next head's first one."""
+        problem, width = self.problem, self.tile.width
+        share = KEY_BLOCK * width // padded(task.length, width) + 1
+        first = select(is_last, 0, span.block + KEY_BLOCK) + span.offset // width * share
+        key_head = (task.head + cast(is_last, i64)) // problem.group
+        for array in (problem.key, problem.value):
+            rows = head_of(array, task.batch, key_head).starting_at(first)
+            prefetch_rows(rows, share, array.shape[3], 2)
+        with when(is_last):
+            for array, head in ((problem.query, task.head + 1), (problem.out, task.head)):
+                rows = head_of(array, task.batch, head).starting_at(task.first + span.offset)
+                prefetch_rows(rows, width, array.shape[3], 2)
 
     def _masked(self, task: Task, span: Span, rows: Value, threshold: Value) -> Span:
         mask, lanes, type = self.problem.mask, self.tile.lanes, self.tile.type
