@@ -66,6 +66,13 @@ def test_inline_functions_are_within_two_ulp(target, name):
     np.testing.assert_array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
 
 
+def test_float64_exp_of_nonpositive_arguments(target):
+    x = -np.geomspace(1e-9, 708, 5001)
+    np.testing.assert_allclose(natively(math.exp_nonpositive, x), np.exp(x), 5e-16)
+    edges = np.array([-np.inf, -710, np.nan, 0])
+    np.testing.assert_array_equal(natively(math.exp_nonpositive, edges), [0, 0, np.nan, 1])
+
+
 def test_exp_of_nonpositive_arguments(target):
     x = np.linspace(-87, 0, 10_001, dtype="f4")
     np.testing.assert_allclose(natively(math.exp_nonpositive, x), np.exp(x.astype("f8")), 2e-7)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from opweave.native.control import Var, loop, when
 from opweave.native.lanes import reduce_max
 from opweave.native.pointers import stack
-from opweave.native.types import f32, f64, i32
+from opweave.native.types import f32, f64, i32, i64
 from opweave.native.values import Value, bitcast, call, cast, fma, intrinsic, select, unify
 
 # (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2
@@ -48,6 +48,8 @@ _COS = (-0.5, 0.041666646, -0.0013887311, 2.4432562e-05)
 # The high parts end in zeros, so their products with small integers are exact without FMA.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_WIDE_LN2_HIGH = round(math.log(2) * 2**32) / 2**32
+_WIDE_LN2_LOW = -4.2009150726810846e-11
 _HALF_PI_HIGH = round(math.pi * 2**31) / 2**32
 _HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
 _LARGEST_REDUCED_ANGLE = 2.0**20
@@ -88,7 +90,18 @@ def _split_exp(x: Value) -> tuple[Value, Value]:
     return _polynomial(rest, (1.0, 1.0, *_EXP)), bitcast(rounded, i32)
 
 
+def _wide_exp_nonpositive(x: Value) -> Value:
+    x = select(x < -709.0, -709.0, x)  # where the exponent field, and so the result, is zero
+    rounded = fma(x, 1 / math.log(2), _WIDE_ROUNDER + 1023)
+    whole = rounded - (_WIDE_ROUNDER + 1023)
+    rest = fma(whole, -_WIDE_LN2_LOW, fma(whole, -_WIDE_LN2_HIGH, x))
+    series = [1 / math.factorial(power) for power in range(14)]
+    return _polynomial(rest, series) * bitcast(bitcast(rounded, i64) << 52, f64)
+
+
 def exp_nonpositive(x: Value) -> Value:
+    if x.type.bits == 64:
+        return _wide_exp_nonpositive(x)
     # At -88 the exponent field below is zero, which makes the product exactly zero.
     mantissa, exponent = _split_exp(select(x < -88.0, -88.0, x))
     return mantissa * bitcast(exponent << 23, f32)
