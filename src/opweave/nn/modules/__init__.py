@@ -100,6 +100,7 @@ from opweave.nn.modules.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from opweave.nn.modules.rnn import LSTM
 from opweave.nn.modules.sparse import Embedding, EmbeddingBag
 from opweave.nn.modules.transformer import (
     Transformer,

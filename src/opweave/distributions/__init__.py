@@ -1,0 +1,5 @@
+"""Probability distributions."""
+
+from opweave.distributions import constraints
+
+__all__ = ["constraints"]
