@@ -18,6 +18,8 @@ from opweave import native
 from opweave.kernels import elementwise, memory
 from opweave.native import (
     array_arg,
+    broadcast,
+    cast,
     current_target,
     i64,
     kernel,
@@ -160,6 +162,27 @@ def _scatter_loop(dtype: DType, inner_kind: _Inner, reduce: str | None) -> None:
                     update(table.at(block, place, column), source.at(block, k, column))
 
 
+@kernel
+def _bag_loop(dtype: DType) -> None:
+    out = array_arg("out", dtype, 2, writable=True, contiguous=True)
+    table = array_arg("table", dtype, 2, contiguous=True)
+    index, bounds = array_arg("index", i64, 1), array_arg("bounds", i64, 1)
+    factors = array_arg("factors", dtype, 1)
+    (bags, width), (count,) = out.shape, index.shape
+    fits = (table.shape[1] == width) & (bounds.shape[0] > bags) & (factors.shape[0] == count)
+    require(fits, "the arrays' sizes do not match")
+    lanes = current_target().lanes(dtype)
+    for bag in parallel(bags, _GRAIN * bags // (count * width + 1) + 1):
+        total = out.at(bag)
+        for column, mask in vectors(width, lanes):
+            (total + column).store(broadcast(cast(0, dtype), lanes), mask)
+        for k in loop(bounds.at(bag).load(), bounds.at(bag + 1).load()):
+            row, factor = table.at(index.at(k).load()), factors.at(k).load()
+            for column, mask in vectors(width, lanes):
+                term = (row + column).load(lanes, mask) * factor
+                (total + column).store((total + column).load(lanes, mask) + term, mask)
+
+
 def _three_axes(array: Array, axis: int) -> tuple[int, int, int]:
     return prod(array.shape[:axis]), array.shape[axis], prod(array.shape[axis + 1 :])
 
@@ -247,3 +270,13 @@ def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str |
         target[_numpy_key(axis, index)] = source
     else:
         _UFUNCS[reduce].at(target, _numpy_key(axis, index), source)
+
+
+def sum_rows(table: Array, index: Array, bounds: Array, factors: Array) -> Array:
+    """For each run of `index` between two `bounds`, the sum of those rows times their `factors`."""
+    index = checked(index, len(table), 0)
+    bounds = checked(bounds, len(index) + 1, 0)
+    out = memory.empty((len(bounds) - 1, table.shape[1]), table.dtype)
+    operands = [each if each.flags.aligned else each.copy() for each in (table, index, bounds, factors)]
+    _bag_loop(table.dtype)(out, *operands)
+    return out

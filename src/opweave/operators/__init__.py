@@ -6,7 +6,6 @@ from opweave.operators import (  # noqa: F401
     alignment,
     arithmetic,
     attention,
-    bags,
     bitwise,
     comparisons,
     complex_numbers,

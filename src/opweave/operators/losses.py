@@ -1,141 +1,150 @@
-"""Losses other than cross-entropy over classes, and the distances that they use."""
+"""Losses other than cross-entropy, and the measures of likeness that they use."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import reduce
+from math import pi
 from typing import Any
 
-import numpy as np
-
+from opweave.core import dtypes, geometry, promotion
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.promotion import promote_types
-from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
-from opweave.operators.declare import Expose, Spec, composite, primitive
+from opweave.operators.declare import Expose, composite
 
+_NONE, _MEAN, _SUM = range(3)
 _PAIR = "Tensor self, Tensor target"
-_REDUCTION = "int reduction=Mean"
-NONE, MEAN, SUM = range(3)
+_LOWEST_LOG = -100  # keeps the loss of a certain and wrong prediction finite
+_TINY = 1e-12
 
 
-def reduced(losses: Tensor, reduction: int) -> Tensor:
-    if reduction not in (NONE, MEAN, SUM):
+def _loss(name: str, arguments: str, *, in_torch: bool = False) -> Callable[[Any], Any]:
+    expose = Expose.FUNCTION if in_torch else Expose.NOWHERE
+    return composite(f"{name}({arguments}) -> Tensor", expose=expose)
+
+
+def _widened(*tensors: Tensor) -> tuple[Any, ...]:
+    """The result's dtype, then the tensors in the dtype to compute in."""
+    common = reduce(promotion.promote_types, [each._dtype for each in tensors])
+    if len(tensors) == 2:
+        common = promotion.result_type(*tensors)
+    if not common.is_floating_point:
+        raise NotImplementedError(f"expected floating point tensors, not {common}")
+    return common, *[each.to(dtypes.accumulator(common)) for each in tensors]
+
+
+def _reduced(losses: Tensor, reduction: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    if reduction not in (_NONE, _MEAN, _SUM):
         raise RuntimeError(f"reduction must be 0 (none), 1 (mean) or 2 (sum), not {reduction}")
-    return losses if reduction == NONE else losses.mean() if reduction == MEAN else losses.sum()
-
-
-@composite(f"mse_loss({_PAIR}, {_REDUCTION}) -> Tensor", expose=Expose.NOWHERE)
-def mse_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    error = self - target
-    return reduced(error * error, reduction)
-
-
-@composite(f"l1_loss({_PAIR}, {_REDUCTION}) -> Tensor", expose=Expose.NOWHERE, out=False)
-def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return reduced((self - target).abs(), reduction)
-
-
-def _huber(error: Tensor, delta: float) -> Tensor:
-    inner = error.clamp(-delta, delta)
-    return inner * (error - inner / 2)
-
-
-@composite(
-    f"smooth_l1_loss({_PAIR}, {_REDUCTION}, float beta=1.0) -> Tensor", expose=Expose.NOWHERE
-)
-def smooth_l1_loss(self: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
-    if beta < 0:
-        raise RuntimeError(f"beta must not be negative, but is {beta}")
-    error = self - target
-    return reduced(_huber(error, beta) / beta if beta else error.abs(), reduction)
-
-
-@composite(f"huber_loss({_PAIR}, {_REDUCTION}, float delta=1.0) -> Tensor", expose=Expose.NOWHERE)
-def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
-    if delta <= 0:
-        raise RuntimeError(f"delta must be positive, but is {delta}")
-    return reduced(_huber(self - target, delta), reduction)
+    if reduction != _NONE:
+        losses = losses.mean() if reduction == _MEAN else losses.sum()
+    return losses if dtype is None else losses.to(dtype)
 
 
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
-    return losses if weight is None else (losses * weight.expand_as(losses)).to(losses.dtype)
+    if weight is None:
+        return losses
+    geometry.check_expands_to(weight._shape, losses._shape)
+    return losses * weight
 
 
-@primitive(
-    f"binary_cross_entropy({_PAIR}, Tensor? weight=None, {_REDUCTION}) -> Tensor",
-    expose=Expose.NOWHERE,
-)
-def binary_cross_entropy(self: Tensor, target: Tensor, weight: Any, reduction: int) -> Spec:
-    if (self.shape, self.dtype) != (target.shape, target.dtype) or not self.is_floating_point():
+@_loss("mse_loss", f"{_PAIR}, int reduction=Mean")
+def mse_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    dtype, x, y = _widened(self, target)
+    return _reduced((x - y).square(), reduction, dtype)
+
+
+@_loss("l1_loss", f"{_PAIR}, int reduction=Mean")
+def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return _reduced((self - target).abs(), reduction)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    limited = error.clamp(-delta, delta)
+    return limited * error.sub(limited, alpha=0.5)
+
+
+@_loss("smooth_l1_loss", f"{_PAIR}, int reduction=Mean, float beta=1.0")
+def smooth_l1_loss(self: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    if not beta >= 0:
+        raise RuntimeError(f"beta must not be negative, but is {beta}")
+    dtype, x, y = _widened(self, target)
+    return _reduced(_huber(x - y, beta) / beta if beta else (x - y).abs(), reduction, dtype)
+
+
+@_loss("huber_loss", f"{_PAIR}, int reduction=Mean, float delta=1.0")
+def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    if not delta > 0:
+        raise RuntimeError(f"delta must be positive, but is {delta}")
+    dtype, x, y = _widened(self, target)
+    return _reduced(_huber(x - y, delta), reduction, dtype)
+
+
+def _log_odds(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The log probabilities of yes and of no."""
+    return x.log().clamp_min(_LOWEST_LOG), (-x).log1p().clamp_min(_LOWEST_LOG)
+
+
+def _surprise(x: Tensor, target: Tensor) -> Tensor:
+    yes, no = _log_odds(x)
+    return (target - 1) * no - target * yes
+
+
+@_loss("binary_cross_entropy", f"{_PAIR}, Tensor? weight=None, int reduction=Mean")
+def binary_cross_entropy(self: Tensor, target: Tensor, weight: Any, reduction: int) -> Tensor:
+    if self._dtype is not target._dtype or self._shape != target._shape:
         raise RuntimeError(
-            f"expected floating point tensors of one shape and dtype, not {self.dtype} of "
-            f"{self.shape} and {target.dtype} of {target.shape}"
+            f"the target ({target._dtype}, size {list(target._shape)}) must match the input "
+            f"({self._dtype}, size {list(self._shape)})"
         )
-    return Spec(() if reduction else self._shape, self._dtype)
+    dtype, x, y = _widened(self, target)
+    for name, each in (("input", x), ("target", y)):
+        message = f"all elements of {name} should be between 0 and 1"
+        aten._assert_async((each.clamp(0, 1) == each).all(), message)
+    return _reduced(_weighted(_surprise(x, y), weight), reduction, dtype)
 
 
-@binary_cross_entropy.kernel
-def _(out: Spec, self: Array, target: Array, weight: Any, reduction: int) -> Any:
-    for name, values in (("input", self), ("target", target)):
-        if not np.all((values >= 0) & (values <= 1)):
-            raise RuntimeError(f"all elements of {name} should be between 0 and 1")
-    return NotImplemented
+# Through the clamped logarithms, a certain and wrong prediction would get no gradient.
+@binary_cross_entropy.derivative("self", "target", "weight")
+def _(
+    grad: Tensor, needs: tuple[bool, ...], self: Tensor, target: Tensor, weight: Any, reduction: int
+) -> tuple[Any, ...]:
+    _, x, y, grad = _widened(self, target, grad)
+    each = (grad / x.numel() if reduction == _MEAN else grad).expand(x._shape)
+    scaled = _weighted(each, weight)
+    return (
+        scaled * (x - y) / (x * (1 - x)).clamp_min(_TINY) if needs[0] else None,
+        -scaled * aten.sub(*_log_odds(x)) if needs[1] else None,
+        each * _surprise(x, y) if needs[2] else None,
+    )
 
 
-def _floored_logs(probability: Tensor) -> tuple[Tensor, Tensor]:
-    """The logarithms of a probability and of its complement, kept finite."""
-    return probability.log().clamp_min(-100), (-probability).log1p().clamp_min(-100)
-
-
-@binary_cross_entropy.decomposition
-def _(self: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    yes, no = _floored_logs(self)
-    return reduced(_weighted((target - 1) * no - target * yes, weight), reduction)
-
-
-def _spread(grad: Tensor, slopes: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    return _weighted(slopes, weight) * (grad / slopes.numel() if reduction == MEAN else grad)
-
-
-binary_cross_entropy.derivatives(
-    self=lambda grad, self, target, weight, reduction: _spread(
-        grad, (self - target) / (self * (1 - self)).clamp_min(1e-12), weight, reduction
-    ),
-    target=lambda grad, self, weight, reduction: _spread(
-        grad, -aten.sub(*_floored_logs(self)), weight, reduction
-    ),
-)
-
-
-@composite(
-    f"binary_cross_entropy_with_logits({_PAIR}, Tensor? weight=None, Tensor? pos_weight=None, "
-    f"{_REDUCTION}) -> Tensor",
-    expose=Expose.FUNCTION,
+@_loss(
+    "binary_cross_entropy_with_logits",
+    f"{_PAIR}, Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean",
+    in_torch=True,
 )
 def binary_cross_entropy_with_logits(
-    self: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: int
+    self: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: int
 ) -> Tensor:
-    positive = _weighted(target * aten.log_sigmoid(self), pos_weight)
-    return reduced(_weighted((target - 1) * aten.log_sigmoid(-self) - positive, weight), reduction)
+    if not target._dtype.is_floating_point:
+        raise RuntimeError(f"the target must be floating point, not {target._dtype}")
+    _, x, y = _widened(self, target)
+    yes = _weighted(y * aten.log_sigmoid(x), pos_weight)
+    losses = (y - 1) * aten.log_sigmoid(-x) - yes
+    return _reduced(_weighted(losses, weight), reduction, target._dtype)
 
 
-@composite(
-    f"kl_div({_PAIR}, {_REDUCTION}, *, bool log_target=False) -> Tensor",
-    expose=Expose.FUNCTION,
-    out=False,
-)
+@_loss("kl_div", f"{_PAIR}, int reduction=Mean, *, bool log_target=False", in_torch=True)
 def kl_div(self: Tensor, target: Tensor, reduction: int, log_target: bool) -> Tensor:
-    if log_target:
-        return reduced(target.exp() * (target - self), reduction)
-    return reduced(aten.xlogy(target, target) - target * self, reduction)
+    dtype, x, y = _widened(self, target)
+    return _reduced(y.exp() * (y - x) if log_target else y.xlogy(y) - y * x, reduction, dtype)
 
 
-@composite(
-    "poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, "
-    "int reduction) -> Tensor",
-    expose=Expose.FUNCTION,
-    out=False,
+@_loss(
+    "poisson_nll_loss",
+    "Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction",
+    in_torch=True,
 )
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
@@ -143,79 +152,62 @@ def poisson_nll_loss(
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         count = target.clamp_min(1)
-        stirling = count * count.log() - count + (math.tau * count).log() / 2
+        stirling = count * count.log() - count + 0.5 * (2 * pi * count).log()
         losses = losses + stirling.masked_fill(target <= 1, 0)
-    return reduced(losses, reduction)
+    return _reduced(losses, reduction)
 
 
-@composite(f"soft_margin_loss({_PAIR}, {_REDUCTION}) -> Tensor", expose=Expose.NOWHERE)
+@_loss("soft_margin_loss", f"{_PAIR}, int reduction=Mean")
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return reduced(-aten.log_sigmoid(self * target), reduction)
+    dtype, x = _widened(self)
+    return _reduced(-aten.log_sigmoid(x * target), reduction, dtype)
 
 
-@composite(
-    f"hinge_embedding_loss({_PAIR}, float margin=1.0, {_REDUCTION}) -> Tensor",
-    expose=Expose.FUNCTION,
-    out=False,
-)
+@_loss("hinge_embedding_loss", f"{_PAIR}, float margin=1.0, int reduction=Mean", in_torch=True)
 def hinge_embedding_loss(self: Tensor, target: Tensor, margin: float, reduction: int) -> Tensor:
     apart = aten.where(target != 1, (margin - self).clamp_min(0), 0)
-    return reduced(apart + aten.where(target != -1, self, 0), reduction)
+    return _reduced(apart + aten.where(target != -1, self, 0), reduction)
 
 
-_TWO_INPUTS = f"Tensor input1, Tensor input2, Tensor target, float margin=0.0, {_REDUCTION}"
+_COMPARED = "Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=Mean"
 
 
-def _require_one_rank(*tensors: Tensor) -> None:
-    if len({tensor.ndim for tensor in tensors}) > 1:
-        ranks = [tensor.ndim for tensor in tensors]
-        raise RuntimeError(f"the tensors must have the same number of dimensions, not {ranks}")
+def _check_same_rank(*tensors: Tensor) -> None:
+    if len({each.ndim for each in tensors}) > 1:
+        sizes = ", ".join(str(list(each._shape)) for each in tensors)
+        raise RuntimeError(f"the inputs must have as many dimensions, but have sizes {sizes}")
 
 
-@composite(f"margin_ranking_loss({_TWO_INPUTS}) -> Tensor", expose=Expose.FUNCTION, out=False)
+@_loss("margin_ranking_loss", _COMPARED, in_torch=True)
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float, reduction: int
 ) -> Tensor:
-    _require_one_rank(input1, input2, target)
-    return reduced((target * (input2 - input1) + margin).clamp_min(0), reduction)
+    return _reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
 
 
-@composite(f"cosine_embedding_loss({_TWO_INPUTS}) -> Tensor", expose=Expose.FUNCTION, out=False)
+@_loss("cosine_embedding_loss", _COMPARED, in_torch=True)
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float, reduction: int
 ) -> Tensor:
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         raise RuntimeError(
-            f"expected vectors and a target for each, not {input1.shape}, {input2.shape} and "
-            f"{target.shape}"
+            "expected vectors and one target, or matrices and a vector of targets, but got sizes "
+            f"{list(input1._shape)}, {list(input2._shape)} and {list(target._shape)}"
         )
-    squares1, squares2 = ((each * each).sum(-1) + 1e-12 for each in (input1, input2))
-    cosine = (input1 * input2).sum(-1) / (squares1 * squares2).sqrt()
-    unlike = aten.where(target == -1, (cosine - margin).clamp_min(0), 0)
-    return reduced(aten.where(target == 1, 1 - cosine, unlike), reduction)
+    dtype = promotion.result_type(input1, input2)
+    dtype = dtype if dtype.is_floating_point else dtypes.get_default_dtype()
+    _, x, y = _widened(input1.to(dtype), input2.to(dtype))
+    squares = ((x * x).sum(-1) + _TINY) * ((y * y).sum(-1) + _TINY)
+    cosine = (x * y).sum(-1) / squares.sqrt()
+    apart = aten.where(target == -1, (cosine - margin).clamp_min(0), 0)
+    return _reduced(aten.where(target == 1, 1 - cosine, apart), reduction, dtype)
 
 
-def triplet_loss(
-    distance: Callable[[Tensor, Tensor], Tensor],
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
-    margin: float,
-    swap: bool,
-    reduction: int,
-) -> Tensor:
-    _require_one_rank(anchor, positive, negative)
-    near, far = distance(anchor, positive), distance(anchor, negative)
-    if swap:
-        far = aten.minimum(far, distance(positive, negative))
-    return reduced((margin + near - far).clamp_min(0), reduction)
-
-
-@composite(
-    "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
-    f"float p=2, float eps=1e-06, bool swap=False, {_REDUCTION}) -> Tensor",
-    expose=Expose.FUNCTION,
-    out=False,
+@_loss(
+    "triplet_margin_loss",
+    "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, "
+    "float eps=1e-06, bool swap=False, int reduction=Mean",
+    in_torch=True,
 )
 def triplet_margin_loss(
     anchor: Tensor,
@@ -227,82 +219,93 @@ def triplet_margin_loss(
     swap: bool,
     reduction: int,
 ) -> Tensor:
-    def distance(x1: Tensor, x2: Tensor) -> Tensor:
-        return aten.pairwise_distance(x1, x2, p, eps)
-
-    return triplet_loss(distance, anchor, positive, negative, margin, swap, reduction)
-
-
-def _as_rows(scores: Tensor) -> Tensor:
-    if scores.ndim > 2 or (scores.ndim and scores.size(-1) == 0):
-        raise RuntimeError(f"expected a vector or matrix of class scores, not {scores.shape}")
-    return scores if scores.ndim == 2 else scores.reshape(1, -1)
+    _check_same_rank(anchor, positive, negative)
+    near, far = (aten.pairwise_distance(anchor, each, p, eps) for each in (positive, negative))
+    if swap:
+        far = far.minimum(aten.pairwise_distance(positive, negative, p, eps))
+    return _reduced((margin + near - far).clamp_min(0), reduction)
 
 
-@composite(
-    f"multi_margin_loss({_PAIR}, Scalar p=1, Scalar margin=1, Tensor? weight=None, {_REDUCTION})"
-    " -> Tensor",
-    expose=Expose.NOWHERE,
+def _as_scores(self: Tensor, target: Tensor) -> tuple[Any, ...]:
+    """The result's dtype, and `self` with a row for each sample and a column for each class."""
+    if self.ndim > 2 or (self._shape and self._shape[-1] == 0):
+        raise RuntimeError(f"expected scores for one or more classes, not size {list(self._shape)}")
+    if target._dtype is not dtypes.int64:
+        raise RuntimeError(f"the target must be torch.int64, not {target._dtype}")
+    return _widened(self.reshape((1, 1, *self._shape)[-2:]))
+
+
+@_loss(
+    "multi_margin_loss",
+    f"{_PAIR}, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean",
 )
 def multi_margin_loss(
-    self: Tensor, target: Tensor, p: int, margin: float, weight: Tensor | None, reduction: int
+    self: Tensor, target: Tensor, p: int, margin: float, weight: Any, reduction: int
 ) -> Tensor:
-    scores = _as_rows(self)
-    samples, classes = scores.shape
+    dtype, scores = _as_scores(self, target)
+    samples, classes = scores._shape
+    if p not in (1, 2):
+        raise RuntimeError(f"p must be 1 or 2, not {p}")
     if target.ndim > 1 or target.numel() != samples:
-        raise RuntimeError(f"expected {samples} targets, not a tensor of {target.shape}")
-    if weight is not None and weight.numel() != classes:
-        raise RuntimeError(f"expected {classes} weights, not a tensor of {weight.shape}")
-    chosen = target.reshape(samples, 1)
-    hinges = (margin - scores.gather(1, chosen) + scores).clamp_min(0).pow(p)
-    losses = hinges.scatter(1, chosen, 0).mean(1)
+        raise RuntimeError(f"expected {samples} targets, but got size {list(target._shape)}")
+    if weight is not None and (weight.ndim > 1 or weight.numel() != classes):
+        raise RuntimeError(f"expected {classes} weights, but got size {list(weight._shape)}")
+    right = target.reshape(samples, 1)
+    excess = (margin - scores.gather(1, right) + scores).relu().scatter(1, right, 0)
+    losses = (excess if p == 1 else excess * excess).mean(1)
     if weight is not None:
-        losses = losses * weight.reshape(-1).gather(0, chosen.squeeze(1))
-    return reduced(losses.reshape(target.shape), reduction)
+        losses = losses * weight.reshape(classes).index_select(0, target)
+    return _reduced(losses.view(target._shape), reduction, dtype)
 
 
-@composite(f"multilabel_margin_loss({_PAIR}, {_REDUCTION}) -> Tensor", expose=Expose.NOWHERE)
+@_loss("multilabel_margin_loss", f"{_PAIR}, int reduction=Mean")
 def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    scores, labels = _as_rows(self), _as_rows(target)
-    if scores.shape != labels.shape:
-        raise RuntimeError(f"a target of {target.shape} does not fit an input of {self.shape}")
-    listed = (labels < 0).cumsum(1) == 0
-    labels = labels.masked_fill(~listed, 0)
-    is_other = aten.zeros_like(labels).scatter_add(1, labels, listed.to(labels.dtype)) == 0
-    hinges = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).clamp_min(0)
-    losses = aten.where(listed.unsqueeze(2) & is_other.unsqueeze(1), hinges, 0).sum(1).mean(1)
-    return reduced(losses.reshape(self.shape[:-1]), reduction)
+    dtype, scores = _as_scores(self, target)
+    if (target._shape or (1,)) != (self._shape or (1,)):
+        raise RuntimeError(f"the target has size {list(target._shape)}, not {list(self._shape)}")
+    labels, classes = target.reshape(scores._shape), scores._shape[1]
+    in_range = ((labels >= -1) & (labels < classes)).all()
+    aten._assert_async(in_range, "targets must be -1 or the number of a class")
+    listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp_min(0)  # a -1 ends the list
+    is_wrong = aten.zeros_like(labels).scatter_add(1, labels, listed.to(dtypes.int64)) == 0
+    excess = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
+    losses = aten.where(listed.unsqueeze(2) & is_wrong.unsqueeze(1), excess, 0).sum((1, 2))
+    return _reduced(losses.view(self._shape[:-1]) / classes, reduction, dtype)
+
+
+@composite("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", out=False)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Any:
+    if not eps >= 0:
+        raise RuntimeError(f"eps must not be negative, but is {eps}")
+    dtype, *operands = _widened(x1, x2)
+    shape = geometry.broadcast_shapes(x1._shape, x2._shape)
+    axis = geometry.wrap_dim(dim, len(shape)) - len(shape) if shape else 0
+
+    def unit(x: Any) -> Any:
+        # Only `dim` is expanded, so that all pairs of two sets need each vector's length once.
+        x = x.reshape((*[1] * (len(shape) - x.ndim), *x._shape))
+        x = x.expand([size if i - len(shape) == axis else -1 for i, size in enumerate(shape)])
+        return x / aten.linalg_vector_norm(x, 2, [axis], True).clamp_min(eps)
+
+    return (unit(operands[0]) * unit(operands[1])).sum(axis).to(dtype)
 
 
 @composite(
-    "pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False)"
+    "pairwise_distance(Tensor x1, Tensor x2, float p=2.0, float eps=1e-06, bool keepdim=False)"
     " -> Tensor",
-    expose=Expose.FUNCTION,
     out=False,
 )
-def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
-    return aten.linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim)
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Any:
+    return aten.linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
 
 
-@composite("pdist(Tensor self, float p=2) -> Tensor", expose=Expose.FUNCTION, out=False)
-def pdist(self: Tensor, p: float) -> Tensor:
-    if self.ndim != 2 or p < 0:
-        raise RuntimeError(f"expected a matrix and p >= 0, not {self.ndim} dimensions and p={p}")
-    first, second = aten.triu_indices(len(self), len(self), 1, device=self.device).unbind()
-    return aten.linalg_vector_norm(self.index_select(0, first) - self.index_select(0, second), p, 1)
-
-
-@composite(
-    "cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-    expose=Expose.FUNCTION,
-    out=False,
-)
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
-    common = promote_types(x1.dtype, x2.dtype)
-
-    def direction(vectors: Tensor) -> Tensor:
-        vectors = vectors.to(common)
-        return vectors / aten.linalg_vector_norm(vectors, 2, dim, True).clamp_min(eps)
-
-    first, second = aten.broadcast_tensors([x1, x2])
-    return (direction(first) * direction(second)).sum(dim)
+@composite("pdist(Tensor self, float p=2.0) -> Tensor", expose=Expose.FUNCTION, out=False)
+def pdist(self: Tensor, p: float) -> Any:
+    if self.ndim != 2 or not p >= 0:
+        raise RuntimeError(f"expected a matrix and p >= 0, not size {list(self._shape)} and p={p}")
+    rows, width = self._shape
+    if width == 0 or rows < 2:
+        return self.sum() * 0 + self.new_zeros((rows * (rows - 1) // 2,))
+    # Row by row: the differences of all pairs at once would be `width` times the result's size.
+    gaps = (self[row + 1 :] - self[row] for row in range(rows - 1))
+    return aten.cat([aten.linalg_vector_norm(each, p, [1]) for each in gaps])
