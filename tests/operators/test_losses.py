@@ -30,3 +30,9 @@ def test_half_precision_errors_are_squared_in_single_precision():
 
 def test_a_zero_vector_is_like_no_other():
     assert torch.cosine_similarity(torch.zeros(1, 3), torch.ones(1, 3)).tolist() == [0]
+
+
+def test_distances_of_many_pairs_come_in_order():
+    points = torch.arange(300.0).unsqueeze(1).expand(300, 64)
+    first, second = torch.triu_indices(300, 300, 1)
+    assert torch.equal(torch.pdist(points), 8.0 * (second - first))

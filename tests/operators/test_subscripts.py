@@ -131,6 +131,7 @@ def test_shapes_follow_pytorch(key, shape):
     ("key", "error", "message"),
     [
         (2, IndexError, "index 2 .* size 2"),
+        ((0, None, 3), IndexError, "index 3 .* dimension 1 with size 3"),
         ([0, -3], IndexError, "index -3 .* size 2"),
         (([0, 1], [0, 3]), IndexError, "index 3 .* size 3"),
         ((0, 0, 0), IndexError, "too many"),

@@ -235,7 +235,8 @@ def take(array: Array, axis: int, index: Array, *, from_end: bool = False) -> Ar
         return _gathered(table, spread, array.dtype).reshape(shape)
     if array.flags.c_contiguous:  # or else NumPy's `take` would copy all of it first
         return array.take(index, axis)
-    return array[(*[slice(None)] * axis, index)]
+    key: tuple[Any, ...] = (*[slice(None)] * axis, index)
+    return array[key]
 
 
 def gather(array: Array, axis: int, index: Array) -> Array:
@@ -265,7 +266,9 @@ def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str |
     dtype = _BITS.get(target.itemsize) if reduce is None else combined
     if index.size >= _NATIVE_FROM and (table := _as_table(target, axis, dtype)) is not None:
         places, values = _as_operand(index, axis, np.int64), _as_operand(source, axis, dtype)
-        _scatter_loop(dtype, _inner_kind(places, table, values), reduce)(table, places, values)
+        _scatter_loop(table.dtype, _inner_kind(places, table, values), reduce)(
+            table, places, values
+        )
     elif reduce is None:
         target[_numpy_key(axis, index)] = source
     else:
@@ -277,6 +280,8 @@ def sum_rows(table: Array, index: Array, bounds: Array, factors: Array) -> Array
     index = checked(index, len(table), 0)
     bounds = checked(bounds, len(index) + 1, 0)
     out = memory.empty((len(bounds) - 1, table.shape[1]), table.dtype)
-    operands = [each if each.flags.aligned else each.copy() for each in (table, index, bounds, factors)]
+    operands = [
+        each if each.flags.aligned else each.copy() for each in (table, index, bounds, factors)
+    ]
     _bag_loop(table.dtype)(out, *operands)
     return out

@@ -5,6 +5,7 @@ from opweave.operators import (  # noqa: F401
     activations,
     alignment,
     arithmetic,
+    assertions,
     attention,
     bitwise,
     comparisons,

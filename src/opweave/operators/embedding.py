@@ -144,7 +144,7 @@ def _embedding_bag(
 
 @_embedding_bag.kernel
 def _(out: tuple[Spec, ...], weight: Array, indices: Array, offsets: Array, *options: Any) -> Any:
-    _, mode, _, factors, include_last_offset, padding_idx = options
+    _, mode, _, factors, _, padding_idx = options
     is_plain = weight.dtype in (np.float32, np.float64) and weight.flags.c_contiguous
     if mode == _MAX or padding_idx >= 0 or not (is_plain and offsets.size):
         return NotImplemented

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -161,7 +162,7 @@ scatter_.derivatives(
 scatter_add_ = mutation(
     f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
 )(_check_index)
-scatter_add_.kernel(lambda *args: _scatter(*args, reduce="sum"))
+scatter_add_.kernel(partial(_scatter, reduce="sum"))
 scatter_add_.derivatives(self=lambda grad: grad, src=_gathered_gradient)
 
 

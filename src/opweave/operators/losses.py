@@ -9,6 +9,7 @@ from typing import Any
 
 from opweave.core import dtypes, geometry, promotion
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, composite
 
@@ -16,6 +17,7 @@ _NONE, _MEAN, _SUM = range(3)
 _PAIR = "Tensor self, Tensor target"
 _LOWEST_LOG = -100  # keeps the loss of a certain and wrong prediction finite
 _TINY = 1e-12
+_DIFFERENCES_AT_ONCE = 1 << 20
 
 
 def _loss(name: str, arguments: str, *, in_torch: bool = False) -> Callable[[Any], Any]:
@@ -80,13 +82,13 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
     return _reduced(_huber(x - y, delta), reduction, dtype)
 
 
-def _log_odds(x: Tensor) -> tuple[Tensor, Tensor]:
+def _log_chances(x: Tensor) -> tuple[Tensor, Tensor]:
     """The log probabilities of yes and of no."""
     return x.log().clamp_min(_LOWEST_LOG), (-x).log1p().clamp_min(_LOWEST_LOG)
 
 
 def _surprise(x: Tensor, target: Tensor) -> Tensor:
-    yes, no = _log_odds(x)
+    yes, no = _log_chances(x)
     return (target - 1) * no - target * yes
 
 
@@ -114,7 +116,7 @@ def _(
     scaled = _weighted(each, weight)
     return (
         scaled * (x - y) / (x * (1 - x)).clamp_min(_TINY) if needs[0] else None,
-        -scaled * aten.sub(*_log_odds(x)) if needs[1] else None,
+        -scaled * aten.sub(*_log_chances(x)) if needs[1] else None,
         each * _surprise(x, y) if needs[2] else None,
     )
 
@@ -175,7 +177,7 @@ _COMPARED = "Tensor input1, Tensor input2, Tensor target, float margin=0.0, int 
 def _check_same_rank(*tensors: Tensor) -> None:
     if len({each.ndim for each in tensors}) > 1:
         sizes = ", ".join(str(list(each._shape)) for each in tensors)
-        raise RuntimeError(f"the inputs must have as many dimensions, but have sizes {sizes}")
+        raise RuntimeError(f"the inputs must have equally many dimensions, but have sizes {sizes}")
 
 
 @_loss("margin_ranking_loss", _COMPARED, in_torch=True)
@@ -273,7 +275,9 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     return _reduced(losses.view(self._shape[:-1]) / classes, reduction, dtype)
 
 
-@composite("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", out=False)
+@composite(
+    "cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", out=False
+)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Any:
     if not eps >= 0:
         raise RuntimeError(f"eps must not be negative, but is {eps}")
@@ -303,9 +307,11 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: boo
 def pdist(self: Tensor, p: float) -> Any:
     if self.ndim != 2 or not p >= 0:
         raise RuntimeError(f"expected a matrix and p >= 0, not size {list(self._shape)} and p={p}")
-    rows, width = self._shape
-    if width == 0 or rows < 2:
-        return self.sum() * 0 + self.new_zeros((rows * (rows - 1) // 2,))
-    # Row by row: the differences of all pairs at once would be `width` times the result's size.
-    gaps = (self[row + 1 :] - self[row] for row in range(rows - 1))
-    return aten.cat([aten.linalg_vector_norm(each, p, [1]) for each in gaps])
+    (rows, width), parts = self._shape, []
+    pairs = aten.triu_indices(rows, rows, 1, device=self.device)
+    # The differences of all pairs at once would be `width` times the size of the result.
+    is_large = known(pairs._shape[1] * width > _DIFFERENCES_AT_ONCE)
+    for part in pairs.split(_DIFFERENCES_AT_ONCE // width + 1, 1) if is_large else [pairs]:
+        gaps = self.index_select(0, part[0]) - self.index_select(0, part[1])
+        parts.append(aten.linalg_vector_norm(gaps, p, [1]))
+    return aten.cat(parts)

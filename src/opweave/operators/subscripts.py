@@ -135,6 +135,12 @@ def _apply(self: Tensor, items: Sequence[Any], is_basic: bool) -> tuple[Any, lis
             view = _sliced(view, dim, item)
             dim += 1
         elif kind is int or kind is SymInt:
+            size = view._shape[dim]
+            if type(size) is kind is int and not -size <= item < size:
+                own = len(self._shape) - len(view._shape) + dim  # as the caller counts
+                raise IndexError(
+                    f"index {item} is out of bounds for dimension {own} with size {size}"
+                )
             view = aten.select.int.routes[state.keys | view._keys](view, dim, item)
         elif item is None:
             view = aten.unsqueeze.default.routes[state.keys | view._keys](view, dim)

@@ -19,7 +19,9 @@ def renorm(weight, indices, max_norm, norm_type):
     return weight
 
 
-def bag(weight, indices, offsets, _=False, mode=0, sparse=False, factors=None, last=False, pad=None):
+def bag(
+    weight, indices, offsets, _=False, mode=0, sparse=False, factors=None, last=False, pad=None
+):
     owners = np.searchsorted(offsets, np.arange(len(indices)), "right") - 1
     rows = weight[indices] * (1 if factors is None else factors[:, None])
     kept = indices != (-1 if pad is None else pad % len(weight))
@@ -67,7 +69,11 @@ ENTRIES = [
         "embedding_bag",
         bag,
         [
-            *[call(*BAGS, False, mode, False, None, last) for mode in range(3) for last in (False, True)],
+            *[
+                call(*BAGS, False, mode, False, None, last)
+                for mode in range(3)
+                for last in (False, True)
+            ],
             *[call(*BAGS, False, mode, False, None, False, -1) for mode in range(3)],
             call(*BAGS, False, 0, False, T(6)),
         ],

@@ -104,7 +104,9 @@ ENTRIES = [
     ),
     Entry(
         "take_along_dim",
-        lambda x, index, dim=None: np.take_along_axis(x, index.ravel() if dim is None else index, dim),
+        lambda x, index, dim=None: np.take_along_axis(
+            x, index.ravel() if dim is None else index, dim
+        ),
         [call(T(3, 4), below(4, 1, 5, low=-4), 1), call(T(3, 4), below(12, 2, 2))],
         SOME,
         errors=[(IndexError, call(T(3), at([3]), 0)), (RuntimeError, call(T(3), at([[0]]), 0))],
@@ -138,7 +140,9 @@ ENTRIES = [
     ),
     Entry(
         "index_add",
-        lambda x, dim, index, source, alpha=1: by_slices(x, dim, index, np.asarray(alpha * source), "sum"),
+        lambda x, dim, index, source, alpha=1: by_slices(
+            x, dim, index, np.asarray(alpha * source), "sum"
+        ),
         slicewise() + slicewise(alpha=2),
         SOME,
         errors=BAD_SLICES,

@@ -87,9 +87,16 @@ ENTRIES = [
     Entry(
         "index_fill",
         index_fill,
-        [call(T(3, 4), 1, at([-1, 1, 1]), 2), call(T(3, 4), 0, at(1), T()), call(T(), 0, at([0]), 1)],
+        [
+            call(T(3, 4), 1, at([-1, 1, 1]), 2),
+            call(T(3, 4), 0, at(1), T()),
+            call(T(), 0, at([0]), 1),
+        ],
         SOME,
-        errors=[(IndexError, call(T(3), 0, at([3]), 1)), (RuntimeError, call(T(3), 0, at([0]), T(1)))],
+        errors=[
+            (IndexError, call(T(3), 0, at([3]), 1)),
+            (RuntimeError, call(T(3), 0, at([0]), T(1))),
+        ],
     ),
     Entry(
         "take",

@@ -21,7 +21,9 @@ def loss(name, elements, calls, errors=()):
 
     every = [reducing(each, reduction) for each in calls for reduction in range(3)]
     bad = [reducing(calls[0], 3), *[reducing(each, 1) for each in errors]]
-    return Entry(f"ops.aten.{name}", reference, every, DTYPES, errors=[(RuntimeError, each) for each in bad])
+    return Entry(
+        f"ops.aten.{name}", reference, every, DTYPES, errors=[(RuntimeError, each) for each in bad]
+    )
 
 
 def huber(x, y, delta=1.0):
@@ -47,7 +49,9 @@ def distance(x, y, p=2, eps=1e-6, keepdim=False):
 
 
 def triplet(anchor, positive, negative, margin=1, p=2, swap=False):
-    far = np.minimum(distance(anchor, negative, p), distance(positive, negative, p) if swap else np.inf)
+    far = np.minimum(
+        distance(anchor, negative, p), distance(positive, negative, p) if swap else np.inf
+    )
     return np.maximum(margin + distance(anchor, positive, p) - far, 0)
 
 
@@ -107,7 +111,9 @@ ENTRIES = [
     ),
     loss(
         "cosine_embedding_loss",
-        lambda x, y, sign, margin: np.where(sign == 1, 1 - cosine(x, y), np.maximum(cosine(x, y) - margin, 0)),
+        lambda x, y, sign, margin: np.where(
+            sign == 1, 1 - cosine(x, y), np.maximum(cosine(x, y) - margin, 0)
+        ),
         [call(T(4, 3), T(4, 3), SIGNS, -0.5)],
         [call(T(4), T(4), SIGNS)],
     ),
@@ -129,8 +135,14 @@ ENTRIES = [
         [call(T(2, 4), at([[3, 0, -1, 1], [-1, 2, 2, 2]])), call(T(3), at([1, 1, 0]))],
         [call(T(2), at([-1, 2])), call(T(2), at([-2, 0]))],
     ),
-    Entry("cosine_similarity", cosine, [call(*PAIR), call(T(3, 1, 4), T(2, 4), -1), call(T(1), T(3), 0)]),
-    Entry("pairwise_distance", distance, [call(*PAIR), call(T(3, 4), T(4), 3.0, 0.1, True)], DTYPES),
+    Entry(
+        "cosine_similarity",
+        cosine,
+        [call(*PAIR), call(T(3, 1, 4), T(2, 4), -1), call(T(1), T(3), 0)],
+    ),
+    Entry(
+        "pairwise_distance", distance, [call(*PAIR), call(T(3, 4), T(4), 3.0, 0.1, True)], DTYPES
+    ),
     Entry(
         "pdist",
         lambda x, p=2: distance(x[:, None], x, p, 0)[np.triu_indices(len(x), 1)],
