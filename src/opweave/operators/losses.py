@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import pi
 from typing import Any
 
@@ -13,7 +13,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, composite
 
-_NONE, _MEAN, _SUM = range(3)
+NONE, MEAN, SUM = range(3)
 _PAIR = "Tensor self, Tensor target"
 _LOWEST_LOG = -100  # keeps the loss of a certain and wrong prediction finite
 _TINY = 1e-12
@@ -35,11 +35,11 @@ def _widened(*tensors: Tensor) -> tuple[Any, ...]:
     return common, *[each.to(dtypes.accumulator(common)) for each in tensors]
 
 
-def _reduced(losses: Tensor, reduction: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    if reduction not in (_NONE, _MEAN, _SUM):
+def reduced(losses: Tensor, reduction: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    if reduction not in (NONE, MEAN, SUM):
         raise RuntimeError(f"reduction must be 0 (none), 1 (mean) or 2 (sum), not {reduction}")
-    if reduction != _NONE:
-        losses = losses.mean() if reduction == _MEAN else losses.sum()
+    if reduction != NONE:
+        losses = losses.mean() if reduction == MEAN else losses.sum()
     return losses if dtype is None else losses.to(dtype)
 
 
@@ -53,12 +53,12 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
 @_loss("mse_loss", f"{_PAIR}, int reduction=Mean")
 def mse_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     dtype, x, y = _widened(self, target)
-    return _reduced((x - y).square(), reduction, dtype)
+    return reduced((x - y).square(), reduction, dtype)
 
 
 @_loss("l1_loss", f"{_PAIR}, int reduction=Mean")
 def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _reduced((self - target).abs(), reduction)
+    return reduced((self - target).abs(), reduction)
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -71,7 +71,7 @@ def smooth_l1_loss(self: Tensor, target: Tensor, reduction: int, beta: float) ->
     if not beta >= 0:
         raise RuntimeError(f"beta must not be negative, but is {beta}")
     dtype, x, y = _widened(self, target)
-    return _reduced(_huber(x - y, beta) / beta if beta else (x - y).abs(), reduction, dtype)
+    return reduced(_huber(x - y, beta) / beta if beta else (x - y).abs(), reduction, dtype)
 
 
 @_loss("huber_loss", f"{_PAIR}, int reduction=Mean, float delta=1.0")
@@ -79,7 +79,7 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
     if not delta > 0:
         raise RuntimeError(f"delta must be positive, but is {delta}")
     dtype, x, y = _widened(self, target)
-    return _reduced(_huber(x - y, delta), reduction, dtype)
+    return reduced(_huber(x - y, delta), reduction, dtype)
 
 
 def _log_chances(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,7 +103,7 @@ def binary_cross_entropy(self: Tensor, target: Tensor, weight: Any, reduction: i
     for name, each in (("input", x), ("target", y)):
         message = f"all elements of {name} should be between 0 and 1"
         aten._assert_async((each.clamp(0, 1) == each).all(), message)
-    return _reduced(_weighted(_surprise(x, y), weight), reduction, dtype)
+    return reduced(_weighted(_surprise(x, y), weight), reduction, dtype)
 
 
 # Through the clamped logarithms, a certain and wrong prediction would get no gradient.
@@ -112,7 +112,7 @@ def _(
     grad: Tensor, needs: tuple[bool, ...], self: Tensor, target: Tensor, weight: Any, reduction: int
 ) -> tuple[Any, ...]:
     _, x, y, grad = _widened(self, target, grad)
-    each = (grad / x.numel() if reduction == _MEAN else grad).expand(x._shape)
+    each = (grad / x.numel() if reduction == MEAN else grad).expand(x._shape)
     scaled = _weighted(each, weight)
     return (
         scaled * (x - y) / (x * (1 - x)).clamp_min(_TINY) if needs[0] else None,
@@ -134,13 +134,13 @@ def binary_cross_entropy_with_logits(
     _, x, y = _widened(self, target)
     yes = _weighted(y * aten.log_sigmoid(x), pos_weight)
     losses = (y - 1) * aten.log_sigmoid(-x) - yes
-    return _reduced(_weighted(losses, weight), reduction, target._dtype)
+    return reduced(_weighted(losses, weight), reduction, target._dtype)
 
 
 @_loss("kl_div", f"{_PAIR}, int reduction=Mean, *, bool log_target=False", in_torch=True)
 def kl_div(self: Tensor, target: Tensor, reduction: int, log_target: bool) -> Tensor:
     dtype, x, y = _widened(self, target)
-    return _reduced(y.exp() * (y - x) if log_target else y.xlogy(y) - y * x, reduction, dtype)
+    return reduced(y.exp() * (y - x) if log_target else y.xlogy(y) - y * x, reduction, dtype)
 
 
 @_loss(
@@ -156,19 +156,19 @@ def poisson_nll_loss(
         count = target.clamp_min(1)
         stirling = count * count.log() - count + 0.5 * (2 * pi * count).log()
         losses = losses + stirling.masked_fill(target <= 1, 0)
-    return _reduced(losses, reduction)
+    return reduced(losses, reduction)
 
 
 @_loss("soft_margin_loss", f"{_PAIR}, int reduction=Mean")
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     dtype, x = _widened(self)
-    return _reduced(-aten.log_sigmoid(x * target), reduction, dtype)
+    return reduced(-aten.log_sigmoid(x * target), reduction, dtype)
 
 
 @_loss("hinge_embedding_loss", f"{_PAIR}, float margin=1.0, int reduction=Mean", in_torch=True)
 def hinge_embedding_loss(self: Tensor, target: Tensor, margin: float, reduction: int) -> Tensor:
     apart = aten.where(target != 1, (margin - self).clamp_min(0), 0)
-    return _reduced(apart + aten.where(target != -1, self, 0), reduction)
+    return reduced(apart + aten.where(target != -1, self, 0), reduction)
 
 
 _COMPARED = "Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=Mean"
@@ -184,7 +184,8 @@ def _check_same_rank(*tensors: Tensor) -> None:
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float, reduction: int
 ) -> Tensor:
-    return _reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
+    _check_same_rank(input1, input2, target)
+    return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
 
 
 @_loss("cosine_embedding_loss", _COMPARED, in_torch=True)
@@ -202,7 +203,23 @@ def cosine_embedding_loss(
     squares = ((x * x).sum(-1) + _TINY) * ((y * y).sum(-1) + _TINY)
     cosine = (x * y).sum(-1) / squares.sqrt()
     apart = aten.where(target == -1, (cosine - margin).clamp_min(0), 0)
-    return _reduced(aten.where(target == 1, 1 - cosine, apart), reduction, dtype)
+    return reduced(aten.where(target == 1, 1 - cosine, apart), reduction, dtype)
+
+
+def triplet_loss(
+    distance: Callable[[Tensor, Tensor], Tensor],
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float,
+    swap: bool,
+    reduction: int,
+) -> Tensor:
+    _check_same_rank(anchor, positive, negative)
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = aten.minimum(far, distance(positive, negative))
+    return reduced((margin + near - far).clamp_min(0), reduction)
 
 
 @_loss(
@@ -221,11 +238,8 @@ def triplet_margin_loss(
     swap: bool,
     reduction: int,
 ) -> Tensor:
-    _check_same_rank(anchor, positive, negative)
-    near, far = (aten.pairwise_distance(anchor, each, p, eps) for each in (positive, negative))
-    if swap:
-        far = far.minimum(aten.pairwise_distance(positive, negative, p, eps))
-    return _reduced((margin + near - far).clamp_min(0), reduction)
+    distance = partial(aten.pairwise_distance, p=p, eps=eps)
+    return triplet_loss(distance, anchor, positive, negative, margin, swap, reduction)
 
 
 def _as_scores(self: Tensor, target: Tensor) -> tuple[Any, ...]:
@@ -257,7 +271,7 @@ def multi_margin_loss(
     losses = (excess if p == 1 else excess * excess).mean(1)
     if weight is not None:
         losses = losses * weight.reshape(classes).index_select(0, target)
-    return _reduced(losses.view(target._shape), reduction, dtype)
+    return reduced(losses.view(target._shape), reduction, dtype)
 
 
 @_loss("multilabel_margin_loss", f"{_PAIR}, int reduction=Mean")
@@ -272,7 +286,7 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     is_wrong = aten.zeros_like(labels).scatter_add(1, labels, listed.to(dtypes.int64)) == 0
     excess = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
     losses = aten.where(listed.unsqueeze(2) & is_wrong.unsqueeze(1), excess, 0).sum((1, 2))
-    return _reduced(losses.view(self._shape[:-1]) / classes, reduction, dtype)
+    return reduced(losses.view(self._shape[:-1]) / classes, reduction, dtype)
 
 
 @composite(
