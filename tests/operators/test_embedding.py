@@ -21,3 +21,9 @@ def test_the_first_of_equal_maxima_gets_a_bags_gradient():
     bags, *_ = torch.embedding_bag(weight, torch.tensor([1, 0]), torch.tensor([0]), mode=2)
     bags.sum().backward()
     assert weight.grad.tolist() == [[0], [1]]
+
+
+def test_the_old_order_of_bag_arguments_still_works():
+    with pytest.warns(UserWarning, match="deprecated"):
+        bags = torch.nn.functional.embedding_bag(torch.eye(2), torch.tensor([[0, 1]]))
+    assert bags.tolist() == [[0.5, 0.5]]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
+
 import opweave
 from opweave.autograd import no_grad
+from opweave.core import dtypes
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
@@ -58,6 +61,11 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> Tensor:
     """The sum, mean or max of each bag: a row of a 2-D `input`, or a run from each offset."""
+    if weight.dtype is dtypes.int64 and input.is_floating_point():
+        warnings.warn(
+            "embedding_bag takes (input, weight): the reverse is deprecated", stacklevel=3
+        )
+        input, weight = weight, input
     if mode not in _BAG_MODES or (mode == "max" and (scale_grad_by_freq or sparse)):
         raise ValueError(
             f"mode must be one of {_BAG_MODES}, and not 'max' with scale_grad_by_freq or sparse; "
