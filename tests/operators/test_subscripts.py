@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as hnp
 
 import opweave as torch
 from opweave.core.dispatch.overrides import TorchFunctionMode
+from opweave.core.symbolic import ShapeEnv
 from tests.operators.harness import contiguous, scattered
 
 quick = settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -227,3 +228,23 @@ def test_modes_and_subclasses_see_one_call():
     assert seen == [torch.Tensor.__getitem__, torch.Tensor.__setitem__]
     assert type(tensor.as_subclass(Marked)[0]) is Marked
     assert type(tensor[:, torch.tensor([0]).as_subclass(Marked)]) is Marked
+
+
+def test_symbolic_sizes_stay_symbolic():
+    env = ShapeEnv()
+    batch, length = env.create_size(4, min=2), env.create_size(6, min=2)
+    x = torch.empty(batch, length, 8, device="meta")
+    ids = torch.empty(batch, length, dtype=torch.int64, device="meta")
+    x[:, length - 1] = 0
+    x[ids[:, 0]] = x
+    results = [
+        (x[:, -1, None], (batch, 1, 8)),
+        (x[..., : length - 1, :], (batch, length - 1, 8)),
+        (x[:, ids[0]], (batch, length, 8)),
+        (x.gather(1, ids[..., None]), (batch, length, 1)),
+        (x.index_add(1, ids[0], x), (batch, length, 8)),
+        (torch.embedding(x[0], ids), (batch, length, 8)),
+    ]
+    for result, shape in results:
+        assert str(tuple(result.shape)) == str(shape)
+    assert env.check_guards({batch.node.expr: 9, length.node.expr: 3})
