@@ -71,7 +71,6 @@ from opweave.operators.predicates import (
     is_complex,
     is_floating_point,
     is_signed,
-    is_storage,
     is_tensor,
     numel,
 )

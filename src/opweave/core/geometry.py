@@ -177,14 +177,14 @@ def memory_order(ndim: int, *operands: tuple[Shape, Strides]) -> list[int]:
         return 0
 
     order: list[int] = []
-    for dim in range(ndim):
-        place = len(order)
-        for before in reversed(range(len(order))):
-            if (ahead := lead(dim, order[before])) < 0:
+    for dim in reversed(range(ndim)):
+        order.insert(0, dim)
+        place = 0
+        for inner in range(1, len(order)):
+            if (ahead := lead(dim, order[inner])) > 0:
                 break
-            if ahead > 0:
-                place = before
-        order.insert(place, dim)
+            if ahead < 0:
+                order[place], order[inner], place = order[inner], dim, inner
     return order
 
 

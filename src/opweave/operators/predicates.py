@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from opweave.core.dispatch.overrides import overridable
-from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import SymBool, expect_true
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import composite
@@ -18,11 +17,6 @@ Message = Callable[[], object] | None
 def is_tensor(obj: object, /) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
-
-
-def is_storage(obj: object, /) -> bool:
-    """Whether `obj` is a storage."""
-    return isinstance(obj, UntypedStorage)
 
 
 def _function_of(method: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:

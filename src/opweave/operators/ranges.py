@@ -123,9 +123,8 @@ def linspace(start: Any, end: Any, steps: int, dtype: Any, layout: Any, *place: 
     first, last = rounded(start), rounded(end)
     if steps <= 1:
         return first.to(dtype).repeat(steps)
-    step = (last - first) / (steps - 1)
-    if dtype.kind in "fc":
-        step = step.to(dtypes.accumulator(dtype)).to(wide)
+    narrow = dtypes.accumulator(dtype) if dtype.kind in "fc" else wide
+    step = ((last - first).to(narrow) / (steps - 1)).to(wide)
     # Each half counts from its own end, so that both ends are exact.
     head, tail = index.split_with_sizes((steps // 2, steps - steps // 2))
     return aten.cat([first + step * head, last + step * (tail - (steps - 1))]).to(dtype)

@@ -154,6 +154,9 @@ def expand(self: Tensor, size: Shape, implicit: bool) -> Window:
                     f"non-singleton dimension {dim}: from {list(self._shape)} to {list(size)}"
                 )
             strides[dim] = 0
+    for dim in reversed(range(added if self._shape else 0)):
+        if known(shape[dim] == 1):
+            strides[dim] = shape[dim + 1] * strides[dim + 1]
     geometry.check_shape(shape)
     return self._dtype, tuple(shape), tuple(strides), self._offset
 
