@@ -84,3 +84,24 @@ def test_copy_between_overlapping_arrays():
     x = np.arange(50_000, dtype=F32)
     copy(x[1:], x[:-1])
     np.testing.assert_array_equal(x[1:], np.arange(49_999))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((131, 67), (1, 0)),
+        ((3, 70, 7, 7), (0, 2, 3, 1)),
+        ((17, 2, 33, 16), (3, 1, 0, 2)),
+        ((3, 3000), (1, 0)),
+        ((3000, 3), (1, 0)),
+    ],
+)
+def test_transposing_copies_stay_inside_their_output(shape, order, dtype):
+    source = np.random.default_rng(0).integers(1, 200, shape).astype(dtype).transpose(order)
+    for margin in (0, 1):
+        memory = np.zeros([2, *(size + margin for size in source.shape)], dtype)
+        out = memory[:, *map(slice, source.shape)]
+        copy(out, source)
+        np.testing.assert_array_equal(out, [source, source])
+        assert np.count_nonzero(memory) == 2 * source.size

@@ -32,6 +32,14 @@ def check_placement(size: Shape, stride: Strides, offset: int) -> None:
 def as_strided(self: Tensor, size: Shape, stride: Strides, storage_offset: int | None) -> Window:
     offset = self._offset if storage_offset is None else storage_offset
     check_placement(size, stride, offset)
+    # NumPy checks this too, but in arithmetic that huge strides overflow.
+    if self._array is not None and (length := geometry.span(size, stride)):
+        nbytes = self.untyped_storage()._nbytes
+        if (offset + length) * self._dtype.itemsize > nbytes:
+            raise RuntimeError(
+                f"sizes {list(size)}, strides {list(stride)} and offset {offset} of {self._dtype} "
+                f"are out of bounds for a storage of {nbytes} bytes"
+            )
     return self._dtype, size, stride, offset
 
 
