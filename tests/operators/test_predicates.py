@@ -18,7 +18,11 @@ def test_questions_about_tensors():
 
 @pytest.mark.parametrize(
     ("check", "error"),
-    [(torch._check, RuntimeError), (torch._check_index, IndexError), (torch._check_value, ValueError)],
+    [
+        (torch._check, RuntimeError),
+        (torch._check_index, IndexError),
+        (torch._check_value, ValueError),
+    ],
 )
 def test_checks_build_their_message_only_on_failure(check, error):
     check(True, lambda: 1 / 0)

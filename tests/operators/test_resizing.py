@@ -20,7 +20,11 @@ def test_shrinking_keeps_the_storage():
 
 @pytest.mark.parametrize(
     ("x", "size"),
-    [(torch.from_numpy(np.ones(2)), 3), (torch.ones(2, requires_grad=True), 3), (torch.ones(2), -1)],
+    [
+        (torch.from_numpy(np.ones(2)), 3),
+        (torch.ones(2, requires_grad=True), 3),
+        (torch.ones(2), -1),
+    ],
 )
 def test_a_refused_resize_changes_nothing(x, size):
     with pytest.raises(RuntimeError):

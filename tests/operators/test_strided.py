@@ -18,7 +18,9 @@ class Case:
 def test_as_strided_addresses_the_storage(size, stride, offset):
     places = offset + np.tensordot(stride, np.indices(size), 1)
     assert torch.arange(8.0)[3:].as_strided(size, stride, offset).tolist() == places.tolist()
-    assert torch.as_strided_copy(torch.arange(8.0), size, stride, offset).tolist() == places.tolist()
+    assert (
+        torch.as_strided_copy(torch.arange(8.0), size, stride, offset).tolist() == places.tolist()
+    )
     check(lambda xs: [xs[0].as_strided(size, stride, offset)], [np.arange(8.0)], Case)
     check(lambda xs: [xs[0].expand(2, 8).as_strided(size, stride, offset)], [np.ones(8)], Case)
 
@@ -33,7 +35,14 @@ def test_as_strided_scatter():
 
 @pytest.mark.parametrize(
     "placement",
-    [((5,), (1,)), ((2,), (1,), 3), ((2,), (-1,), 2), ((2,), ()), ((3,), (2**60,)), ((5,), (2**60,))],
+    [
+        ((5,), (1,)),
+        ((2,), (1,), 3),
+        ((2,), (-1,), 2),
+        ((2,), ()),
+        ((3,), (2**60,)),
+        ((5,), (2**60,)),
+    ],
 )
 def test_as_strided_stays_inside_the_storage(placement):
     with pytest.raises(RuntimeError):

@@ -14,7 +14,9 @@ def test_a_view_of_another_dtype_shares_its_bytes():
     assert not torch.ones(2, requires_grad=True).view(torch.float16).requires_grad
 
 
-@pytest.mark.parametrize("cut", [lambda x: x[1:5], lambda x: x[:6], lambda x: x[::2], lambda x: x[0]])
+@pytest.mark.parametrize(
+    "cut", [lambda x: x[1:5], lambda x: x[:6], lambda x: x[::2], lambda x: x[0]]
+)
 def test_a_wider_dtype_needs_whole_elements(cut):
     with pytest.raises(RuntimeError, match="can't view"):
         cut(torch.zeros(8, dtype=torch.uint8)).view(torch.float32)

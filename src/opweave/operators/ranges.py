@@ -57,7 +57,7 @@ def arange(start: Any, end: Any, step: Any, dtype: dtypes.dtype | None, *options
 
 @arange.kernel
 def _(out: Spec, start: Any, end: Any, step: Any, *options: Any) -> Array:
-    wide = np.float64 if out.dtype.kind == "f" else np.int64
+    wide: Any = np.float64 if out.dtype.kind == "f" else np.int64
     try:
         if wide is np.int64 and step == 1:
             return np.arange(int(start), int(start) + out.shape[0], dtype=wide)

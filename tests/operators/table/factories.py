@@ -47,7 +47,11 @@ ENTRIES = [
         torch.int64,
     ),
     factory("arange", np.arange, [call(2.5), call(0, 1, 0.3), call(1, -1, -0.25)]),
-    factory("range", lambda a, b, step=1: np.arange(a, b + step / 2, step), [call(1, 4), call(1, 2, 0.5)]),
+    factory(
+        "range",
+        lambda a, b, step=1: np.arange(a, b + step / 2, step),
+        [call(1, 4), call(1, 2, 0.5)],
+    ),
     factory(
         "linspace",
         np.linspace,
@@ -62,10 +66,16 @@ ENTRIES = [
     ),
     factory("tril_indices", indices(np.tril_indices), CORNERS, refused(call(-1, 2)), torch.int64),
     factory("triu_indices", indices(np.triu_indices), CORNERS, dtype=torch.int64),
-    factory("hann_window", window(np.hanning), LENGTHS, refused(call(-1), call(2, dtype=torch.int64))),
+    factory(
+        "hann_window", window(np.hanning), LENGTHS, refused(call(-1), call(2, dtype=torch.int64))
+    ),
     factory("hamming_window", window(np.hamming), LENGTHS),
     factory("hamming_window", window(lambda n, *_: np.hanning(n)), [call(5, True, 0.5, 0.5)]),
     factory("bartlett_window", window(np.bartlett), LENGTHS),
     factory("blackman_window", window(np.blackman), LENGTHS),
-    factory("kaiser_window", window(lambda n, beta=12: np.kaiser(n, beta)), [*LENGTHS, call(5, False, 3)]),
+    factory(
+        "kaiser_window",
+        window(lambda n, beta=12: np.kaiser(n, beta)),
+        [*LENGTHS, call(5, False, 3)],
+    ),
 ]

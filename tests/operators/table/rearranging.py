@@ -121,7 +121,12 @@ ENTRIES = [
         [call(T(2, 2, 4, 6), 2), call(T(1, 3, 3), 3)],
         errors=refused(call(T(1, 3, 2), 2)),
     ),
-    Entry("channel_shuffle", channel_shuffle, [call(T(2, 6, 2), 2)], errors=refused(call(T(1, 3, 1), 2))),
+    Entry(
+        "channel_shuffle",
+        channel_shuffle,
+        [call(T(2, 6, 2), 2)],
+        errors=refused(call(T(1, 3, 1), 2)),
+    ),
     Entry(
         "constant_pad_nd",
         lambda x, pad, value=0: padded(x, pad, "constant", value),
@@ -146,7 +151,9 @@ ENTRIES = [
             (NotImplementedError, call(T(1, 3), (1, 1), "mirror")),
         ],
     ),
-    Entry("ops.aten.reflection_pad1d", lambda x, p: padded(x, p, "reflect"), [call(T(1, 3), (2, 1))]),
+    Entry(
+        "ops.aten.reflection_pad1d", lambda x, p: padded(x, p, "reflect"), [call(T(1, 3), (2, 1))]
+    ),
     Entry("tril", np.tril, MATRICES, EVERYTHING, errors=refused(call(T(3)))),
     Entry("triu", np.triu, MATRICES, EVERYTHING, errors=refused(call(T(3)))),
     Entry("diag", np.diag, [call(T(3), -1), call(T(3, 4), 1)], errors=refused(call(T()))),

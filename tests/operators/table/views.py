@@ -45,7 +45,9 @@ def sliced(x, dim, start, end, step=1):
 
 
 def windows(x, dim, size, step):
-    return sliced(np.lib.stride_tricks.sliding_window_view(x, size, dim), dim % x.ndim, 0, None, step)
+    return sliced(
+        np.lib.stride_tricks.sliding_window_view(x, size, dim), dim % x.ndim, 0, None, step
+    )
 
 
 def flattened(x, start=0, end=-1):
@@ -92,7 +94,9 @@ ENTRIES += [
         [call(T(7), 0, 3, 1), call(T(8, 2), 0, 2, 3), call(T(2, 6), -1, 4, 2)],
         refused(call(T(3), 0, 4, 1), call(T(3), 0, 1, 0)),
     ),
-    view_entry("t", np.transpose, [call(T(2, 3)), call(T(3)), call(T())], refused(call(T(1, 2, 3)))),
+    view_entry(
+        "t", np.transpose, [call(T(2, 3)), call(T(3)), call(T())], refused(call(T(1, 2, 3)))
+    ),
     view_entry("swapaxes", np.swapaxes, [call(T(2, 3, 4), 0, -1)]),
     view_entry("swapdims", np.swapaxes, [call(T(2, 3, 4), 1, 0)]),
     view_entry("adjoint", lambda x: x.mT.conj(), [call(T(2, 3, 4))], refused(call(T(3)))),
