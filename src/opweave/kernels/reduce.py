@@ -1,19 +1,27 @@
-"""Reductions of arrays over any dimensions, which are given in rising order."""
+"""Reductions of arrays over any dimensions, which are given in rising order.
+
+A result is new memory, and may keep the reduced dimensions as 1 or drop them.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-Array = np.ndarray[Any, Any]
-DType = np.dtype[Any]
-Dims = tuple[int, ...]
+from opweave.kernels.folds import NOWHERE, Array, Dims, DType, partial_results
+
+# Below this many elements NumPy is about as fast, and needs neither LLVM nor a compile.
+NATIVE_FROM = 16384
+# NumPy adds along outer axes one element at a time, so longer sums get double precision.
+_LONGEST_PLAIN_SUM = 128
+# From this length on, NumPy's own vector loop finds an extreme's index in a single pass.
+_LONG_ROW = 256
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 _DOUBLED = {_F32: _F64, np.dtype(np.complex64): np.dtype(np.complex128)}
-# NumPy adds along outer axes one element at a time, so longer sums get double precision.
-_LONGEST_PLAIN_SUM = 128
+_COMPUTED_IN = {np.dtype(np.float16): _F32, np.dtype(ml_dtypes.bfloat16): _F32, _F32: _F32, _F64: _F64}
 
 
 def widened(x: Array) -> Array:
@@ -21,25 +29,59 @@ def widened(x: Array) -> Array:
     return x.astype(_F32) if x.itemsize < 4 and x.dtype.kind not in "biu" else x
 
 
+def _is_reduced(x: Array, dims: Dims) -> bool:
+    return max(map(x.shape.__getitem__, dims), default=1) == 1
+
+
+def _is_native(x: Array, dims: Dims) -> bool:
+    return x.size >= NATIVE_FROM and x.dtype in _COMPUTED_IN and not _is_reduced(x, dims)
+
+
+def _beside(result: Any, x: Array, dims: Dims) -> Any:
+    return result.reshape([1 if axis in dims else size for axis, size in enumerate(x.shape)])
+
+
+def _summed(partials: Array, dims: Dims) -> Any:
+    return partials if _is_reduced(partials, dims) else total(partials, dims, partials.dtype)
+
+
 def total(x: Array, dims: Dims, compute: DType) -> Any:
     """The sum, accumulated in `compute` or better."""
     if x.size > _LONGEST_PLAIN_SUM:
+        if _is_native(x, dims) and compute.kind == "f":
+            return _summed(partial_results("sum", x, dims, compute), dims)
         compute = _DOUBLED.get(compute, compute)
     return np.add.reduce(x, dims, compute)
 
 
 def squares(x: Array, dims: Dims, compute: DType, center: Any = None) -> Any:
-    """The sum of squared distances from zero, or from `center`, which has the result's shape."""
-    x = widened(x) if center is None else widened(x) - np.expand_dims(center, dims)
+    """The sum of squared distances from zero, or from `center`, which is shaped like a result."""
+    if center is not None:
+        center = _beside(center, x, dims)
+    if _is_native(x, dims):
+        name = "squares" if center is None else "deviations"
+        return _summed(partial_results(name, x, dims, compute, center), dims)
+    x = x if x.dtype.kind == "c" else x.astype(compute, copy=False)
+    x = x if center is None else x - center
     return total((x * x.conj()).real, dims, compute)
 
 
 def extreme(x: Array, dims: Dims, largest: bool) -> Any:
     """The largest or smallest element, and NaN if there is one."""
-    return (np.maximum if largest else np.minimum).reduce(widened(x), dims)
+    if not _is_native(x, dims):
+        return (np.maximum if largest else np.minimum).reduce(widened(x), dims)
+    partials = partial_results("max" if largest else "min", x, dims, _COMPUTED_IN[x.dtype])
+    return partials if _is_reduced(partials, dims) else extreme(partials, dims, largest)
 
 
 def extreme_index(x: Array, dims: Dims, largest: bool) -> Any:
     """Where `extreme` first occurs along one dimension, or among all the elements."""
-    x, axis = (x, dims[0]) if len(dims) == 1 else (x.reshape(-1), 0)
+    if len(dims) != 1:
+        x, dims = x.reshape(-1), (0,)
+    axis, length = dims[0], x.shape[dims[0]]
+    if _is_native(x, dims) and length < NOWHERE:
+        has_long_rows = length >= _LONG_ROW and x.strides[axis] == x.itemsize >= 4
+        if not (has_long_rows and x.flags.c_contiguous):
+            found = _beside(extreme(x, dims, largest), x, dims)
+            return partial_results("find", x, dims, _COMPUTED_IN[x.dtype], found).min(axis)
     return widened(x).argmax(axis) if largest else widened(x).argmin(axis)

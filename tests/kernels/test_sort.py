@@ -1,0 +1,39 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from opweave.kernels import sort
+
+AWKWARD = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5, -2.0]
+
+
+def expected_order(x, descending):
+    def key(row):
+        return lambda index: (True, 0) if row[index] != row[index] else (False, row[index])
+
+    rows = x.tolist() if x.dtype.kind in "biu" else x.astype(float).tolist()
+    return np.array([sorted(range(len(row)), key=key(row), reverse=descending) for row in rows])
+
+
+def draw(dtype, length):
+    rng = np.random.default_rng(length)
+    if np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        return rng.choice(np.array([limits.min, limits.max, 0, 1, 2], dtype), (3, length))
+    values = rng.standard_normal((3, length))
+    values[0] = rng.choice(AWKWARD, length)
+    values[1, 2] = np.nan
+    return values.astype(dtype)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("length", [12, 900])
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float64, ml_dtypes.bfloat16, np.int32, np.int64, np.uint8]
+)
+def test_orders_are_stable_with_nan_as_the_largest(dtype, length, descending):
+    x = draw(dtype, length)
+    expected = expected_order(x, descending)
+    np.testing.assert_array_equal(sort.order(x, descending), expected)
+    for count in (0, 1, 7, length):
+        np.testing.assert_array_equal(sort.leading(x, count, descending), expected[:, :count])
