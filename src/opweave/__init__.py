@@ -54,7 +54,7 @@ from opweave.native.threads import get_num_threads, set_num_threads
 from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
-from opweave.operators.distances import norm
+from opweave.operators.distances import cdist, norm
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
 from opweave.operators.indexing import nonzero, unravel_index
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
@@ -82,6 +82,7 @@ from opweave.operators.reshaping import (
     broadcast_tensors,
 )
 from opweave.operators.splits import split
+from opweave.operators.uniqueness import unique, unique_consecutive
 from opweave.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from opweave.torch_version import __version__
 

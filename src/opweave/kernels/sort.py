@@ -49,3 +49,16 @@ def leading(x: Array, count: int, descending: bool) -> Array:
     ranked = column[np.lexsort((_keys(rows[row, column], descending), row))]
     starts = row.searchsorted(np.arange(len(rows)))
     return ranked[starts[:, None] + np.arange(count)].reshape(*x.shape[:-1], count)
+
+
+def insertion_points(rows: Array, values: Array, right: bool) -> Array:
+    """How many elements of its sorted row precede each value, or with `right` also equal it."""
+    if rows.ndim == 1:
+        return np.asarray(rows.searchsorted(values, "right" if right else "left"))
+    rows, values, length = _keys(rows, False), _keys(values, False), rows.shape[-1]
+    counts = np.zeros(values.shape, np.int64)
+    for bit in reversed(range(length.bit_length())):
+        trial = np.minimum(counts + (1 << bit), length)
+        last = np.take_along_axis(rows, trial - 1, -1)
+        counts = np.where(last <= values if right else last < values, trial, counts)
+    return counts

@@ -6,27 +6,11 @@ from typing import Any
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.geometry import Shape
 from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
 from opweave.operators.declare import composite, reduction
-from opweave.operators.declare.reducing import Dims, check_kind, with_kept_dims
+from opweave.operators.declare.reducing import check_kind, sent_to_indices, shared_among_ties
 from opweave.operators.reductions import REDUCES
-
-
-def shared_among_ties(grad: Tensor, self: Tensor, result: Tensor, dim: Dims) -> Tensor:
-    """`grad` divided evenly among the elements that equal the `result` chosen from them."""
-    chosen = with_kept_dims(result, self._shape, dim)
-    ties = (self == chosen) | ((self != self) & (chosen != chosen))
-    return aten.where(ties, with_kept_dims(grad, self._shape, dim) / ties.sum(dim, True), 0)
-
-
-def sent_to_indices(grad: Tensor, self_shape: Shape, dim: int, result1: Tensor) -> Tensor:
-    """The gradient of values that were taken along `dim` from the indices `result1`."""
-    if not self_shape:
-        return grad
-    indices, grad = (with_kept_dims(each, self_shape, dim) for each in (result1, grad))
-    return grad.new_zeros(self_shape).scatter_add(dim, indices, grad)
 
 
 def _ordered_dtype(element: dtypes.dtype) -> dtypes.dtype:

@@ -1,4 +1,4 @@
-"""Variances and standard deviations."""
+"""Variances, standard deviations and covariances."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from opweave.core.storage import Array
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
+from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, composite, reduction
 from opweave.operators.declare.reducing import Dims, check_kind, reduced_count, with_kept_dims
 from opweave.operators.reductions import REDUCES
@@ -110,3 +111,50 @@ for _name in ("var", "std"):
     _declare_with_mean(_name)
     _declare_unbiased(_name, "Tensor", "out", Expose.BOTH)
     _declare_unbiased(f"{_name}_mean", "(Tensor, Tensor)", False, Expose.FUNCTION)
+
+
+def _checked_weights(name: str, weights: Tensor, kinds: str, observations: int) -> Tensor:
+    check_kind(weights._dtype, kinds)
+    if weights.ndim > 1 or weights.numel() != observations:
+        raise RuntimeError(
+            f"{name} must have one weight for each of {observations} observations, not size "
+            f"{list(weights._shape)}"
+        )
+    aten._assert_async((weights >= 0).all(), f"{name} must not be negative")
+    return weights
+
+
+@composite(
+    "cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor",
+    out=False,
+)
+def cov(self: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Tensor:
+    check_kind(self._dtype, "uifc")
+    if self.ndim > 2:
+        raise RuntimeError(f"expected at most 2 dimensions, not size {list(self._shape)}")
+    result = self._dtype if self._dtype.kind in "fc" else dtypes.get_default_dtype()
+    x = (self if self.ndim == 2 else self.reshape(1, self.numel())).to(dtypes.accumulator(result))
+    count = x._shape[1]
+    weights = x.new_ones(count, dtype=x._dtype.to_real())
+    for name, given, kinds in (("fweights", fweights, "ui"), ("aweights", aweights, "f")):
+        if given is not None:
+            weights = weights * _checked_weights(name, given, kinds, count).to(weights._dtype)
+    total = weights.sum()
+    if fweights is not None or aweights is not None:
+        aten._assert_async(total != 0, "the weights must not sum to zero")
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    deviations = x - (x * weights).sum(1, True) / total
+    products = deviations @ conjugate(deviations * weights).t()
+    return (products / (total - lost).clamp(min=0)).squeeze().to(result)
+
+
+@composite("corrcoef(Tensor self) -> Tensor", out=False)
+def corrcoef(self: Tensor) -> Any:
+    covariance = self.cov()
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = aten.real(covariance.diagonal()).sqrt()
+    ratios = covariance / spread.unsqueeze(1) / spread
+    if ratios.is_complex():
+        return aten.complex(aten.real(ratios).clamp(-1, 1), aten.imag(ratios).clamp(-1, 1))
+    return ratios.clamp(-1, 1)

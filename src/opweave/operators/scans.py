@@ -1,7 +1,8 @@
-"""Running sums and products along a dimension."""
+"""Running sums, products and extremes along a dimension."""
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.kernels.reduce import widened
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Spec, primitive
+from opweave.operators.declare.reducing import check_kind, sent_to_indices
 
 _RUNNING_TYPES = {"f": np.float64, "c": np.complex128}
 
@@ -52,7 +55,7 @@ cumprod = primitive(
 cumprod.kernel(lambda *args: _accumulate(np.multiply, *args))
 
 
-def _shifted(x: Tensor, dim: int, distance: int, fill: float) -> Any:
+def shifted(x: Tensor, dim: int, distance: int, fill: float) -> Any:
     """`x` moved towards higher indices along `dim`, or lower ones if `distance` is negative."""
     head, tail = aten.slice(x, dim, None, -distance), aten.slice(x, dim, -distance)
     if distance > 0:
@@ -62,19 +65,67 @@ def _shifted(x: Tensor, dim: int, distance: int, fill: float) -> Any:
 
 def products_before(x: Tensor, dim: int) -> Any:
     """For each element, the product of those that precede it along `dim`."""
-    return _shifted(x, dim, 1, 1).cumprod(dim)
+    return shifted(x, dim, 1, 1).cumprod(dim)
+
+
+def _carried_back(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
+    """The solution of `carried[i] = grad[i] + factors[i + 1] * carried[i + 1]` along `dim`.
+
+    It doubles the span of each step and never divides, so zeros are no special case.
+    """
+    carried, span = grad, 1
+    factors = shifted(factors, dim, -1, 0)
+    while span < grad._shape[dim]:
+        carried = carried + factors * shifted(carried, dim, -span, 0)
+        factors = factors * shifted(factors, dim, -span, 0)
+        span *= 2
+    return carried
 
 
 @cumprod.derivative("self")
 def _(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Any:
     if not self.ndim:
         return grad
-    # Solves carried[i] = grad[i] + self[i + 1] * carried[i + 1] over spans that double. It never
-    # divides, so zeros are no special case in any order of derivative.
+    # The product of a span can overflow where no running product does.
     wide = dtypes.complex128 if result.is_complex() else dtypes.float64
-    carried, factors, span = grad.to(wide), _shifted(conjugate(self.to(wide)), dim, -1, 0), 1
-    while span < self._shape[dim]:
-        carried = carried + factors * _shifted(carried, dim, -span, 0)
-        factors = factors * _shifted(factors, dim, -span, 0)
-        span *= 2
-    return carried * conjugate(_shifted(result, dim, 1, 1))
+    carried = _carried_back(grad, conjugate(self.to(wide)), dim)
+    return carried * conjugate(shifted(result, dim, 1, 1))
+
+
+@primitive("logcumsumexp(Tensor self, int dim) -> Tensor")
+def logcumsumexp(self: Tensor, dim: int) -> Spec:
+    check_kind(self._dtype, "f", NotImplementedError)
+    return _running(self, dim, None)
+
+
+logcumsumexp.kernel(lambda *args: _accumulate(np.logaddexp, *args))
+
+
+@logcumsumexp.derivative("self")
+def _(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Any:
+    if not self.ndim:
+        return grad
+    decay = (shifted(result, dim, 1, -inf) - result).exp()
+    return _carried_back(grad, decay, dim) * (self - result).exp()
+
+
+def _declare_running_extreme(name: str, choose: np.ufunc) -> None:
+    @primitive(
+        f"{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)", out="out(values, indices)"
+    )
+    def extreme(self: Tensor, dim: int) -> tuple[Spec, Spec]:
+        check_kind(self._dtype, "buif", NotImplementedError)
+        return _running(self, dim, self._dtype), _running(self, dim, dtypes.int64)
+
+    @extreme.kernel
+    def _(out: Any, self: Array, dim: int) -> tuple[Array, Array]:
+        rows = np.atleast_1d(widened(self)).swapaxes(dim, -1)
+        values = choose.accumulate(rows, -1)
+        records = np.where((rows == values) | (rows != rows), np.arange(rows.shape[-1]), 0)
+        return values.swapaxes(dim, -1), np.maximum.accumulate(records, -1).swapaxes(dim, -1)
+
+    extreme.derivatives(self=sent_to_indices)
+
+
+_declare_running_extreme("cummax", np.maximum)
+_declare_running_extreme("cummin", np.minimum)

@@ -10,9 +10,11 @@ from opweave.core import dtypes, promotion
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
 from opweave.core.storage import Array
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels.reduce import widened
-from opweave.operators.declare import NumberSpec, Spec, composite, primitive
+from opweave.kernels.sort import insertion_points
+from opweave.operators.declare import Expose, NumberSpec, Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind
 
 _MEMBERSHIP = "*, bool assume_unique=False, bool invert=False) -> Tensor"
@@ -79,3 +81,66 @@ def isin_number(elements: Tensor, test_element: Any, assume_unique: bool, invert
 @composite(f"isin.Scalar_Tensor(Scalar element, Tensor test_elements, {_MEMBERSHIP}")
 def number_isin(element: Any, test_elements: Tensor, assume_unique: bool, invert: bool) -> Any:
     return aten.isin(_number_beside(test_elements, element), test_elements, invert=invert)
+
+
+@primitive(
+    "searchsorted.Tensor(Tensor sorted_sequence, Tensor self, *, bool out_int32=False,"
+    " bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+    expose=Expose.FUNCTION,
+)
+def searchsorted(
+    sequence: Tensor, self: Tensor, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
+) -> Spec:
+    check_kind(promotion.promote_types(sequence._dtype, self._dtype), "uif", NotImplementedError)
+    if side not in (None, "left", "right") or (side == "left" and right):
+        raise RuntimeError(f"side must be 'left' or 'right' and agree with right={right}, not {side!r}")
+    shape = sequence._shape
+    if len(shape) != 1 and not (shape and self.ndim and shape[:-1] == self._shape[:-1]):
+        raise RuntimeError(
+            f"the sorted sequence must be a vector, or match the values' size {list(self._shape)} "
+            f"in all but the last dimension, but has size {list(shape)}"
+        )
+    if sorter is not None and (sorter._dtype is not dtypes.int64 or sorter._shape != shape):
+        raise RuntimeError(
+            f"sorter must be torch.int64 of size {list(shape)}, not {sorter._dtype} of size "
+            f"{list(sorter._shape)}"
+        )
+    if out_int32 and known(shape[-1] >= 1 << 31):
+        raise RuntimeError(f"out_int32 can't hold the positions among {shape[-1]} elements")
+    return Spec(self._shape, dtypes.int32 if out_int32 else dtypes.int64)
+
+
+@searchsorted.kernel
+def _(
+    out: Spec, sequence: Array, self: Array, out_int32: bool, right: bool, side: str | None, sorter: Array | None
+) -> Any:
+    if sorter is not None:
+        if ((sorter < 0) | (sorter >= sequence.shape[-1])).any():
+            raise RuntimeError(f"sorter has an index out of range for {sequence.shape[-1]} elements")
+        sequence = np.take_along_axis(sequence, sorter, -1)
+    return insertion_points(*_comparable(sequence, self), right or side == "right")
+
+
+searchsorted.derivatives()
+
+
+@composite(
+    "searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False,"
+    " bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+    expose=Expose.FUNCTION,
+)
+def searchsorted_number(sequence: Tensor, self: Any, *options: Any) -> Any:
+    return aten.searchsorted.Tensor.call((sequence, _number_beside(sequence, self), *options))
+
+
+@composite(
+    "bucketize.Tensor(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False)"
+    " -> Tensor",
+    "bucketize.Scalar(Scalar self, Tensor boundaries, *, bool out_int32=False, bool right=False)"
+    " -> Tensor",
+    expose=Expose.FUNCTION,
+)
+def bucketize(self: Any, boundaries: Tensor, out_int32: bool, right: bool) -> Any:
+    if boundaries.ndim != 1:
+        raise RuntimeError(f"boundaries must be a vector, not of size {list(boundaries._shape)}")
+    return aten.searchsorted(boundaries, self, out_int32=out_int32, right=right)

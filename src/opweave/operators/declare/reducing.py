@@ -48,6 +48,21 @@ def with_kept_dims(result: Tensor, shape: Shape, dim: Dims) -> Tensor:
     return result if result.ndim == len(shape) else result.reshape(reduced_shape(shape, dim, True))
 
 
+def shared_among_ties(grad: Tensor, self: Tensor, result: Tensor, dim: Dims) -> Tensor:
+    """`grad` divided evenly among the elements that equal the `result` chosen from them."""
+    chosen = with_kept_dims(result, self._shape, dim)
+    ties = (self == chosen) | ((self != self) & (chosen != chosen))
+    return (with_kept_dims(grad, self._shape, dim) / ties.sum(dim, True)).where(ties, 0)
+
+
+def sent_to_indices(grad: Tensor, self_shape: Shape, dim: int, result1: Tensor) -> Tensor:
+    """The gradient of values that were taken along `dim` from the indices `result1`."""
+    if not self_shape:
+        return grad
+    indices, grad = (with_kept_dims(each, self_shape, dim) for each in (result1, grad))
+    return grad.new_zeros(self_shape).scatter_add(dim, indices, grad)
+
+
 def check_not_empty(shape: Shape, dim: Dims, whole: type[Exception] = RuntimeError) -> None:
     """Refuse to choose among no elements. `whole` is the error when no dimension was named."""
     for each in reduced_dims(dim, len(shape)):

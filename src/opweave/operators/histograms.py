@@ -1,0 +1,120 @@
+"""Counts of the elements that fall in each bin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from opweave.core import dtypes
+from opweave.core.dispatch.tags import Tag
+from opweave.core.storage import Array
+from opweave.core.tensor import Tensor
+from opweave.kernels.reduce import widened
+from opweave.operators.declare import UNKNOWN, Spec, primitive
+from opweave.operators.declare.reducing import check_kind
+
+_WEIGHTED = "Tensor? weight=None, bool density=False) -> (Tensor hist, Tensor bin_edges)"
+
+
+@primitive(
+    "bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
+    tags=(Tag.dynamic_output_shape,),
+)
+def bincount(self: Tensor, weights: Tensor | None, minlength: int) -> Spec:
+    check_kind(self._dtype, "ui", NotImplementedError)
+    if self.ndim != 1:
+        raise RuntimeError(f"expected a vector, not size {list(self._shape)}")
+    if minlength < 0:
+        raise RuntimeError(f"minlength must not be negative, but is {minlength}")
+    if weights is None:
+        return Spec((UNKNOWN,), dtypes.int64)
+    check_kind(weights._dtype, "buif")
+    if weights._shape != self._shape:
+        raise RuntimeError(f"weights must have size {list(self._shape)}, not {list(weights._shape)}")
+    return Spec((UNKNOWN,), dtypes.float32 if weights._dtype is dtypes.float32 else dtypes.float64)
+
+
+@bincount.kernel
+def _(out: Spec, self: Array, weights: Array | None, minlength: int) -> Array:
+    low, high = int(self.min(initial=0)), max(int(self.max(initial=0)), minlength)
+    if low < 0 or high >= 1 << 48:
+        raise RuntimeError(f"bins are numbered from 0 and must fit in memory, not {low} to {high}")
+    amounts = None if weights is None else weights.astype(np.float64)
+    return np.bincount(self.astype(np.int64, copy=False), amounts, minlength)
+
+
+def _describe(self: Tensor, bins: int, weight: Tensor | None) -> tuple[Spec, Spec]:
+    check_kind(self._dtype, "f", NotImplementedError)
+    if bins <= 0:
+        raise RuntimeError(f"there must be at least one bin, not {bins}")
+    if weight is not None and (weight._dtype is not self._dtype or weight._shape != self._shape):
+        raise RuntimeError(
+            f"weight must be {self._dtype} of size {list(self._shape)}, not {weight._dtype} of "
+            f"size {list(weight._shape)}"
+        )
+    return Spec((bins,), self._dtype), Spec((bins + 1,), self._dtype)
+
+
+def _outer_edges(x: Array, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
+    """The range of the bins, by default that of the data. A single point gets a `margin`."""
+    low, high = map(float, given or ((x.min(), x.max()) if x.size else (0, 1)))
+    if not (isfinite(low) and isfinite(high) and low <= high):
+        raise RuntimeError(f"the range [{low}, {high}] must be finite and rising")
+    return (low, high) if low < high else (low - margin, high + margin)
+
+
+@primitive("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
+def histc(self: Tensor, bins: int, min: float, max: float) -> Spec:
+    return _describe(self, bins, None)[0]
+
+
+@histc.kernel
+def _(out: Spec, self: Array, bins: int, min: float, max: float) -> Array:
+    x = widened(self).reshape(-1)
+    low, high = _outer_edges(x, None if min == max else (min, max), 1)
+    x = x[(x >= low) & (x <= high)]
+    places = ((x - low) * bins / (high - low)).astype(np.int64)
+    return np.bincount(places.clip(0, bins - 1), minlength=bins)
+
+
+@primitive(
+    f"histogram.bins_tensor(Tensor self, Tensor bins, *, {_WEIGHTED}",
+    out="bins_tensor_out(hist, bin_edges)",
+)
+def histogram(self: Tensor, bins: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, Spec]:
+    if bins.ndim != 1 or bins._dtype is not self._dtype:
+        raise RuntimeError(
+            f"bins must be a vector of {self._dtype}, not size {list(bins._shape)} of {bins._dtype}"
+        )
+    return _describe(self, bins._shape[0] - 1, weight)
+
+
+@histogram.kernel
+def _binned(out: Any, self: Array, bins: Array, weight: Array | None, density: bool) -> Any:
+    x, edges = widened(self).reshape(-1), widened(bins)
+    inside = (x >= edges[0]) & (x <= edges[-1])
+    places = edges[1:-1].searchsorted(x[inside], "right")
+    amounts = None if weight is None else weight.reshape(-1)[inside].astype(np.float64)
+    counts = np.bincount(places, amounts, len(edges) - 1)
+    return counts / counts.sum() / np.diff(edges) if density else counts, bins.copy()
+
+
+@primitive(
+    f"histogram.bin_ct(Tensor self, int bins=100, *, float[]? range=None, {_WEIGHTED}",
+    out="bin_ct_out(hist, bin_edges)",
+)
+def even_histogram(
+    self: Tensor, bins: int, range: Sequence[float] | None, weight: Tensor | None, density: bool
+) -> tuple[Spec, Spec]:
+    if range is not None and len(range) != 2:
+        raise RuntimeError(f"range must be two numbers, not {list(range)}")
+    return _describe(self, bins, weight)
+
+
+@even_histogram.kernel
+def _(out: Any, self: Array, bins: int, range: Any, weight: Array | None, density: bool) -> Any:
+    edges = np.linspace(*_outer_edges(widened(self), range, 0.5), bins + 1)
+    return _binned(out, self, edges.astype(self.dtype), weight, density)
