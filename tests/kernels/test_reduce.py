@@ -75,7 +75,9 @@ def test_any_strides(always_native):
         axes = range(len(shape))
         cuts = st.sampled_from([slice(None), slice(None, None, 2), slice(1), slice(3)])
         x = normal(*shape)[tuple(data.draw(cuts) for _ in axes)]
-        x = np.broadcast_to(x, [data.draw(st.sampled_from([1, 3])) if n == 1 else n for n in x.shape])
+        x = np.broadcast_to(
+            x, [data.draw(st.sampled_from([1, 3])) if n == 1 else n for n in x.shape]
+        )
         x = x.transpose(data.draw(st.permutations(axes)))
         dims = tuple(sorted(data.draw(st.sets(st.sampled_from(axes), min_size=1))))
         for each in (check_sum, check_largest, check_variance):
@@ -103,7 +105,9 @@ def test_the_thread_count_does_not_change_a_bit():
     try:
         for count in (1, 2, 3):
             native.threads.set_num_threads(count)
-            results.add(tuple(reduce.total(x, dims, F32).tobytes() for dims in [(0,), (1,), (0, 1)]))
+            results.add(
+                tuple(reduce.total(x, dims, F32).tobytes() for dims in [(0,), (1,), (0, 1)])
+            )
     finally:
         native.threads.set_num_threads(before)
     assert len(results) == 1

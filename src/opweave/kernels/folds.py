@@ -99,7 +99,9 @@ class _Operands:
     def accumulator(self) -> Var[Value]:
         return Var(self.fold.identity, self.type)
 
-    def term(self, first: Pointer, step: Any, mask: Value | None, center: Any, position: Any) -> Any:
+    def term(
+        self, first: Pointer, step: Any, mask: Value | None, center: Any, position: Any
+    ) -> Any:
         values = cast(first.load(self.lanes, mask, 0, step), self.compute)
         term = self.fold.term(values, center, position)
         return term if mask is None else select(mask, term, self.fold.identity)
@@ -119,7 +121,9 @@ def fold_rows(name: str, element: DType, compute: DType, dense: bool) -> None:
         stop = math.minimum(start + _ROW_BLOCK, length)
         center = given.center.data[row] if given.fold.centered else None
 
-        def take(into: Var[Value], at: Value, mask: Value | None, row: Value = row, center: Any = center) -> None:
+        def take(
+            into: Var[Value], at: Value, mask: Value | None, row: Value = row, center: Any = center
+        ) -> None:
             term = given.term(x.at(row, at), step, mask, center, iota(lanes) + cast(at, i32))
             into.value = combine(into.value, term)
 

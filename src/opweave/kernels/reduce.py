@@ -21,7 +21,12 @@ _LONG_ROW = 256
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 _DOUBLED = {_F32: _F64, np.dtype(np.complex64): np.dtype(np.complex128)}
-_COMPUTED_IN = {np.dtype(np.float16): _F32, np.dtype(ml_dtypes.bfloat16): _F32, _F32: _F32, _F64: _F64}
+_COMPUTED_IN: dict[DType, DType] = {
+    np.dtype(np.float16): _F32,
+    np.dtype(ml_dtypes.bfloat16): _F32,
+    _F32: _F32,
+    _F64: _F64,
+}
 
 
 def widened(x: Array) -> Array:
@@ -33,8 +38,12 @@ def _is_reduced(x: Array, dims: Dims) -> bool:
     return max(map(x.shape.__getitem__, dims), default=1) == 1
 
 
+def is_large_float(x: Array) -> bool:
+    return x.size >= NATIVE_FROM and x.dtype in _COMPUTED_IN
+
+
 def _is_native(x: Array, dims: Dims) -> bool:
-    return x.size >= NATIVE_FROM and x.dtype in _COMPUTED_IN and not _is_reduced(x, dims)
+    return is_large_float(x) and not _is_reduced(x, dims)
 
 
 def _beside(result: Any, x: Array, dims: Dims) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim, wrap_dims
@@ -115,7 +117,9 @@ def _gradient(self: Tensor, spacing: Any, dim: Dims, edge_order: int) -> list[Te
     if not isinstance(spacing, list | tuple):
         spacing = [1 if spacing is None else spacing] * len(dims)
     if len(spacing) != len(dims):
-        raise RuntimeError(f"expected a spacing for each of {len(dims)} dimensions, not {len(spacing)}")
+        raise RuntimeError(
+            f"expected a spacing for each of {len(dims)} dimensions, not {len(spacing)}"
+        )
     return [_slope(self, step, each, edge_order) for step, each in zip(spacing, dims, strict=True)]
 
 

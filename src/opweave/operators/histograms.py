@@ -33,7 +33,9 @@ def bincount(self: Tensor, weights: Tensor | None, minlength: int) -> Spec:
         return Spec((UNKNOWN,), dtypes.int64)
     check_kind(weights._dtype, "buif")
     if weights._shape != self._shape:
-        raise RuntimeError(f"weights must have size {list(self._shape)}, not {list(weights._shape)}")
+        raise RuntimeError(
+            f"weights must have size {list(self._shape)}, not {list(weights._shape)}"
+        )
     return Spec((UNKNOWN,), dtypes.float32 if weights._dtype is dtypes.float32 else dtypes.float64)
 
 
@@ -84,7 +86,9 @@ def _(out: Spec, self: Array, bins: int, min: float, max: float) -> Array:
     f"histogram.bins_tensor(Tensor self, Tensor bins, *, {_WEIGHTED}",
     out="bins_tensor_out(hist, bin_edges)",
 )
-def histogram(self: Tensor, bins: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, Spec]:
+def histogram(
+    self: Tensor, bins: Tensor, weight: Tensor | None, density: bool
+) -> tuple[Spec, Spec]:
     if bins.ndim != 1 or bins._dtype is not self._dtype:
         raise RuntimeError(
             f"bins must be a vector of {self._dtype}, not size {list(bins._shape)} of {bins._dtype}"

@@ -8,7 +8,6 @@ from typing import Any
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.geometry import wrap_dim
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import composite
@@ -49,7 +48,10 @@ def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> tuple[Tensor, Ten
     if not 1 <= k <= length:
         raise RuntimeError(f"k is out of range: can't select number {k} of {length} elements")
     return _chosen(
-        self, dim, keepdim, lambda rows: rows.new_full((*rows._shape[:-1], 1), k - 1, dtype=dtypes.int64)
+        self,
+        dim,
+        keepdim,
+        lambda rows: rows.new_full((*rows._shape[:-1], 1), k - 1, dtype=dtypes.int64),
     )
 
 
@@ -117,7 +119,9 @@ def _declare_quantile(name: str, skips_nan: bool) -> None:
     )
     def quantile(self: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str) -> Any:
         if interpolation not in _INTERPOLATIONS:
-            raise RuntimeError(f"interpolation must be one of {_INTERPOLATIONS}, not {interpolation!r}")
+            raise RuntimeError(
+                f"interpolation must be one of {_INTERPOLATIONS}, not {interpolation!r}"
+            )
         q, shape = _checked_fractions(self, q), reduced_shape(self._shape, dim, keepdim)
         rows = self.reshape(-1) if dim is None or not self.ndim else self.movedim(dim, -1)
         ordered, last = rows.sort()[0], rows._shape[-1] - 1

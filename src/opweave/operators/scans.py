@@ -13,11 +13,10 @@ from opweave.core.geometry import wrap_dim
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels.reduce import widened
+from opweave.kernels.scan import accumulate
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Spec, primitive
 from opweave.operators.declare.reducing import check_kind, sent_to_indices
-
-_RUNNING_TYPES = {"f": np.float64, "c": np.complex128}
 
 
 def accumulated_dtype(element: dtypes.dtype, dtype: dtypes.dtype | None) -> dtypes.dtype:
@@ -38,9 +37,7 @@ def _running(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Spec:
 
 
 def _accumulate(combine: np.ufunc, out: Spec, x: Array, dim: int, dtype: Any = None) -> Any:
-    # Rounding errors pile up along a scan, so floats run in double precision.
-    running = _RUNNING_TYPES.get(out.dtype.kind, out.dtype.numpy)
-    return combine.accumulate(np.atleast_1d(converted(x, dtype)), dim, running)
+    return accumulate(combine, converted(x if x.ndim else x[None], dtype), dim, out.dtype.numpy)
 
 
 cumsum = primitive(
@@ -111,7 +108,8 @@ def _(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Any:
 
 def _declare_running_extreme(name: str, choose: np.ufunc) -> None:
     @primitive(
-        f"{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)", out="out(values, indices)"
+        f"{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)",
+        out="out(values, indices)",
     )
     def extreme(self: Tensor, dim: int) -> tuple[Spec, Spec]:
         check_kind(self._dtype, "buif", NotImplementedError)

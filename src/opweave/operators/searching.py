@@ -89,11 +89,18 @@ def number_isin(element: Any, test_elements: Tensor, assume_unique: bool, invert
     expose=Expose.FUNCTION,
 )
 def searchsorted(
-    sequence: Tensor, self: Tensor, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
+    sequence: Tensor,
+    self: Tensor,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Tensor | None,
 ) -> Spec:
     check_kind(promotion.promote_types(sequence._dtype, self._dtype), "uif", NotImplementedError)
     if side not in (None, "left", "right") or (side == "left" and right):
-        raise RuntimeError(f"side must be 'left' or 'right' and agree with right={right}, not {side!r}")
+        raise RuntimeError(
+            f"side must be 'left' or 'right' and agree with right={right}, not {side!r}"
+        )
     shape = sequence._shape
     if len(shape) != 1 and not (shape and self.ndim and shape[:-1] == self._shape[:-1]):
         raise RuntimeError(
@@ -112,11 +119,19 @@ def searchsorted(
 
 @searchsorted.kernel
 def _(
-    out: Spec, sequence: Array, self: Array, out_int32: bool, right: bool, side: str | None, sorter: Array | None
+    out: Spec,
+    sequence: Array,
+    self: Array,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Array | None,
 ) -> Any:
     if sorter is not None:
         if ((sorter < 0) | (sorter >= sequence.shape[-1])).any():
-            raise RuntimeError(f"sorter has an index out of range for {sequence.shape[-1]} elements")
+            raise RuntimeError(
+                f"sorter has an index out of range for {sequence.shape[-1]} elements"
+            )
         sequence = np.take_along_axis(sequence, sorter, -1)
     return insertion_points(*_comparable(sequence, self), right or side == "right")
 

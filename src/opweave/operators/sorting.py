@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
@@ -16,15 +14,14 @@ from opweave.operators.declare import Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind, sent_to_indices
 
 
-def as_rows(x: Array, dim: int) -> Array:
+def _as_rows(x: Array, dim: int) -> Array:
     """`x` with `dim` and its last axis exchanged."""
     return x.swapaxes(dim, -1) if x.ndim else x.reshape(1)
 
 
-def taken(rows: Array, indices: Array, dim: int) -> tuple[Array, Array]:
-    """The values at `indices` of `as_rows`, and the indices, both with the axes put back."""
-    values = rows[indices] if rows.ndim == 1 else np.take_along_axis(rows, indices, -1)
-    return values.swapaxes(dim, -1), indices.swapaxes(dim, -1)
+def _taken(rows: Array, indices: Array, dim: int) -> tuple[Array, Array]:
+    """The values at `indices` of `_as_rows`, and the indices, both with the axes put back."""
+    return orders.at_indices(rows, indices).swapaxes(dim, -1), indices.swapaxes(dim, -1)
 
 
 @primitive(
@@ -40,8 +37,8 @@ def sort(self: Tensor, stable: bool | None, dim: int, descending: bool) -> tuple
 
 @sort.kernel
 def _(out: Any, self: Array, stable: bool | None, dim: int, descending: bool) -> Any:
-    rows = as_rows(self, dim)
-    return taken(rows, orders.order(rows, descending), dim)
+    rows = _as_rows(self, dim)
+    return _taken(rows, orders.order(rows, descending), dim)
 
 
 sort.derivatives(self=sent_to_indices)
@@ -89,8 +86,8 @@ def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[S
 
 @topk.kernel
 def _(out: Any, self: Array, k: int, dim: int, largest: bool, sorted: bool) -> Any:
-    rows = as_rows(self, dim)
-    return taken(rows, orders.leading(rows, k if self.ndim else 1, largest), dim)
+    rows = _as_rows(self, dim)
+    return _taken(rows, orders.leading(rows, k if self.ndim else 1, largest), dim)
 
 
 topk.derivatives(self=sent_to_indices)

@@ -36,7 +36,9 @@ def _describe(self: Tensor, inverse: bool, counts: bool, dim: int | None) -> tup
     return tuple(map(Spec, shapes, (self._dtype, dtypes.int64, dtypes.int64)))
 
 
-def _runs(x: Array, inverse: bool, counts: bool, dim: int | None, *, sort: bool) -> tuple[Array, ...]:
+def _runs(
+    x: Array, inverse: bool, counts: bool, dim: int | None, *, sort: bool
+) -> tuple[Array, ...]:
     """The first of each run of equal items, the run that each item is in, and the runs' lengths."""
     items = x.reshape(-1) if dim is None else np.moveaxis(x, dim, 0)
     rows = widened(items).reshape(len(items), prod(items.shape[1:]))
@@ -56,9 +58,9 @@ def _runs(x: Array, inverse: bool, counts: bool, dim: int | None, *, sort: bool)
     return np.moveaxis(items[order[starts]], 0, dim or 0), membership, lengths
 
 
-_elements = primitive(f"_unique2(Tensor self, bool sorted=True, {_FLAGS}) -> {_RESULTS}", tags=_TAGS)(
-    lambda self, sorted, inverse, counts: _describe(self, inverse, counts, None)
-)
+_elements = primitive(
+    f"_unique2(Tensor self, bool sorted=True, {_FLAGS}) -> {_RESULTS}", tags=_TAGS
+)(lambda self, sorted, inverse, counts: _describe(self, inverse, counts, None))
 _elements.kernel(lambda out, x, sorted, inverse, counts: _runs(x, inverse, counts, None, sort=True))
 
 _slices = primitive(

@@ -80,7 +80,10 @@ QUANTILES = [
     call(T(3, 4), 0.3),
     call(T(), 0.5, 0),
     call(T(3, 4, 2), T(values=[0.1, 0.8]), 1, True),
-    *[call(T(2, 6), 0.35, -1, interpolation=each) for each in ("lower", "higher", "nearest", "midpoint")],
+    *[
+        call(T(2, 6), 0.35, -1, interpolation=each)
+        for each in ("lower", "higher", "nearest", "midpoint")
+    ],
 ]
 BAD_QUANTILES = [
     (RuntimeError, call(T(3), 1.5)),
@@ -91,13 +94,22 @@ BAD_QUANTILES = [
 REPEATS = T(values=[[3, 1, 3], [0, 1, 0], [3, 1, 3]])
 RISING = T(values=[0, 1, 1, 2, 5])
 TIMES = T(values=[0, 1, 3, 3.5])
-TRAPEZOIDS = [call(T(3, 4)), call(T(3, 4), dx=2, dim=0), call(T(4, 2), TIMES, dim=0), call(T(3, 4), T(3, 4))]
+TRAPEZOIDS = [
+    call(T(3, 4)),
+    call(T(3, 4), dx=2, dim=0),
+    call(T(4, 2), TIMES, dim=0),
+    call(T(3, 4), T(3, 4)),
+]
 COUNTS = {"orders": 0, "needs_data": True}
 
 ENTRIES = [
     Entry("cummax", running_extreme(np.argmax), SCANS[:-1], ORDERED),
     Entry("cummin", running_extreme(np.argmin), SCANS[:-1], ORDERED),
-    literal("cummax", call(WITH_NAN, 1), (np.array([[1, *[np.nan] * 3], [2, 5, 5, 5]]), np.array([[0, 1, 1, 3], [0, 1, 1, 1]]))),
+    literal(
+        "cummax",
+        call(WITH_NAN, 1),
+        (np.array([[1, *[np.nan] * 3], [2, 5, 5, 5]]), np.array([[0, 1, 1, 3], [0, 1, 1, 1]])),
+    ),
     Entry("logcumsumexp", running(lambda x, dim: np.log(np.cumsum(np.exp(x), dim))), SCANS),
     Entry(
         "kthvalue",
@@ -135,7 +147,9 @@ ENTRIES = [
         ORDERED,
         **COUNTS,
     ),
-    literal("Tensor.unique", call(WITH_NAN), np.array([-1, 0, 1, 2, 3, 5, np.nan, np.nan]), **COUNTS),
+    literal(
+        "Tensor.unique", call(WITH_NAN), np.array([-1, 0, 1, 2, 3, 5, np.nan, np.nan]), **COUNTS
+    ),
     literal(
         "unique_consecutive",
         call(T(values=[2, 2, 1, 2]), True, True),
@@ -189,7 +203,11 @@ ENTRIES = [
     Entry(
         "histogram",
         histogram,
-        [call(T(5, 6), 4), call(T(30), 3, range=(-1, 2), weight=T(30)), call(T(30), TIMES, density=True)],
+        [
+            call(T(5, 6), 4),
+            call(T(30), 3, range=(-1, 2), weight=T(30)),
+            call(T(30), TIMES, density=True),
+        ],
         WIDE,
         orders=0,
     ),
@@ -230,9 +248,14 @@ ENTRIES = [
             call(T(3, 4), spacing=[TIMES], dim=1, edge_order=2),
         ],
         WIDE + COMPLEX,
-        errors=[(RuntimeError, call(T(2), edge_order=2)), (RuntimeError, call(T(3, 3), spacing=[1]))],
+        errors=[
+            (RuntimeError, call(T(2), edge_order=2)),
+            (RuntimeError, call(T(3, 3), spacing=[1])),
+        ],
     ),
-    Entry("cov", cov, [call(T(3, 5)), call(T(5), correction=0)], REALS + COMPLEX, promoted_to_float),
+    Entry(
+        "cov", cov, [call(T(3, 5)), call(T(5), correction=0)], REALS + COMPLEX, promoted_to_float
+    ),
     Entry(
         "cov",
         cov,
