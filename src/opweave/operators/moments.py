@@ -11,6 +11,7 @@ import numpy as np
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
+from opweave.core.promotion import promote_types
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
@@ -132,7 +133,8 @@ def cov(self: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor
     check_kind(self._dtype, "uifc")
     if self.ndim > 2:
         raise RuntimeError(f"expected at most 2 dimensions, not size {list(self._shape)}")
-    result = self._dtype if self._dtype.kind in "fc" else dtypes.get_default_dtype()
+    common = self._dtype if aweights is None else promote_types(self._dtype, aweights._dtype)
+    result = common if common.kind in "fc" else dtypes.get_default_dtype()
     x = (self if self.ndim == 2 else self.reshape(1, self.numel())).to(dtypes.accumulator(result))
     count = x._shape[1]
     weights = x.new_ones(count, dtype=x._dtype.to_real())

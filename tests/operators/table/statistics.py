@@ -262,5 +262,11 @@ ENTRIES = [
         [call(T(3, 5), fweights=T(5, low=1, dtype=LONG), aweights=T(5, low=1))],
         errors=[(RuntimeError, call(T(3), aweights=T(values=[1, -1, 1])))],
     ),
+    Entry(
+        "cov",
+        cov,
+        [call(T(3, 5), aweights=T(5, low=1, dtype=torch.float64))],
+        result=always(torch.float64),
+    ),
     Entry("corrcoef", np.corrcoef, [call(T(3, 5)), call(T(5))], FLOATS + COMPLEX),
 ]
