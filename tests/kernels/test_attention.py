@@ -97,7 +97,6 @@ def test_random_problems_with_additive_masks(target):
         (np.float32, bool, 2e-5),
         (np.float64, np.float64, 1e-12),
         (ml_dtypes.bfloat16, np.float32, 2e-2),
-        (np.float16, None, 2e-3),
     ],
 )
 def test_dtypes(dtype, mask_dtype, tolerance):

@@ -30,6 +30,18 @@ def test_a_large_mean_does_not_swamp_the_variance():
     np.testing.assert_allclose(out, reference(x, 1, 0, True), atol=3e-3)
 
 
+def test_a_constant_row_gives_zeros():
+    x = np.full((2, 777), 12345.678, np.float32)
+    assert not normalise(x, 1, None, None, 1e-12, FLOAT32, centred=True)[0].any()
+
+
+def test_misaligned_arrays_are_accepted():
+    x = np.frombuffer(bytearray(17), np.float32, offset=1)
+    x[:] = [1, 3, 1, 3]
+    out, _, _ = normalise(x, 1, x, x, 0.0, FLOAT32, centred=True)
+    np.testing.assert_array_equal(out, [0, 6, 0, 6])
+
+
 def test_bfloat16_with_float32_parameters_over_two_axes():
     rng = np.random.default_rng(2)
     x = rng.standard_normal((3, 4, 5)).astype(ml_dtypes.bfloat16)

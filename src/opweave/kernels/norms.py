@@ -65,8 +65,12 @@ def normalise_row(
     def load(index: Value, mask: Value | None) -> Value:
         return (x + index).load(lanes, mask)
 
-    # The variance has a pass of its own: E[x²] - E[x]² would cancel when the mean is large.
-    mean = row_sum(length, type, load) / count if centred else cast(0, type)
+    # A mean that dwarfs the spread must not swamp it. So the sum is taken relative to the first
+    # element, and the variance has a pass of its own.
+    mean = cast(0, type)
+    if centred:
+        first = x.load(1, length > 0)
+        mean = first + row_sum(length, type, lambda index, mask: load(index, mask) - first) / count
 
     def square(index: Value, mask: Value | None) -> Value:
         deviation = load(index, mask) - mean

@@ -41,8 +41,9 @@ def compute_dtype(dtype: DType) -> DType:
 
 
 def contiguous(x: np.ndarray) -> np.ndarray:
-    """`x`, or a copy of it, in C order."""
-    if x.flags.c_contiguous:
+    """`x`, or a copy of it, aligned and in C order."""
+    flags = x.flags
+    if flags.c_contiguous and flags.aligned:
         return x
     out = empty(x.shape, x.dtype)
     copy(out, x)

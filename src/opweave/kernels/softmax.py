@@ -96,11 +96,11 @@ def _slices(array: Array, innermost: bool) -> Iterator[_Row | _Columns]:
     type = value_type(array.data.dtype)
     if innermost:
         require_shape(array, outer, length, 1)
-        for row in parallel(outer, rows_per_task(length)):
+        for row in parallel(select(length > 0, outer, 0), rows_per_task(length)):
             yield _Row(row * length, length, type)
         return
     lanes = current_target().lanes(type)
-    groups = (inner + lanes - 1) // lanes
+    groups = select(length > 0, (inner + lanes - 1) // lanes, 0)
     for task in parallel(outer * groups, rows_per_task(length * lanes)):
         column = task % groups * lanes
         start = task // groups * length * inner + column

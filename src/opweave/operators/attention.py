@@ -15,7 +15,7 @@ from opweave.core.symbolic import sym_max, sym_sqrt
 from opweave.core.tensor import Tensor
 from opweave.kernels import attention as kernels
 from opweave.operators.declare import Expose, Spec, composite, primitive
-from opweave.operators.softmax import check_floating, check_matches, compute_dtype, widened
+from opweave.operators.softmax import check_floating, check_matches, widened
 
 
 def _chooses_flash(mask: Tensor | None, dropout_p: float) -> bool:
@@ -155,7 +155,7 @@ def _flash(
     rows = query._shape[:3]
     if mask is not None:
         check_expands_to(mask._shape, (*rows, key._shape[2]))
-    return _laid_out_like(query, value._shape[3]), Spec(rows, compute_dtype(query._dtype))
+    return _laid_out_like(query, value._shape[3]), Spec(rows, dtypes.accumulator(query._dtype))
 
 
 def _is_flash_shaped(query: Shape, key: Shape, value: Shape) -> bool:

@@ -14,7 +14,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import norms as kernels
 from opweave.operators.declare import Expose, Spec, composite, primitive
-from opweave.operators.softmax import check_floating, check_matches, compute_dtype, widened
+from opweave.operators.softmax import check_floating, check_matches, widened
 
 _Gradients = tuple[Tensor | None, ...]
 
@@ -50,7 +50,7 @@ def _layer_moments(
     dtype = (weight if weight is not None else bias if bias is not None else input)._dtype
     if bias is not None and bias._dtype is not dtype:
         raise RuntimeError(f"weight is {dtype}, but bias is {bias._dtype}")
-    if dtype is not input._dtype and dtype is not compute_dtype(input._dtype):
+    if dtype is not input._dtype and dtype is not dtypes.accumulator(input._dtype):
         raise RuntimeError(f"mixed dtype: the parameters are {dtype} and the input {input._dtype}")
     return Spec(shape, dtype)
 
@@ -212,7 +212,7 @@ def layer_norm(
 
 
 def _rms_eps(dtype: dtypes.dtype, eps: float | None) -> float:
-    return float(np.finfo(compute_dtype(dtype).numpy).eps) if eps is None else eps
+    return float(np.finfo(dtypes.accumulator(dtype).numpy).eps) if eps is None else eps
 
 
 @primitive(
@@ -224,7 +224,7 @@ def _fused_rms_norm(
     input: Tensor, normalized_shape: Shape, weight: Tensor | None, eps: float | None
 ) -> tuple[Spec, Spec]:
     shape = _moments_shape(input, normalized_shape, weight, None)
-    return Spec(input._shape, input._dtype), Spec(shape, compute_dtype(input._dtype))
+    return Spec(input._shape, input._dtype), Spec(shape, dtypes.accumulator(input._dtype))
 
 
 @_fused_rms_norm.kernel
@@ -270,7 +270,7 @@ def _fused_rms_norm_backward(
 ) -> Any:
     shape = _moments_shape(input, normalized_shape, weight, None)
     check_matches("grad_out", grad_out, input._shape, input._dtype)
-    check_matches("rstd", rstd, shape, compute_dtype(input._dtype))
+    check_matches("rstd", rstd, shape, dtypes.accumulator(input._dtype))
     return _gradient_specs((input, weight), output_mask)
 
 

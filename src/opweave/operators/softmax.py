@@ -28,13 +28,8 @@ def check_matches(name: str, tensor: Tensor, shape: tuple[int, ...], dtype: dtyp
         )
 
 
-def compute_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
-    """The dtype in which fused operators do their arithmetic."""
-    return dtypes.float32 if dtype.itemsize == 2 else dtype
-
-
 def widened(tensor: Tensor) -> Tensor:
-    return tensor.to(compute_dtype(tensor._dtype))
+    return tensor.to(dtypes.accumulator(tensor._dtype))
 
 
 def _converted(tensor: Tensor, dtype: dtypes.dtype | None) -> Tensor:

@@ -38,6 +38,8 @@ def attention(
     dtype = query.dtype
     out = _empty_like(query, value.shape[3])
     logsumexp = np.empty(query.shape[:3], compute_dtype(dtype))
+    if not logsumexp.size:
+        return out, logsumexp
     decodes = (
         query.shape[2] <= _MOST_DECODED_QUERIES
         and key.strides[3] == value.strides[3] == dtype.itemsize
