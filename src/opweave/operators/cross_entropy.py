@@ -105,7 +105,8 @@ def _sample_weights(
     classes = target * counts
     if weight is None:
         return counts, classes, counts.to(self._dtype)
-    return counts, classes, aten.where(counts, weight[classes], 0)
+    weights = weight.index_select(0, classes.flatten()).reshape(classes._shape)
+    return counts, classes, aten.where(counts, weights, 0)
 
 
 def _gradient_by(backward: str) -> Callable[..., Tensor]:
