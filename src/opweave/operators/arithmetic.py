@@ -6,6 +6,7 @@ from typing import Any
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.promotion import result_type
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
@@ -205,6 +206,7 @@ addcdiv.derivatives(
     "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
     inplace=True,
     accepts="fc",
+    parameters=("weight",),
 )
 def lerp(start: Value, end: Value, weight: Value) -> Value:
     # Measuring from the nearer end makes the weights 0 and 1 exact.
@@ -219,6 +221,8 @@ def _(dtype: dtypes.dtype, start: Tensor, end: Tensor, weight: Any) -> None:
         raise RuntimeError(f"expected dtype {start._dtype} for end, but got {end._dtype}")
     if isinstance(weight, Tensor) and weight._shape and weight._dtype is not start._dtype:
         raise RuntimeError(f"expected dtype {start._dtype} for weight, but got {weight._dtype}")
+    if not dtype.is_complex and result_type(weight).is_complex:
+        raise RuntimeError(f"weight can't be complex for tensors of {dtype}")
 
 
 lerp.derivatives(

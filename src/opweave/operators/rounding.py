@@ -13,7 +13,7 @@ from opweave.core.promotion import result_type
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value, no_change
-from opweave.operators.declare import Promotion, composite, pointwise, unary
+from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
 
 
 def _rounding(name: str, formula: Kernel, *aliases: str) -> None:
@@ -91,6 +91,21 @@ fmod.derivatives(
 )
 
 
+@pointwise(
+    "_trunc_divide(Tensor self, Tensor other) -> Tensor",
+    expose=Expose.NOWHERE,
+    numbers=("self", "other"),
+    accepts="uif",
+)
+def _trunc_divide(x: Value, y: Value) -> Value:
+    if math.kind(x) == "f":
+        return math.trunc(x / y)
+    return (x - math.fmod(x, _divisor(x, y))) // y
+
+
+_trunc_divide.derivatives(self=no_change, other=no_change)
+
+
 @composite(
     "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
     "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
@@ -105,11 +120,7 @@ def div_rounded(self: Any, other: Any, rounding_mode: str | None) -> Any:
         return aten.floor_divide(self, other)
     if rounding_mode != "trunc":
         raise RuntimeError(f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}")
-    if result_type(self, other).kind in "fc":
-        return aten.div(self, other).trunc()
-    if not isinstance(self, Tensor):
-        self = aten.scalar_tensor(self, dtype=result_type(self, other), device="cpu")
-    return (self - aten.fmod(self, other)) // other
+    return aten._trunc_divide(self, other)
 
 
 @pointwise("gcd(Tensor self, Tensor other) -> Tensor", inplace=True, accepts="ui", numpy_only=True)
@@ -119,4 +130,4 @@ def gcd(x: Value, y: Value) -> Value:
 
 @pointwise("lcm(Tensor self, Tensor other) -> Tensor", inplace=True, accepts="ui", numpy_only=True)
 def lcm(x: Value, y: Value) -> Value:
-    return abs(np.lcm(x, y))
+    return np.lcm(x, y)

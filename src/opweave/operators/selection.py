@@ -48,6 +48,8 @@ def _(dtype: dtypes.dtype, x: Tensor, mask: Tensor, value: Any) -> None:
         element(value, dtype)
     elif isinstance(value, Tensor) and value._shape:
         raise RuntimeError(f"value must have no dimensions, but has sizes {list(value._shape)}")
+    elif isinstance(value, Tensor) and value._dtype.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"a value of {value._dtype} can't be converted to {dtype}")
 
 
 masked_fill.derivatives(
@@ -138,20 +140,13 @@ minimum.derivatives(
 )
 
 
-def _check_real(self: Tensor, other: Tensor) -> None:
-    if self._dtype.is_complex or other._dtype.is_complex:
-        raise TypeError(f"complex numbers have no order: got {self._dtype} and {other._dtype}")
-
-
 @composite("fmax(Tensor self, Tensor other) -> Tensor")
 def fmax(self: Tensor, other: Tensor) -> Any:
-    _check_real(self, other)
     return aten.where((self >= other) | other.isnan(), self, other)
 
 
 @composite("fmin(Tensor self, Tensor other) -> Tensor")
 def fmin(self: Tensor, other: Tensor) -> Any:
-    _check_real(self, other)
     return aten.where((self <= other) | other.isnan(), self, other)
 
 

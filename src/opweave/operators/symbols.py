@@ -19,6 +19,7 @@ _COMMUTATIVE = {
 }
 _ORDERED = {
     "sub": "sub",
+    "div": "div",
     "truediv": "div",
     "floordiv": "floor_divide",
     "mod": "remainder",

@@ -1,7 +1,7 @@
 import numpy as np
 
 import opweave as torch
-from tests.operators.table import FLOATS, REALS, Entry, T, call, promoted_to_float
+from tests.operators.table import COMPLEX, FLOATS, NUMBERS, REALS, Entry, T, call, promoted_to_float
 
 PAIRS = [
     call(T(3, 4), T(3, 4)),
@@ -38,5 +38,32 @@ ENTRIES = [
         result=promoted_to_float,
     ),
     Entry("neg", np.negative, [call(T(3, 4))], REALS),
-    Entry("exp", np.exp, [call(T(3, 4)), call(T(40, 40))], FLOATS),
+    Entry("positive", np.positive, [call(T(3))], REALS, aliases=True),
+    Entry("reciprocal", lambda x: 1 / x, [call(T(3, low=1))], NUMBERS, result=promoted_to_float),
+    Entry("abs", np.abs, [call(T(3, 4))], NUMBERS, result=lambda dtype: dtype.to_real()),
+    Entry("sign", np.sign, [call(T(3, 4))], REALS),
+    Entry("sgn", np.sign, [call(T(3, 4))], NUMBERS),
+    Entry(
+        "addcmul",
+        lambda x, a, b, value=1: x + value * a * b,
+        [call(T(3, 4), T(4), T(3, 1)), call(T(3), T(3), T(3), value=2)],
+        NUMBERS,
+    ),
+    Entry(
+        "addcdiv",
+        lambda x, a, b, value=1: x + value * a / b,
+        [call(T(3, 4), T(4), T(3, 1, low=1)), call(T(3), T(3), T(3, low=1), value=-0.5)],
+        FLOATS + COMPLEX,
+        errors=[(RuntimeError, call(T(3), T(3, dtype=torch.int64), T(3, dtype=torch.int64)))],
+    ),
+    Entry(
+        "lerp",
+        lambda start, end, weight: start + weight * (end - start),
+        [call(T(3, 4), T(4), 0.3), call(T(3, 4), T(4), T(3, 1, low=0, high=1))],
+        FLOATS + COMPLEX,
+        errors=[
+            (RuntimeError, call(T(3), T(3, dtype=torch.float64), 0.5)),
+            (RuntimeError, call(T(3), T(3), 1j)),
+        ],
+    ),
 ]
