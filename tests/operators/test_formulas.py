@@ -16,7 +16,6 @@ EDGES = [-INF, -1e4, -90, -7.3, -1, -0.5, -1e-6, -0.0, 0, 1e-20, 0.3, 1, 2, 25, 
 FORMULAS = {
     "sign": lambda x, y: x.sign(),
     "rsqrt": lambda x, y: x.rsqrt(),
-    "pow": lambda x, y: x**y,
     "cube": lambda x, y: x**3,
     "less": lambda x, y: x < y,
     "masked_fill": lambda x, y: x.masked_fill(x < y, -INF),

@@ -16,6 +16,7 @@ from opweave.native import math
 from opweave.operators.arithmetic import Value, conjugate, no_change
 from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
 from opweave.operators.declare.pointwise import Pointwise
+from opweave.operators.exponentials import log1p_exp
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _NORMAL_PEAK = 1 / sqrt(2 * pi)
@@ -239,7 +240,9 @@ def prelu(self: Tensor, weight: Tensor) -> Any:
 
 @_activation("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor")
 def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
-    return math.where(x > 0, x * scale, math.expm1(x * input_scale) * (alpha * scale))
+    # This is expm1, from functions that compile inline.
+    curve = math.tanh(x * (0.5 * input_scale)) * (math.exp(x * input_scale) + 1)
+    return math.where(x > 0, x * scale, curve * (alpha * scale))
 
 
 @elu.derivative("self")
@@ -262,7 +265,7 @@ def celu(self: Tensor, alpha: Any) -> Any:
 
 
 def _softplus(x: Value) -> Value:
-    return math.maximum(x, 0) + math.log1p(math.exp(-abs(x)))
+    return math.maximum(x, 0) + log1p_exp(-abs(x))
 
 
 @_activation("softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor", inplace=False)

@@ -23,9 +23,14 @@ def view_as_real(self: Tensor) -> Window:
     return self._dtype.to_real(), (*self._shape, 2), strides or None, 2 * self.storage_offset()
 
 
-view_as_real.derivatives(
-    self=lambda grad: aten.complex(grad.select(-1, 0), grad.select(-1, 1)),
-)
+def _from_pairs(pairs: Tensor) -> Any:
+    """`view_as_complex` for any strides, as a copy."""
+    return aten.complex(pairs.select(-1, 0), pairs.select(-1, 1))
+
+
+view_as_real.derivatives(self=lambda grad: _from_pairs(grad))
+view_as_real.inverse(lambda source, pairs: _from_pairs(pairs))
+view_as_real.batching(lambda batch, self: aten.view_as_real(self))
 
 
 @view("view_as_complex(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)
@@ -47,6 +52,8 @@ def view_as_complex(self: Tensor) -> Window:
 
 
 view_as_complex.derivatives(self=lambda grad: aten.view_as_real(grad))
+view_as_complex.inverse(lambda source, numbers: aten.view_as_real(numbers))
+view_as_complex.batching(lambda batch, self: aten.view_as_complex(self))
 
 
 @composite("real(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)

@@ -20,22 +20,22 @@ LN2, LN10 = _ln(2), _ln(10)
 exp = unary("exp", math.exp)
 exp.derivatives(self=lambda grad, result: grad * conjugate(result))
 
-exp2 = unary("exp2", math.exp2)
+exp2 = unary("exp2", math.exp2, prefers_numpy=True)
 exp2.derivatives(self=lambda grad, result: grad * conjugate(result) * LN2)
 
-expm1 = unary("expm1", math.expm1)
+expm1 = unary("expm1", math.expm1, prefers_numpy=True)
 expm1.derivatives(self=lambda grad, result: grad * conjugate(result + 1))
 
 log = unary("log", math.log)
 log.derivatives(self=lambda grad, self: grad / conjugate(self))
 
-log2 = unary("log2", math.log2)
+log2 = unary("log2", math.log2, prefers_numpy=True)
 log2.derivatives(self=lambda grad, self: grad / conjugate(self * LN2))
 
-log10 = unary("log10", math.log10)
+log10 = unary("log10", math.log10, prefers_numpy=True)
 log10.derivatives(self=lambda grad, self: grad / conjugate(self * LN10))
 
-log1p = unary("log1p", math.log1p)
+log1p = unary("log1p", math.log1p, prefers_numpy=True)
 log1p.derivatives(self=lambda grad, self: grad / conjugate(self + 1))
 
 sqrt = unary("sqrt", math.sqrt)
@@ -53,6 +53,7 @@ _SHORT_CUTS = (-2, -1, -0.5, 0.5, 1, 2, 3)
     "pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
     inplace=True,
     constants={"exponent": _SHORT_CUTS},
+    prefers_numpy=True,
 )
 def pow_(x: Value, exponent: Value) -> Value:
     if type(exponent) not in (int, float):
@@ -113,6 +114,13 @@ def float_power_(self: Tensor, exponent: Any) -> Tensor:
     return self.pow_(exponent)
 
 
+def log1p_exp(x: Value) -> Value:
+    """log(1 + exp(x)) for x <= 0, from functions that compile inline."""
+    small = math.exp(x)
+    total = 1 + small
+    return math.log(total) + (small - (total - 1)) / total  # restores what the sum rounded away
+
+
 def _sorted_pair(x: Value, y: Value) -> tuple[Value, Value]:
     """The larger operand, and how far the other is below it: zero for equal infinities too."""
     is_larger = x.real > y.real if math.kind(x) == "c" else x > y
@@ -122,7 +130,7 @@ def _sorted_pair(x: Value, y: Value) -> tuple[Value, Value]:
 @pointwise("logaddexp(Tensor self, Tensor other) -> Tensor", accepts="fc")
 def logaddexp(x: Value, y: Value) -> Value:
     larger, gap = _sorted_pair(x, y)
-    return larger + math.log1p(math.exp(gap))
+    return larger + log1p_exp(gap)
 
 
 logaddexp.derivatives(
@@ -134,7 +142,7 @@ logaddexp.derivatives(
 @pointwise("logaddexp2(Tensor self, Tensor other) -> Tensor", accepts="f")
 def logaddexp2(x: Value, y: Value) -> Value:
     larger, gap = _sorted_pair(x, y)
-    return larger + math.log1p(math.exp2(gap)) / LN2
+    return larger + log1p_exp(gap * LN2) / LN2
 
 
 logaddexp2.derivatives(

@@ -9,8 +9,6 @@ import numpy as np
 from opweave import native
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.resolution import Kernel
-from opweave.core.promotion import result_type
-from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value, no_change
 from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
@@ -120,6 +118,10 @@ def div_rounded(self: Any, other: Any, rounding_mode: str | None) -> Any:
         return aten.floor_divide(self, other)
     if rounding_mode != "trunc":
         raise RuntimeError(f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}")
+    dtype = result_type(self, other)
+    if dtype is not accumulator(dtype) and isinstance(other, Tensor) and other._shape:
+        # As in PyTorch, a quotient of narrow floats is rounded to their precision first.
+        return aten.div(self, other).trunc()
     return aten._trunc_divide(self, other)
 
 

@@ -33,7 +33,6 @@ where.derivatives(
 
 @pointwise(
     "masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
-    "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
     inplace=True,
     conditions=("mask",),
     parameters=("value",),
@@ -46,16 +45,18 @@ def masked_fill(x: Value, mask: Value, value: Value) -> Value:
 def _(dtype: dtypes.dtype, x: Tensor, mask: Tensor, value: Any) -> None:
     if type(value) in (int, float, complex):
         element(value, dtype)
-    elif isinstance(value, Tensor) and value._shape:
+
+
+masked_fill.derivatives(self=lambda grad, mask: aten.where(mask, 0, grad))
+
+
+@composite("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor", inplace=True)
+def masked_fill_tensor(self: Tensor, mask: Tensor, value: Tensor) -> Any:
+    if value._shape:
         raise RuntimeError(f"value must have no dimensions, but has sizes {list(value._shape)}")
-    elif isinstance(value, Tensor) and value._dtype.is_complex and not dtype.is_complex:
-        raise RuntimeError(f"a value of {value._dtype} can't be converted to {dtype}")
-
-
-masked_fill.derivatives(
-    self=lambda grad, mask: aten.where(mask, 0, grad),
-    value=lambda grad, mask: aten.where(mask, grad, 0),
-)
+    if value._dtype.is_complex and not self._dtype.is_complex:
+        raise RuntimeError(f"a value of {value._dtype} can't be converted to {self._dtype}")
+    return aten.where(mask, value.to(self._dtype), self)
 
 
 @pointwise(

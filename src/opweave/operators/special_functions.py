@@ -17,10 +17,9 @@ from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value
 from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
-from opweave.operators.declare.pointwise import PointwiseOptions
 from opweave.operators.rare_functions import scipy_function
 
-_REAL: PointwiseOptions = {"promote": Promotion.FLOAT, "accepts": "buif"}
+_REAL: dict[str, Any] = {"promote": Promotion.FLOAT, "accepts": "buif"}
 _ERF_SLOPE = 2 / sqrt(pi)
 # The Bernoulli numbers B2, B4, ..., whose series reach double precision from `_SERIES_FROM` on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)

@@ -17,35 +17,35 @@ sin.derivatives(self=lambda grad, self: grad * conjugate(self.cos()))
 cos = unary("cos", math.cos)
 cos.derivatives(self=lambda grad, self: -grad * conjugate(self.sin()))
 
-tan = unary("tan", math.tan)
+tan = unary("tan", math.tan, prefers_numpy=True)
 tan.derivatives(self=lambda grad, result: grad * conjugate(1 + result * result))
 
-asin = unary("asin", math.asin, aliases=("arcsin",))
+asin = unary("asin", math.asin, aliases=("arcsin",), prefers_numpy=True)
 asin.derivatives(self=lambda grad, self: grad * conjugate((1 - self * self).rsqrt()))
 
-acos = unary("acos", math.acos, aliases=("arccos",))
+acos = unary("acos", math.acos, aliases=("arccos",), prefers_numpy=True)
 acos.derivatives(self=lambda grad, self: -grad * conjugate((1 - self * self).rsqrt()))
 
-atan = unary("atan", math.atan, aliases=("arctan",))
+atan = unary("atan", math.atan, aliases=("arctan",), prefers_numpy=True)
 atan.derivatives(self=lambda grad, self: grad / conjugate(1 + self * self))
 
-sinh = unary("sinh", math.sinh)
+sinh = unary("sinh", math.sinh, prefers_numpy=True)
 sinh.derivatives(self=lambda grad, self: grad * conjugate(self.cosh()))
 
-cosh = unary("cosh", math.cosh)
+cosh = unary("cosh", math.cosh, prefers_numpy=True)
 cosh.derivatives(self=lambda grad, self: grad * conjugate(self.sinh()))
 
 tanh = unary("tanh", math.tanh)
 tanh.derivatives(self=lambda grad, result: aten.tanh_backward(grad, result))
 
-asinh = unary("asinh", math.asinh, aliases=("arcsinh",))
+asinh = unary("asinh", math.asinh, aliases=("arcsinh",), prefers_numpy=True)
 asinh.derivatives(self=lambda grad, self: grad * conjugate((self * self + 1).rsqrt()))
 
-acosh = unary("acosh", math.acosh, aliases=("arccosh",))
+acosh = unary("acosh", math.acosh, aliases=("arccosh",), prefers_numpy=True)
 # Two roots, since the root of the product takes the wrong branch for some complex numbers.
 acosh.derivatives(self=lambda grad, self: grad * conjugate((self + 1).rsqrt() * (self - 1).rsqrt()))
 
-atanh = unary("atanh", math.atanh, aliases=("arctanh",))
+atanh = unary("atanh", math.atanh, aliases=("arctanh",), prefers_numpy=True)
 atanh.derivatives(self=lambda grad, self: grad / conjugate(1 - self * self))
 
 
@@ -55,6 +55,7 @@ atanh.derivatives(self=lambda grad, self: grad / conjugate(1 - self * self))
     inplace=True,
     promote=Promotion.FLOAT,
     accepts="buif",
+    prefers_numpy=True,
 )
 def atan2(y: Value, x: Value) -> Value:
     return math.atan2(y, x)

@@ -65,6 +65,9 @@ class FormulaOptions(TypedDict, total=False):
     constants: Mapping[str, Sequence[float]]
     # The formula works on arrays alone, so it is never compiled.
     numpy_only: bool
+    # The loop would call the C library for each element, so on its own it is slower than NumPy.
+    # Short cuts are compiled all the same.
+    prefers_numpy: bool
 
 
 class PointwiseOptions(Options, FormulaOptions, total=False):
@@ -127,7 +130,8 @@ class Plan:
         self.inputs = tuple(
             args[i]._dtype.numpy if isinstance(args[i], Tensor) else float for i in self.operands
         )
-        compiles = not owner.numpy_only and self.compute in (dtypes.float32, dtypes.float64)
+        stays = owner.numpy_only or (owner.prefers_numpy and not self.constants)
+        compiles = not stays and self.compute in (dtypes.float32, dtypes.float64)
         self.is_native = compiles and all(
             isinstance(each, type) or native.supports(each) for each in self.inputs
         )
@@ -171,6 +175,7 @@ class Pointwise(Declaration):
         self.conditions = options.pop("conditions", ())
         self.constants = options.pop("constants", {})
         self.numpy_only = options.pop("numpy_only", False)
+        self.prefers_numpy = options.pop("prefers_numpy", False)
         self.checks: Kernel | None = None
         options["tags"] = (Tag.pointwise, *options.get("tags", ()))
         super().__init__(schemas, **options)  # type: ignore[misc]
