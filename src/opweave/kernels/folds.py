@@ -76,7 +76,7 @@ _FOLDS = {
 
 
 class _Operands:
-    """The arguments of both kernels: `out[o, block, i]`, `x[o, n, i]` and perhaps `center[o, 1, i]`."""
+    """Both kernels' arguments: `out[o, block, i]`, `x[o, n, i]` and perhaps `center[o, 1, i]`."""
 
     def __init__(self, name: str, element: DType, compute: DType, block: int) -> None:
         self.fold, self.compute = _FOLDS[name], compute
@@ -87,7 +87,7 @@ class _Operands:
         self.x = array_arg("x", element, 3)
         outer, length, inner = self.x.shape
         self.blocks = (length + block - 1) // block
-        expected = [(self.out, self.blocks)]
+        expected: list[tuple[Any, Value | int]] = [(self.out, self.blocks)]
         if self.fold.centered:
             self.center = array_arg("center", compute, 3, contiguous=True)
             expected.append((self.center, 1))

@@ -105,7 +105,8 @@ def _checked_fractions(self: Tensor, q: Tensor | float) -> Any:
         return self.new_full((), q)
     if q.ndim > 1 or q._dtype is not self._dtype:
         raise RuntimeError(
-            f"q must be a number or a vector of {self._dtype}, not size {list(q._shape)} of {q._dtype}"
+            f"q must be a number or a vector of {self._dtype}, not size {list(q._shape)} "
+            f"of {q._dtype}"
         )
     aten._assert_async(((q >= 0) & (q <= 1)).all(), "q must be in the range [0, 1]")
     return q
