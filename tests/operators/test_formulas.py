@@ -102,6 +102,7 @@ def test_numbers_wrap_in_integers_and_keep_their_precision_in_narrow_floats():
     assert (torch.tensor([2.0**-10], dtype=torch.float16) * 2**20).item() == 1024
     one = torch.ones(1, dtype=torch.bfloat16)
     assert one.nextafter(one + 1).item() == 1 + 2**-7
+    assert (one * 3).div(one * 0.3, rounding_mode="trunc").item() == 10
 
 
 def test_erfinv_keeps_double_precision_in_the_tails():

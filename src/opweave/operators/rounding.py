@@ -9,6 +9,9 @@ import numpy as np
 from opweave import native
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dtypes import accumulator
+from opweave.core.promotion import result_type
+from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.operators.arithmetic import Value, no_change
 from opweave.operators.declare import Expose, Promotion, composite, pointwise, unary
