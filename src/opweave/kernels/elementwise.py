@@ -43,7 +43,7 @@ DType = np.dtype[Any]
 _MAX_RANK = 64
 _GRAIN = 16384
 _STAGED = 256  # elements of a strided operand that are made contiguous at a time
-_BLOCK = 64  # the side of the squares that a transposing copy finishes one at a time
+_BLOCK = 128  # the side of the squares that a transposing copy finishes one at a time
 _SMALLEST_NATIVE_COPY = 8192
 _RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -253,7 +253,11 @@ def _transposing_copy(raw: DType) -> Value:
                     first = origin.value + x * source_step + y
                     tile = transpose([(first + i * source_step).load(side) for i in range(side)])
                     for i, values in enumerate(tile):
-                        (target.value + (y + i) * out_step + x).store(values)
+                        place = target.value + (y + i) * out_step + x
+                        place.store(values)
+                        # The processor's own prefetcher can't follow this many rows.
+                        (place + 2 * side).prefetch(write=True)
+                        (first + i * source_step + side).prefetch(2)
     return applies
 
 
