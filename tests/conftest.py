@@ -3,7 +3,9 @@ import tempfile
 
 import pytest
 
+import opweave as torch
 from opweave import native
+from tests.core.dispatch.support import fresh_name
 
 
 def pytest_configure(config):
@@ -19,3 +21,10 @@ def target(request):
     """Run the test once on each target that this CPU can run."""
     with native.use_target(request.param) as chosen:
         yield chosen
+
+
+@pytest.fixture
+def lib():
+    """A library with a namespace of its own."""
+    with torch.library._scoped_library(fresh_name(), "DEF") as library:
+        yield library

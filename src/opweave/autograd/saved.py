@@ -24,7 +24,7 @@ def detached(tensor: Tensor) -> Tensor:
 
 
 class saved_tensors_hooks:
-    """Inside, autograd keeps `pack_hook(tensor)`, and calls `unpack_hook` on that to get it back."""
+    """Inside, autograd keeps `pack_hook(tensor)`, and gets the tensor back with `unpack_hook`."""
 
     def __init__(
         self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
@@ -112,6 +112,6 @@ def restore(value: Any, owner: Node) -> Any:
 
 def freed_error(node: Node) -> RuntimeError:
     return RuntimeError(
-        f"Trying to backward through the graph a second time, but the tensors that {type(node).__name__} "
-        "saved have been freed: pass retain_graph=True the first time"
+        "Trying to backward through the graph a second time, but the tensors that "
+        f"{type(node).__name__} saved have been freed: pass retain_graph=True the first time"
     )

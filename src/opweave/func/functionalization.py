@@ -148,7 +148,7 @@ class FunctionalizeInterpreter(Interpreter):
             for index in op.written:
                 values[index] = map_tensors(Tensor.clone, values[index])
             results = _as_tuple(op.call(values), len(schema.returns))
-            updates = {names[index]: values[index] for index in op.written}
+            updates: dict[str | None, Any] = {names[index]: values[index] for index in op.written}
         else:
             results = _as_tuple(op.functional.call(values), len(op.functional._schema.returns))
             extra = [each.name for each in schema.unreturned_writes()]
@@ -215,7 +215,7 @@ def _functionalized(
 
 
 def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
-    """A function like `func` that writes in place only at its end, to arguments that `func` changes.
+    """A function like `func` that writes in place only at its end, to changed arguments.
 
     With `remove="mutations_and_views"`, views become copies too.
     """

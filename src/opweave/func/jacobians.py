@@ -68,7 +68,7 @@ def _blocks(stacked: Tensor, leaves: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _assemble(rows: Any, result: Any, primals: Any, argnums: ArgNums, aux: list[Any]) -> Any:
-    """One block for each result and argument, as a tree of results that holds trees of arguments."""
+    """A block for each result and argument, as a tree of results that holds trees of arguments."""
     inputs = pytree.tree_structure(primals if isinstance(argnums, tuple) else primals[0])
     trees = [pytree.tree_unflatten(list(row), inputs) for row in rows]
     jacobian = pytree.tree_unflatten(trees, pytree.tree_structure(result))

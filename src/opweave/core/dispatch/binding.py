@@ -57,7 +57,8 @@ class Forms(dict[CallForm, Callable[..., Any]]):
         self._binders: dict[CallForm, Callable[..., Any]] = {}
 
     def __missing__(self, form: CallForm) -> Callable[..., Any]:
-        writer = _FormWriter(self, form) if isinstance(form, int) else _FormWriter(self, *form)
+        count, *keywords = form if type(form) is tuple else [form]
+        writer = _FormWriter(self, count, *keywords)
         function = writer.build(dispatching=True)
         if writer.fits:
             self[form] = function

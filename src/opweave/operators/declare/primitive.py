@@ -82,9 +82,8 @@ class Primitive(Declaration):
 
     def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
         specs = self.rule(*args)
-        return [
-            each and each.shape for each in ([specs] if isinstance(specs, Spec) else specs or ())
-        ]
+        listed = [specs] if isinstance(specs, Spec) else specs or ()
+        return [None if each is None else each.shape for each in listed]
 
     def install(self, op: OpOverload) -> None:
         rule, compute, arrays = self.rule, self.compute, _array_reader(op)
