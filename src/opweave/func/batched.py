@@ -68,8 +68,8 @@ class VmapInterpreter(Interpreter):
         if op.declaration is not None and not is_random:
             if Tag.inplace_view in op.tags:
                 return self._change_window(op, args)
-            if callable(body := op.kernels.get(Key.CompositeExplicitAutograd)):
-                return body(*self._with_first_mapped(op, args))
+            if op.written and callable(body := op.kernels.get(Key.CompositeExplicitAutograd)):
+                return body(*args)
             if op.declaration.decomposed is not None and not op.written:
                 return op.declaration.decomposed(*args)
         return self._loop(op, args, is_random)
@@ -105,13 +105,6 @@ class VmapInterpreter(Interpreter):
         args[0]._inner = op.functional.call(args)._inner
         args[0]._mirror()
         return args[0]
-
-    def _with_first_mapped(self, op: OpOverload, args: Sequence[Any]) -> Sequence[Any]:
-        """Many bodies write into a copy of their first argument, which must then be mapped."""
-        if op.written or not isinstance(args[0], Tensor) or self.owns(args[0]):
-            return args
-        with self.lower():
-            return (self.wrap(self.stacked(args[0])), *args[1:])
 
     def _loop(self, op: OpOverload, args: Sequence[Any], is_random: bool) -> Any:
         """Run the operator once for each example: right for any operator, and slow."""

@@ -129,8 +129,11 @@ class Declaration:
         return rule
 
     def batching_for(self, op: OpOverload) -> BatchingRule | None:
-        """The batching rule of one of this declaration's operators. Variants have none."""
-        return None if Tag.generated in op.tags else self.batched
+        """The batching rule of one of this declaration's operators.
+
+        A generated variant that writes needs none, since it calls the functional one.
+        """
+        return None if op.written and Tag.generated in op.tags else self.batched
 
     def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
         """Check a call and give the shapes of its results, if the family can without running it."""
