@@ -12,7 +12,11 @@ def test_products_narrow_and_losses_widen():
         with torch.autocast("cpu", enabled=False):
             assert (x @ weight).dtype is torch.float32
     loss.backward()
-    assert (y.dtype, loss.dtype, weight.grad.dtype) == (torch.bfloat16, torch.float32, torch.float32)
+    assert (y.dtype, loss.dtype, weight.grad.dtype) == (
+        torch.bfloat16,
+        torch.float32,
+        torch.float32,
+    )
     assert not torch.is_autocast_enabled("cpu")
 
 

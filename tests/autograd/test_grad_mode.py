@@ -5,7 +5,15 @@ import pytest
 import opweave as torch
 
 
-@pytest.mark.parametrize("make", [lambda: torch.no_grad, torch.no_grad, lambda: torch.inference_mode, lambda: torch.set_grad_enabled(False)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.no_grad,
+        torch.no_grad,
+        lambda: torch.inference_mode,
+        lambda: torch.set_grad_enabled(False),
+    ],
+)
 def test_modes_decorate_functions_and_each_step_of_generators(make):
     @make()
     def steps():
@@ -34,6 +42,6 @@ def test_inference_tensors_stay_out_of_autograd():
         made.add_(1)
     assert made.is_inference() and not made.requires_grad and not view.is_inference()
     for misuse in (lambda: made.add_(1), lambda: made * weight, made.requires_grad_):
-        with pytest.raises(RuntimeError, match="(?i)inference"):
+        with pytest.raises(RuntimeError, match=r"(?i)inference"):
             misuse()
     assert (made.clone() * weight).requires_grad

@@ -40,7 +40,12 @@ def test_overlapping_operands_are_read_before_the_write(size):
 
 def test_meta_tensors_have_no_data_to_give():
     meta = torch.ones(2, device="meta")
-    for use in (meta.cpu, meta.sum().item, lambda: torch.ones(2).copy_(meta), lambda: meta + torch.ones(2)):
+    for use in (
+        meta.cpu,
+        meta.sum().item,
+        lambda: torch.ones(2).copy_(meta),
+        lambda: meta + torch.ones(2),
+    ):
         with pytest.raises(RuntimeError):
             use()
 

@@ -13,7 +13,9 @@ def test_dimensions_in_and_out(chunk_size):
 
 
 def test_nesting_makes_an_outer_product():
-    assert torch.equal(vmap(vmap(torch.mul, (None, 0)), (0, None))(X[0], X[1]), X[0, :, None] * X[1])
+    assert torch.equal(
+        vmap(vmap(torch.mul, (None, 0)), (0, None))(X[0], X[1]), X[0, :, None] * X[1]
+    )
 
 
 def test_a_tensor_may_be_both_mapped_and_captured():

@@ -116,10 +116,8 @@ class VmapInterpreter(Interpreter):
         if is_random and self._randomness == "same" and not any(map(self.owns, tensors_in(args))):
             with self.lower():
                 return op.call(args)
-        if Tag.dynamic_output_shape in op.tags or Tag.data_dependent_output in op.tags:
-            raise RuntimeError(
-                "vmap: the result's shape or a Python value would depend on a mapped tensor's data"
-            )
+        if Tag.data_dependent_output in op.tags:
+            raise RuntimeError("vmap: a mapped tensor has no one value to give to Python")
         self._check_writes(op, args)
         source = next((each for each in args if isinstance(each, Generator)), default_generator)
         seed = source.get_state() if is_random and self._randomness == "same" else None
@@ -144,6 +142,8 @@ class VmapInterpreter(Interpreter):
         if isinstance(first := results[0], list | tuple):
             return type(first)(map(self._joined, zip(*results, strict=True)))
         if isinstance(first, Tensor):
+            if any(each._shape != first._shape for each in results):
+                raise RuntimeError("vmap: the shape of the result differs between examples")
             return self.wrap(aten.stack(list(results)).narrow(0, 0, self._size))
         if any(each != first for each in results):
             raise RuntimeError("vmap: a result that is not a tensor differs between examples")

@@ -24,3 +24,4 @@ def _(out: Any, self: Array, message: str = "the asserted value is zero") -> Non
 
 
 _assert_async.derivatives()
+_assert_async.batching(lambda batch, self, *message: batch.call(self.all(), *message))

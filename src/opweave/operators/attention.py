@@ -6,6 +6,7 @@ from math import inf, prod
 from typing import Any
 
 from opweave.core import dtypes, state
+from opweave.core.dispatch.interpreters import may_need_grad
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape, broadcast_shapes, check_expands_to
@@ -16,12 +17,13 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import attention as kernels
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.softmax import check_floating, check_matches, widened
+from opweave.operators.declare.batching import Batch
 
 
 def _chooses_flash(mask: Tensor | None, dropout_p: float) -> bool:
     """Whether a call goes to the fused operator, which has no dropout and no mask gradient."""
     return dropout_p == 0 and not (
-        mask is not None and mask.requires_grad and state.is_grad_enabled()
+        mask is not None and may_need_grad(mask) and state.is_grad_enabled()
     )
 
 
@@ -194,6 +196,17 @@ def _(
     return aten._scaled_dot_product_flash_attention_for_cpu_backward(
         grad, query, key, value, result, result1, 0.0, is_causal, attn_mask=attn_mask, scale=scale
     )
+
+
+@_flash.batching
+def _(batch: Batch, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Any:
+    dropout_p, is_causal, mask, scale = options
+    if mask is not None:
+        mask = batch.aligned(mask, 4)
+        mask = mask.expand(*batch.leading(query)._shape[:2], *(1, 1, 1, *mask._shape)[-3:])
+        mask = mask.flatten(0, 1)
+    merged = (batch.leading(each).flatten(0, 1) for each in (query, key, value))
+    return batch.call(*merged, dropout_p, is_causal, mask, scale)
 
 
 @primitive(

@@ -17,6 +17,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import Expose, NumberSpec, Spec, composite, mutation, primitive
+from opweave.operators.declare.batching import Batch, along
 
 Format = devices.memory_format | None
 
@@ -47,6 +48,12 @@ def _(self: Array, src: Any, non_blocking: bool) -> None:
 copy_.derivatives(self=lambda grad: aten.zeros_like(grad), src=lambda grad: grad)
 
 
+@copy_.batching
+def _(batch: Batch, self: Tensor, src: Any, non_blocking: bool) -> Any:
+    source = batch.aligned(src, batch.rank(self)) if isinstance(src, Tensor) else src
+    return batch.call(batch.leading(self), source, non_blocking)
+
+
 @primitive("clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor")
 def clone(self: Tensor, memory_format: Format) -> Spec:
     return Spec.like(self, None, memory_format)
@@ -58,6 +65,7 @@ def _(out: Spec, self: Array, memory_format: Format) -> Array:
 
 
 clone.derivatives(self=lambda grad: grad)
+clone.batching(along())
 
 
 @composite(
@@ -85,6 +93,7 @@ def _(out: Spec, self: Array, *options: Any) -> Array:
 
 
 _to_copy.derivatives(self=lambda grad: grad)
+_to_copy.batching(along())
 
 
 def _to(self: Tensor, device: Any, dtype: Any, copy: bool, memory_format: Format) -> Any:

@@ -18,6 +18,7 @@ from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor, on_storage
 from opweave.operators import views
 from opweave.operators.declare import Expose, Spec, view
+from opweave.operators.declare.batching import along
 from opweave.operators.declare.spec import quiet_context
 from opweave.operators.numpy_exchange import from_numpy, frombuffer
 
@@ -30,6 +31,7 @@ lift_fresh = view("lift_fresh(Tensor(a) self) -> Tensor(a)", expose=Expose.NOWHE
 )
 lift_fresh.detaches = True
 lift_fresh.derivatives()
+lift_fresh.batching(along())
 
 
 class _Scan:

@@ -77,7 +77,7 @@ def embedding_dense_backward(
     if by_frequency:
         counts = places.new_zeros((num_weights,)).index_add_(0, places, aten.ones_like(places))
         rows = rows / counts.index_select(0, places).unsqueeze(1)
-    total = rows.new_zeros((num_weights, width)).index_add_(0, places, rows)
+    total = rows.new_zeros((num_weights, width)).index_add(0, places, rows)
     if 0 <= padding_idx < num_weights:
         total.select(0, padding_idx).zero_()
     return total

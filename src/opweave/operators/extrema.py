@@ -10,6 +10,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
 from opweave.operators.declare import composite, reduction
 from opweave.operators.declare.reducing import check_kind, sent_to_indices, shared_among_ties
+from opweave.operators.declare.batching import along
 from opweave.operators.reductions import REDUCES
 
 
@@ -45,12 +46,13 @@ def _declare_extreme(name: str, largest: bool, out: str) -> None:
         out=out,
         tags=REDUCES,
     )
-    def along(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    def with_indices(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
         numbers = self.to(dtypes.uint8) if self._dtype is dtypes.bool else self
         indices = getattr(aten, f"arg{name}").default.call((numbers, dim, keepdim))
         return getattr(aten, f"a{name}").default.call((self, (dim,), keepdim)), indices
 
-    along.derivatives(self=sent_to_indices)
+    with_indices.derivatives(self=sent_to_indices)
+    with_indices.batching(along("dim"))
 
     @composite(f"{name}.other(Tensor self, Tensor other) -> Tensor", out="out")
     def of_two(self: Tensor, other: Tensor) -> Any:

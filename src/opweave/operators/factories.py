@@ -15,6 +15,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+from opweave.operators.declare.batching import Batch, along
 from opweave.operators.declare.declaration import functions
 from opweave.operators.strided import check_placement
 
@@ -61,6 +62,7 @@ def _(out: Spec, *args: Any) -> Array:
 
 
 empty_like.derivatives()
+empty_like.batching(along())
 
 
 @primitive(f"full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
@@ -86,11 +88,17 @@ def _(out: Spec, source: Any, fill_value: Any, *options: Any) -> Array:
 
 
 full_like.derivatives()
+full_like.batching(along())
 
 
 @composite(f"scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
 def scalar_tensor(s: Any, dtype: dtypes.dtype | None, *options: Any) -> Any:
     return aten.full.default.call(((), s, dtype or dtypes.get_default_dtype(), *options))
+
+
+def _batched_size(batch: Batch, self: Tensor, size: Shape, *rest: Any) -> Any:
+    """A tensor made from a mapped one is mapped too, so that mapped values can be written to it."""
+    return batch.call(self, (batch.size, *size), *rest)
 
 
 @composite(
@@ -105,11 +113,19 @@ def new_full(
     )
 
 
+new_full.derivatives()
+new_full.batching(_batched_size)
+
+
 @composite(f"new_empty(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD)
 def new_empty(self: Tensor, size: Shape, dtype: Any, layout: Any, device: Any, pin: Any) -> Any:
     return aten.empty.memory_format.call(
         (size, dtype or self._dtype, layout, device or self.device, pin, None)
     )
+
+
+new_empty.derivatives()
+new_empty.batching(_batched_size)
 
 
 @composite(f"empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor")
@@ -164,7 +180,7 @@ def _declare_constant(name: str, value: int) -> None:
         f"new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", expose=Expose.METHOD
     )
     def new(self: Tensor, size: Shape, *options: Any) -> Any:
-        return new_full.body(self, size, value, *options)
+        return aten.new_full.default.call((self, size, value, *options))
 
 
 _declare_constant("zeros", 0)
@@ -182,6 +198,7 @@ def _(self: Array, value: Any) -> None:
 
 
 fill_.derivatives(self=lambda grad: aten.zeros_like(grad))
+fill_.batching(along())
 
 
 @composite("fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)")

@@ -18,6 +18,7 @@ from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
+from opweave.operators.declare.batching import along
 from opweave.operators.indexing import POSITION_DTYPES, check_same_dtype
 
 _TARGET = "Tensor(a!) self, int dim, Tensor index"
@@ -85,6 +86,7 @@ index_select.derivatives(
         dim, index, grad
     )
 )
+index_select.batching(along("dim", shared=("index",)))
 
 
 @primitive("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
@@ -107,6 +109,7 @@ gather.derivatives(
         dim, index, grad
     )
 )
+gather.batching(along("dim"))
 
 
 @composite("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", out="out")
@@ -158,12 +161,14 @@ scatter_.kernel(_scatter)
 scatter_.derivatives(
     self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_gathered_gradient
 )
+scatter_.batching(along("dim"))
 
 scatter_add_ = mutation(
     f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
 )(_check_index)
 scatter_add_.kernel(partial(_scatter, reduce="sum"))
 scatter_add_.derivatives(self=lambda grad: grad, src=_gathered_gradient)
+scatter_add_.batching(along("dim"))
 
 
 @composite(f"scatter_.value({_TARGET}, Scalar value) -> Tensor(a!)", expose=Expose.METHOD)
@@ -290,6 +295,9 @@ def _(
     return aten.where(own, grad, 0), _source_gradient(
         aten.where(given, to_src, 0), index, src._shape
     )
+
+
+scatter_reduce.batching(along("dim"))
 
 
 def _for_each_element(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, mutation, primitive
+from opweave.operators.declare.batching import Batch
 
 Indices = Sequence[Tensor | None]
 POSITION_DTYPES = (dtypes.int64, dtypes.int32)
@@ -149,6 +150,23 @@ index.derivatives(
         indices, grad, True
     )
 )
+
+
+@index.batching
+def _(batch: Batch, self: Tensor, indices: Indices) -> Any:
+    given = [each for each in indices if each is not None]
+    first = next((place for place, each in enumerate(indices) if each is not None), 0)
+    adjacent = all(each is not None for each in indices[first : first + len(given)])
+    if not adjacent or any(each._dtype.kind in "bu" for each in given):
+        return NotImplemented
+    if not any(map(batch.maps, given)):
+        return batch.call(self, [None, *indices])
+    rank = max(map(batch.rank, given))
+    aligned = [None if each is None else batch.aligned(each, rank) for each in indices]
+    if batch.maps(self):
+        examples = aten.arange(batch.size, device=self.device).view(batch.size, *(1,) * rank)
+        self, aligned = self.movedim(0, first), [*aligned[:first], examples, *aligned[first:]]
+    return aten.index(self, aligned).movedim(first, 0)
 
 
 def _check_values_fit(values: Shape, shape: Shape) -> None:

@@ -14,6 +14,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import Spec, composite, primitive
+from opweave.operators.declare.batching import along
 
 # From this many bytes in an average piece, threads repay a call for each piece.
 _THREADED_FROM = 1 << 17
@@ -97,6 +98,9 @@ def _(grad: Tensor, tensors_shape: list[Shape], dim: int) -> list[Tensor]:
     sizes = [shape[dim] for shape in tensors_shape if not _is_placeholder(shape)]
     pieces = iter(grad.split_with_sizes(sizes, dim) if sizes else ())
     return [grad.new_zeros(0) if _is_placeholder(each) else next(pieces) for each in tensors_shape]
+
+
+cat.batching(along("dim"))
 
 
 def joined(tensors: list[Tensor], dim: int) -> Any:

@@ -18,6 +18,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels.matmul import matmul as multiply_arrays
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, primitive
+from opweave.operators.declare.batching import Batch, along
 
 
 def _check_ranks(**operands: tuple[Tensor, int]) -> None:
@@ -107,7 +108,13 @@ def _(self: Tensor, mat2: Tensor) -> Tensor:
     return left.bmm(right).view(*batch, self._shape[-2], mat2._shape[-1])
 
 
+def _batched_product(batch: Batch, self: Tensor, mat2: Tensor) -> Tensor:
+    rank = max(batch.rank(self), batch.rank(mat2))
+    return batch.aligned(self, rank).matmul(batch.aligned(mat2, rank))
+
+
 for _product in (mm, bmm, broadcast_bmm):
+    _product.batching(_batched_product)
     _product.kernel(_multiply)
     _product.derivatives(
         self=lambda grad, mat2: grad.matmul(_adjoint(mat2)),
@@ -165,6 +172,7 @@ def _(grad: Tensor, input: Tensor, weight_shape: Shape) -> Tensor:
 
 
 linear.derivatives(bias=lambda grad: grad)
+linear.batching(along(shared=("weight", "bias")))
 
 
 def _scaled(tensor: Tensor, factor: Any) -> Tensor:

@@ -15,6 +15,7 @@ from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import Expose, Spec, composite, primitive
+from opweave.operators.declare.batching import along
 from opweave.operators.factories import element
 from opweave.operators.joins import channels_last_format, in_layout_of, joined, strides_in
 from opweave.operators.splits import sliced
@@ -65,6 +66,7 @@ def _(out: Spec, self: Array, pad: Shape, value: Any) -> Array:
 constant_pad_nd.derivatives(
     self=lambda grad, pad: aten.constant_pad_nd(grad, [-each for each in pad])
 )
+constant_pad_nd.batching(along())
 
 
 def _reflection(self: Tensor, dim: int, before: int, after: int) -> list[Tensor]:

@@ -15,6 +15,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, primitive
+from opweave.operators.declare.batching import along
 from opweave.operators.joins import in_layout_of, joined
 from opweave.operators.splits import sliced
 from opweave.operators.views import replaced, reshaped_copy
@@ -34,6 +35,7 @@ def _(out: Spec, self: Array, dims: Shape) -> Array:
 
 
 flip.derivatives(self=lambda grad, dims: grad.flip(dims))
+flip.batching(along("dims"))
 
 
 def _declare_mirror(name: str, dim: int) -> None:

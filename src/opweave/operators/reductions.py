@@ -17,6 +17,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, composite, reduction
+from opweave.operators.declare.batching import along
 from opweave.operators.declare.reducing import (
     Dims,
     check_kind,
@@ -201,3 +202,6 @@ def logsumexp(self: Tensor, dim: Shape, keepdim: bool) -> Tensor:
 def _(grad: Tensor, self: Tensor, result: Tensor, dim: Shape) -> Tensor:
     shares = (self - with_kept_dims(result, self._shape, dim)).exp()
     return with_kept_dims(grad, self._shape, dim) * conjugate(shares)
+
+
+logsumexp.batching(along("dim"))

@@ -17,6 +17,7 @@ from opweave.kernels.scan import accumulate
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Spec, primitive
 from opweave.operators.declare.reducing import check_kind, sent_to_indices
+from opweave.operators.declare.batching import along
 
 
 def accumulated_dtype(element: dtypes.dtype, dtype: dtypes.dtype | None) -> dtypes.dtype:
@@ -45,6 +46,7 @@ cumsum = primitive(
 )(_running)
 cumsum.kernel(lambda *args: _accumulate(np.add, *args))
 cumsum.derivatives(self=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim))
+cumsum.batching(along("dim"))
 
 cumprod = primitive(
     "cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", inplace=True
@@ -127,3 +129,4 @@ def _declare_running_extreme(name: str, choose: np.ufunc) -> None:
 
 _declare_running_extreme("cummax", np.maximum)
 _declare_running_extreme("cummin", np.minimum)
+cumprod.batching(along("dim"))

@@ -11,6 +11,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import softmax as kernels
 from opweave.operators.declare import Spec, composite, primitive
+from opweave.operators.declare.batching import along
 
 _FLOATS = frozenset((dtypes.float32, dtypes.float64, dtypes.bfloat16, dtypes.float16))
 
@@ -74,6 +75,9 @@ def _softmax_gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
     return aten._softmax_backward_data(grad, result, dim, result._dtype)
 
 
+_softmax.batching(along("dim"))
+
+
 @primitive("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", out=False)
 def _safe_softmax(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Spec:
     """Softmax in which a slice of nothing but -inf gives zeros."""
@@ -96,6 +100,7 @@ def _(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
 
 
 _safe_softmax.derivatives(self=_softmax_gradient)
+_safe_softmax.batching(along("dim"))
 
 _log_softmax = primitive("_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor")(
     _forward
@@ -118,6 +123,9 @@ def _(grad: Tensor, result: Tensor, dim: int) -> Tensor:
     return aten._log_softmax_backward_data(grad, result, dim, result._dtype)
 
 
+_log_softmax.batching(along("dim"))
+
+
 _softmax_backward_data = primitive(
     "_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype)"
     " -> Tensor",
@@ -136,6 +144,9 @@ def _(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) 
     return (shares * (grad - (grad * shares).sum(dim, True))).to(input_dtype)
 
 
+_softmax_backward_data.batching(along("dim"))
+
+
 _log_softmax_backward_data = primitive(
     "_log_softmax_backward_data(Tensor grad_output, Tensor output, int dim,"
     " ScalarType input_dtype) -> Tensor"
@@ -151,6 +162,9 @@ def _(out: Spec, grad_output: Array, output: Array, dim: int, input_dtype: dtype
 def _(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Tensor:
     grad = widened(grad_output)
     return (grad - widened(output).exp() * grad.sum(dim, True)).to(input_dtype)
+
+
+_log_softmax_backward_data.batching(along("dim"))
 
 
 @composite("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")

@@ -12,6 +12,7 @@ from opweave.core.tensor import Tensor
 from opweave.kernels import sort as orders
 from opweave.operators.declare import Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind, sent_to_indices
+from opweave.operators.declare.batching import along
 
 
 def _as_rows(x: Array, dim: int) -> Array:
@@ -42,6 +43,7 @@ def _(out: Any, self: Array, stable: bool | None, dim: int, descending: bool) ->
 
 
 sort.derivatives(self=sent_to_indices)
+sort.batching(along("dim"))
 
 
 @composite(
@@ -91,3 +93,4 @@ def _(out: Any, self: Array, k: int, dim: int, largest: bool, sorted: bool) -> A
 
 
 topk.derivatives(self=sent_to_indices)
+topk.batching(along("dim"))

@@ -13,6 +13,7 @@ from opweave.core.geometry import Shape, wrap_dim
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, Window, composite, view
+from opweave.operators.declare.batching import along
 from opweave.operators.views import replaced
 
 _SELF = "Tensor(a -> *) self"
@@ -72,6 +73,7 @@ def _(self: Tensor, split_sizes: Shape, dim: int) -> list[Tensor]:
 
 
 split_with_sizes.derivatives(self=lambda grads, dim: aten.cat(grads, dim))
+split_with_sizes.batching(along("dim"))
 
 
 def _pieces(self: Tensor, sizes: Sequence[int], dim: int) -> Any:
@@ -125,6 +127,7 @@ def unbind(self: Tensor, dim: int) -> list[Tensor]:
 
 
 unbind.derivatives(self=lambda grads, dim: aten.stack(grads, dim))
+unbind.batching(along("dim"))
 
 
 @composite(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opweave.operators.declare.batching import Batch
 from opweave.core import devices, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, Strides
@@ -12,6 +13,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Window, composite, view
+from opweave.operators.declare.batching import along
 
 Placement = tuple[Shape, Strides, int]
 
@@ -138,6 +140,23 @@ def _(
     return cleared.as_strided(*source), memory.as_strided(*shown)
 
 
+@as_strided_scatter.batching
+def _(batch: Batch, self: Tensor, src: Tensor, *where: Any) -> Any:
+    example = batch.example[0]
+    own = (example._shape, example.stride(), example._offset)
+    _, size, stride, offset = as_strided.rule(example, *where)
+    length = sym_max(_end(own), _end((size, stride, offset)))
+
+    def in_rows(shape: Shape, strides: Strides, start: int) -> Placement:
+        return (batch.size, *shape), (length, *strides), start
+
+    memory = _laid_out(batch.leading(self), in_rows(*own), batch.size * length)
+    memory = memory.as_strided_scatter(batch.leading(src), *in_rows(size, stride, offset))
+    return memory.as_strided(*in_rows(*own))
+
+
+
+
 @composite("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor")
 def select_scatter(self: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     return _written_through(self.clone(), src, lambda whole: whole.select(dim, index))
@@ -148,6 +167,9 @@ select_scatter.derivatives(
         grad.new_zeros(src_shape), dim, index
     ),
     src=lambda grad, dim, index: grad.select(dim, index),
+)
+select_scatter.batching(
+    lambda batch, self, src, dim, index: batch.call(batch.leading(self), batch.leading(src), dim + (dim >= 0), index)
 )
 
 
@@ -165,6 +187,7 @@ slice_scatter.derivatives(
     ),
     src=lambda grad, dim, start, end, step: aten.slice(grad, dim, start, end, step),
 )
+slice_scatter.batching(along("dim"))
 
 
 @composite(
@@ -180,3 +203,4 @@ diagonal_scatter.derivatives(
     ),
     src=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2),
 )
+diagonal_scatter.batching(along("dim1", "dim2"))

@@ -12,6 +12,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, Window, composite, view
+from opweave.operators.declare.batching import Batch, along, reshaping
 
 _INT64_MAX = (1 << 63) - 1
 
@@ -24,16 +25,24 @@ def replaced(values: Shape, dim: int, value: int) -> Shape:
     return (*values[:dim], value, *values[dim + 1 :])
 
 
+def _reshaped_back(source: Tensor, view: Tensor, *args: Any) -> Tensor:
+    return view.reshape(source._shape)
+
+
 def _same_window(self: Tensor) -> Window:
     return self._dtype, self._shape, self._strides, self._offset
 
 
 alias = view("alias(Tensor(a) self) -> Tensor(a)", expose=Expose.NOWHERE)(_same_window)
 alias.derivatives(self=lambda grad: grad)
+alias.batching(along())
+alias.inverse(lambda source, view: view)
 
 detach = view("detach(Tensor(a) self) -> Tensor(a)")(_same_window)
 detach.detaches = True
 detach.derivatives()
+detach.batching(along())
+detach.inverse(lambda source, view: view)
 
 
 @view("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", expose=Expose.METHOD)
@@ -50,6 +59,8 @@ def view_(self: Tensor, size: Shape) -> Window:
 
 
 view_.derivatives(self=lambda grad, self_shape: grad.reshape(self_shape))
+view_.batching(reshaping)
+view_.inverse(_reshaped_back)
 
 
 # A view that autograd takes for a new tensor, for sources that nothing else refers to.
@@ -89,6 +100,8 @@ def view_dtype(self: Tensor, dtype: dtypes.dtype) -> Window:
 
 view_dtype.detaches = True
 view_dtype.derivatives()
+view_dtype.batching(along())
+view_dtype.inverse(lambda source, view, dtype: view.contiguous().view(source._dtype))
 
 
 @composite("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
@@ -112,6 +125,8 @@ def transpose(self: Tensor, dim0: int, dim1: int) -> Window:
 
 
 transpose.derivatives(self=lambda grad, dim0, dim1: grad.transpose(dim0, dim1))
+transpose.batching(along("dim0", "dim1"))
+transpose.inverse(lambda source, view, dim0, dim1: view.transpose(dim0, dim1))
 
 
 @view("permute(Tensor(a) self, int[] dims) -> Tensor(a)")
@@ -129,9 +144,13 @@ def permute(self: Tensor, dims: Shape) -> Window:
 
 
 @permute.derivative("self")
-def _(grad: Tensor, dims: Shape) -> Tensor:
+def _unpermuted(grad: Tensor, dims: Shape) -> Tensor:
     order = geometry.wrap_dims(dims, len(dims))
     return grad.permute([order.index(dim) for dim in range(len(dims))])
+
+
+permute.batching(lambda batch, self, dims: self.permute((0, *(dim + (dim >= 0) for dim in dims))))
+permute.inverse(lambda source, view, dims: _unpermuted(view, dims))
 
 
 @view(
@@ -164,6 +183,14 @@ def expand(self: Tensor, size: Shape, implicit: bool) -> Window:
 expand.derivatives(self=lambda grad: grad)
 
 
+@expand.batching
+def _(batch: Batch, self: Tensor, size: Shape, implicit: bool) -> Tensor:
+    return batch.aligned(self, len(size)).expand((batch.size, *size))
+
+
+expand.inverse(_reshaped_back)
+
+
 @view("unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", inplace=True)
 def unsqueeze(self: Tensor, dim: int) -> Window:
     shape, strides = self._shape, self._strides
@@ -175,6 +202,8 @@ def unsqueeze(self: Tensor, dim: int) -> Window:
 
 
 unsqueeze.derivatives(self=lambda grad, dim: grad.squeeze(dim))
+unsqueeze.batching(reshaping)
+unsqueeze.inverse(_reshaped_back)
 
 
 @view("squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)", inplace=True)
@@ -186,6 +215,8 @@ def squeeze(self: Tensor, dim: Shape) -> Window:
 
 
 squeeze.derivatives(self=lambda grad, self_shape: grad.reshape(self_shape))
+squeeze.batching(reshaping)
+squeeze.inverse(_reshaped_back)
 
 
 @view("squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)", inplace=True)
@@ -194,6 +225,8 @@ def squeeze_one(self: Tensor, dim: int) -> Window:
 
 
 squeeze_one.gradients = squeeze.gradients
+squeeze_one.batching(reshaping)
+squeeze_one.inverse(_reshaped_back)
 
 
 @view("squeeze(Tensor(a) self) -> Tensor(a)", inplace=True)
@@ -202,6 +235,8 @@ def squeeze_all(self: Tensor) -> Window:
 
 
 squeeze_all.gradients = squeeze.gradients
+squeeze_all.batching(reshaping)
+squeeze_all.inverse(_reshaped_back)
 
 
 @view("select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)")
@@ -227,6 +262,10 @@ def select(self: Tensor, dim: int, index: int) -> Window:
 @select.derivative("self")
 def _(grad: Tensor, self_shape: Shape, dim: int, index: int) -> Any:
     return aten.select_scatter(grad.new_zeros(self_shape), grad, dim, index)
+
+
+select.batching(along("dim"))
+select.inverse(lambda source, view, *where: source.select_scatter(view, *where))
 
 
 def _bound(index: int | None, size: int, absent: int) -> int:
@@ -271,6 +310,10 @@ def _(grad: Tensor, self_shape: Shape, dim: int, start: Any, end: Any, step: int
     return aten.slice_scatter(grad.new_zeros(self_shape), grad, dim, start, end, step)
 
 
+slice_.batching(along("dim"))
+slice_.inverse(lambda source, view, *where: source.slice_scatter(view, *where))
+
+
 @view("diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)")
 def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Window:
     shape, strides = self._shape, self.stride()
@@ -290,6 +333,10 @@ def diagonal(self: Tensor, offset: int, dim1: int, dim2: int) -> Window:
 @diagonal.derivative("self")
 def _(grad: Tensor, self_shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
     return aten.diagonal_scatter(grad.new_zeros(self_shape), grad, offset, dim1, dim2)
+
+
+diagonal.batching(along("dim1", "dim2"))
+diagonal.inverse(lambda source, view, *where: source.diagonal_scatter(view, *where))
 
 
 @view(
@@ -326,3 +373,4 @@ unfold.derivatives(
         grad, self_shape, dimension, size, step
     )
 )
+unfold.batching(along("dimension"))

@@ -51,5 +51,3 @@ def define(lib, schema, kernel):
     lib.define(schema)
     lib.impl(name, kernel, "CPU")
     return getattr(getattr(torch.ops, lib.ns), name.partition(".")[0])
-
-

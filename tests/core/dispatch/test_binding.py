@@ -8,7 +8,12 @@ import opweave as torch
 
 def test_sizes_may_be_loose_listed_or_named():
     x = torch.zeros(6)
-    shapes = x.view(2, 3), x.view((2, 3)), x.view([np.int64(2), torch.tensor(3)]), x.view(size=(2, 3))
+    shapes = (
+        x.view(2, 3),
+        x.view((2, 3)),
+        x.view([np.int64(2), torch.tensor(3)]),
+        x.view(size=(2, 3)),
+    )
     assert {each.shape for each in shapes} == {(2, 3)}
 
 

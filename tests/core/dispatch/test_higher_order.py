@@ -1,11 +1,8 @@
-import copy
 
 import pytest
 
 import opweave as torch
-from opweave.compat._dispatch.python import enable_python_dispatcher
-from opweave.core.dispatch.resolution import resolve_key
-from tests.core.dispatch.support import Hop, Key, Recorder, define, fresh_name, hop_with, plain_hop
+from tests.core.dispatch.support import Hop, Key, Recorder, fresh_name, plain_hop
 
 aten = torch.ops.aten
 
@@ -90,5 +87,3 @@ def test_functionalize_rule_unwraps_and_rewraps():
     functional = torch.func.functionalize(lambda x: op(x.clone().add_(1)))
     assert functional(torch.ones(2)).tolist() == [4, 4]
     assert seen == [[2, 2]]
-
-

@@ -4,8 +4,7 @@ import pytest
 
 import opweave as torch
 from opweave.compat._dispatch.python import enable_python_dispatcher
-from opweave.core.dispatch.resolution import resolve_key
-from tests.core.dispatch.support import Hop, Key, Recorder, define, fresh_name, hop_with, plain_hop
+from tests.core.dispatch.support import Key, define, fresh_name
 
 aten = torch.ops.aten
 
@@ -95,5 +94,3 @@ def test_import_module_runs_registrations(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     torch.ops.import_module(name)
     assert getattr(torch.ops, name).flip_sign(torch.ones(1)).item() == -1
-
-

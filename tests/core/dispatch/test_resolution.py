@@ -1,11 +1,9 @@
-import copy
 
 import pytest
 
 import opweave as torch
-from opweave.compat._dispatch.python import enable_python_dispatcher
 from opweave.core.dispatch.resolution import resolve_key
-from tests.core.dispatch.support import Hop, Key, Recorder, define, fresh_name, hop_with, plain_hop
+from tests.core.dispatch.support import Key, hop_with
 
 aten = torch.ops.aten
 
@@ -37,5 +35,3 @@ def test_resolve_key_rejects_ambiguous_autograd_other():
     assert resolve_key(hop_with(implicit), Key.AutogradOther) == implicit
     with pytest.raises(RuntimeError):
         resolve_key(hop_with(implicit, Key.SparseCPU), Key.AutogradOther)
-
-

@@ -57,8 +57,8 @@ class Forms(dict[CallForm, Callable[..., Any]]):
         self._binders: dict[CallForm, Callable[..., Any]] = {}
 
     def __missing__(self, form: CallForm) -> Callable[..., Any]:
-        count, *keywords = form if type(form) is tuple else [form]
-        writer = _FormWriter(self, count, *keywords)
+        parts: Sequence[Any] = form if isinstance(form, tuple) else (form,)
+        writer = _FormWriter(self, *parts)
         function = writer.build(dispatching=True)
         if writer.fits:
             self[form] = function

@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opweave.core import devices
+from opweave.core import devices, dtypes
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.tags import Tag
-from opweave.core.dtypes import dtype
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.state import state
 from opweave.core.geometry import Shape
 from opweave.core.tensor import Tensor
 
@@ -51,7 +52,7 @@ class Batch:
             return tensor
         return tensor.view((self.size, *(1,) * missing, *tensor._shape[1:]))
 
-    def converted(self, tensor: Tensor, element: dtype) -> Tensor:
+    def converted(self, tensor: Tensor, element: dtypes.dtype) -> Tensor:
         result = tensor.to(element)
         if self.maps(tensor):
             self._mapped.append(result)
@@ -73,6 +74,13 @@ class Batch:
         return type(result)(x if x is None else self.shaped(x, i) for i, x in enumerate(result))
 
 
+def mapped_like(tensor: Tensor, others: Sequence[Any]) -> Tensor:
+    """`tensor`, mapped by each `vmap` that maps any of `others`, so a copy can take their values."""
+    for other in tensors_in(others) if state.interpreters else ():
+        tensor = aten.where(other.new_ones((), dtype=dtypes.bool), tensor, tensor)
+    return tensor
+
+
 def along(*names: str, shared: Sequence[str] = ()) -> BatchingRule:
     """For an operator that treats leading dimensions alike.
 
@@ -82,6 +90,8 @@ def along(*names: str, shared: Sequence[str] = ()) -> BatchingRule:
 
     def rule(batch: Batch, *args: Any) -> Any:
         rank = batch.rank(tensors_in(args)[0])
+        if names and not shared and any(batch.rank(each) == 0 for each in tensors_in(args)):
+            rank = 0  # some operators treat such a tensor as if it had one dimension
         values = []
         for parameter, value in zip(batch.op._schema.arguments, args, strict=True):
             if value is devices.channels_last or value is devices.channels_last_3d:

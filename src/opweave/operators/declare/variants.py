@@ -18,6 +18,7 @@ from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
 from opweave.core.state import is_grad_enabled
 from opweave.core.tensor import Tensor
+from opweave.operators.declare.batching import mapped_like
 from opweave.schema import FunctionSchema, OperatorName, SchemaKind, kernels
 from opweave.schema.functions import NativeFunction, NativeFunctionsGroup, implied_tags
 from opweave.schema.variants import generate_function, generate_inplace_function
@@ -80,6 +81,10 @@ class TensorRuntime:
         target.copy_(value)
 
 
+def _on_a_mapped_copy(kernel: Kernel, runtime: TensorRuntime, first: Any, *rest: Any) -> Any:
+    return kernel(runtime, mapped_like(first, rest) if isinstance(first, Tensor) else first, *rest)
+
+
 def _family(source: NativeFunction, inplace: bool, out: bool | str) -> list[NativeFunction]:
     schema = source.func
     family = [source]
@@ -120,5 +125,7 @@ def define_with_variants(
             op.functional = ops.get(SchemaKind.functional)
         kernel = _KERNEL_WRITERS[kind](group) if group else None
         runtime = TensorRuntime(namespace, in_place=kind is SchemaKind.inplace)
+        if kernel and kind is SchemaKind.functional and SchemaKind.inplace in ops:
+            kernel = partial(_on_a_mapped_copy, kernel)
         defined.append((op, partial(kernel, runtime) if kernel else None))
     return defined
