@@ -16,8 +16,8 @@ from opweave.core.symbolic import sym_max, sym_sqrt
 from opweave.core.tensor import Tensor
 from opweave.kernels import attention as kernels
 from opweave.operators.declare import Expose, Spec, composite, primitive
-from opweave.operators.softmax import check_floating, check_matches, widened
 from opweave.operators.declare.batching import Batch
+from opweave.operators.softmax import check_floating, check_matches, widened
 
 
 def _chooses_flash(mask: Tensor | None, dropout_p: float) -> bool:

@@ -13,7 +13,6 @@ from opweave.core.dispatch.public import add_method, function
 from opweave.core.tensor import Tensor
 from opweave.operators.arithmetic import Value, conjugate
 from opweave.operators.declare import Expose, Promotion, Window, composite, pointwise, unary, view
-from opweave.operators.declare.batching import along
 
 
 @view("view_as_real(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)

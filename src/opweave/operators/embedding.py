@@ -189,7 +189,7 @@ def _(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[
         sources = aten.cat([indices, indices.new_zeros((1,))])[places]
     else:
         terms = rows if factors is None else rows * factors.unsqueeze(1)
-        result = rows.new_zeros((bags + 1, width)).index_add_(0, used, terms)[:bags]
+        result = rows.new_zeros((bags + 1, width)).index_add(0, used, terms)[:bags]
         result = result / sizes.clamp_min(1).unsqueeze(1) if mode == _MEAN else result.clone()
     return result.to(weight._dtype), *[each.to(counting) for each in (owners, sizes, sources)]
 

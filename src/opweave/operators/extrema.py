@@ -9,8 +9,8 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
 from opweave.operators.declare import composite, reduction
-from opweave.operators.declare.reducing import check_kind, sent_to_indices, shared_among_ties
 from opweave.operators.declare.batching import along
+from opweave.operators.declare.reducing import check_kind, sent_to_indices, shared_among_ties
 from opweave.operators.reductions import REDUCES
 
 

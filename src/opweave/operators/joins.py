@@ -14,7 +14,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import Spec, composite, primitive
-from opweave.operators.declare.batching import along
+from opweave.operators.declare.batching import Batch
 
 # From this many bytes in an average piece, threads repay a call for each piece.
 _THREADED_FROM = 1 << 17
@@ -100,7 +100,11 @@ def _(grad: Tensor, tensors_shape: list[Shape], dim: int) -> list[Tensor]:
     return [grad.new_zeros(0) if _is_placeholder(each) else next(pieces) for each in tensors_shape]
 
 
-cat.batching(along("dim"))
+@cat.batching
+def _(batch: Batch, tensors: list[Tensor], dim: int) -> Any:
+    pieces = [batch.leading(each) for each in tensors]
+    kept = [each for each in pieces if not _is_placeholder(each._shape[1:])]
+    return batch.call(kept, dim + (dim >= 0)) if kept else NotImplemented
 
 
 def joined(tensors: list[Tensor], dim: int) -> Any:

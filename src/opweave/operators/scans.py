@@ -16,8 +16,8 @@ from opweave.kernels.reduce import widened
 from opweave.kernels.scan import accumulate
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Spec, primitive
-from opweave.operators.declare.reducing import check_kind, sent_to_indices
 from opweave.operators.declare.batching import along
+from opweave.operators.declare.reducing import check_kind, sent_to_indices
 
 
 def accumulated_dtype(element: dtypes.dtype, dtype: dtypes.dtype | None) -> dtypes.dtype:

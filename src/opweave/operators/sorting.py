@@ -11,8 +11,8 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import sort as orders
 from opweave.operators.declare import Spec, composite, primitive
-from opweave.operators.declare.reducing import check_kind, sent_to_indices
 from opweave.operators.declare.batching import along
+from opweave.operators.declare.reducing import check_kind, sent_to_indices
 
 
 def _as_rows(x: Array, dim: int) -> Array:

@@ -127,6 +127,7 @@ def unbind(self: Tensor, dim: int) -> list[Tensor]:
 
 
 unbind.derivatives(self=lambda grads, dim: aten.stack(grads, dim))
+unbind.decomposition(unbind.body)
 unbind.batching(along("dim"))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opweave.operators.declare.batching import Batch
 from opweave.core import devices, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, Strides
@@ -13,7 +12,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Window, composite, view
-from opweave.operators.declare.batching import along
+from opweave.operators.declare.batching import Batch, along
 
 Placement = tuple[Shape, Strides, int]
 
@@ -155,8 +154,6 @@ def _(batch: Batch, self: Tensor, src: Tensor, *where: Any) -> Any:
     return memory.as_strided(*in_rows(*own))
 
 
-
-
 @composite("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor")
 def select_scatter(self: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     return _written_through(self.clone(), src, lambda whole: whole.select(dim, index))
@@ -168,9 +165,11 @@ select_scatter.derivatives(
     ),
     src=lambda grad, dim, index: grad.select(dim, index),
 )
-select_scatter.batching(
-    lambda batch, self, src, dim, index: batch.call(batch.leading(self), batch.leading(src), dim + (dim >= 0), index)
-)
+
+
+@select_scatter.batching
+def _(batch: Batch, self: Tensor, src: Tensor, dim: int, index: int) -> Any:
+    return batch.call(batch.leading(self), batch.leading(src), dim + (dim >= 0), index)
 
 
 @composite(

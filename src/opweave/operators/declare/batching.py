@@ -12,11 +12,11 @@ from typing import Any
 
 from opweave.core import devices, dtypes
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.tags import Tag
-from opweave.core.dispatch.namespaces import aten
-from opweave.core.state import state
 from opweave.core.geometry import Shape
+from opweave.core.state import state
 from opweave.core.tensor import Tensor
 
 BatchingRule = Callable[..., Any]
@@ -75,7 +75,7 @@ class Batch:
 
 
 def mapped_like(tensor: Tensor, others: Sequence[Any]) -> Tensor:
-    """`tensor`, mapped by each `vmap` that maps any of `others`, so a copy can take their values."""
+    """`tensor`, mapped by each `vmap` that maps any of `others`, so that they fit in its copy."""
     for other in tensors_in(others) if state.interpreters else ():
         tensor = aten.where(other.new_ones((), dtype=dtypes.bool), tensor, tensor)
     return tensor
