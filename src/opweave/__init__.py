@@ -55,6 +55,7 @@ from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.distances import cdist, norm
+from opweave.operators.dlpack import from_dlpack, to_dlpack
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
 from opweave.operators.indexing import nonzero, unravel_index
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
@@ -74,6 +75,7 @@ from opweave.operators.predicates import (
     is_tensor,
     numel,
 )
+from opweave.operators.printing import set_printoptions
 from opweave.operators.reshaping import (
     atleast_1d,
     atleast_2d,

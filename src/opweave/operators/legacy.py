@@ -29,7 +29,7 @@ def _construct(args: Sequence[Any], dtype: dtypes.dtype, device: Device) -> Tens
     if isinstance(first, TypedStorage | UntypedStorage):
         if isinstance(first, TypedStorage) and first.dtype is not dtype:
             raise RuntimeError(f"expected a storage of {dtype}, not of {first.dtype}")
-        return aten.empty(0, dtype=dtype, device=first.device).set_(first.untyped())
+        return aten.empty((0,), dtype=dtype, device=first.device).set_(first.untyped())
     if isinstance(first, Size):
         return aten.empty(first, dtype=dtype, device=device)
     if isinstance(first, Sequence | np.ndarray):

@@ -17,6 +17,18 @@ from opweave.operators.strided import check_placement
 _IN_PLACE: Any = {"expose": Expose.METHOD, "tags": (Tag.inplace_view,)}
 
 
+def follow_storage(storage: UntypedStorage, holders: list[Any]) -> None:
+    """Move the tensors among `holders` to the new bytes of their storage.
+
+    Tracking a storage's tensors would slow every view. It rarely moves while it has several, so
+    callers search for them then.
+    """
+    for tensor in holders:
+        if isinstance(tensor, Tensor) and tensor._storage is storage:
+            window = (tensor._dtype, tensor._shape, tensor._strides, tensor._offset)
+            tensor._array = on_storage(storage, *window)._array
+
+
 def _grow(storage: UntypedStorage, nbytes: int) -> None:
     if not storage._resizable:
         raise RuntimeError(f"a storage of {storage._nbytes} borrowed bytes can't grow to {nbytes}")
@@ -25,13 +37,8 @@ def _grow(storage: UntypedStorage, nbytes: int) -> None:
         storage._bytes = allocate((nbytes,), BYTE)
         storage._bytes[: old.size] = old
     storage._nbytes = nbytes
-    # Tensors hold arrays on the old bytes. Tracking them all would slow every view, and sharing
-    # a storage that then grows is rare, so they are searched for.
     if old is not None and old.size and sys.getrefcount(storage) > 4:
-        for tensor in gc.get_referrers(storage):
-            if isinstance(tensor, Tensor) and tensor._storage is storage:
-                window = (tensor._dtype, tensor._shape, tensor._strides, tensor._offset)
-                tensor._array = on_storage(storage, *window)._array
+        follow_storage(storage, gc.get_referrers(storage))
 
 
 def _place(

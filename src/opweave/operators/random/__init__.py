@@ -1,3 +1,3 @@
 """Operators that draw from a generator."""
 
-from opweave.operators.random import dropout, factories, fills, samplers  # noqa: F401
+from opweave.operators.random import dropout, factories, fills, gamma, samplers  # noqa: F401

@@ -26,6 +26,11 @@ def bits(source: Source, count: int, *, wide: bool) -> Array:
     return (source or default_generator)._bits(count, wide=wide)
 
 
+def numpy_sampler(source: Source) -> Any:
+    """For distributions that need rejection loops. Their values differ from PyTorch's."""
+    return np.random.default_rng(bits(source, 4, wide=False))
+
+
 def fractions(source: Source, count: int, *, wide: bool = True) -> Array:
     """Uniform values in [0, 1): float64 if `wide`, else float32."""
     digits, signed, real = (53, np.int64, np.float64) if wide else (24, np.int32, np.float32)

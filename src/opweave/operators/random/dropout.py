@@ -15,8 +15,8 @@ from opweave.core.geometry import Shape
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, composite
 from opweave.operators.declare.primitive import Composite
-from opweave.operators.random.draws import SEEDED
-from opweave.operators.random.fills import check_probability
+from opweave.operators.random.draws import GENERATOR, SEEDED, Source
+from opweave.operators.random.fills import check_kind, check_probability
 
 # What SELU tends to for very negative inputs, negated.
 _SELU_DEPTH = 1.7580993408473766
@@ -97,3 +97,22 @@ def _(grad: Tensor, result1: Tensor, p: float, train: bool | None) -> Any:
 )
 def native_dropout_backward(grad_output: Tensor, mask: Tensor, scale: float) -> Tensor:
     return grad_output * mask * scale
+
+
+@composite(
+    "rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.33333333333333331, "
+    f"bool training=False, {GENERATOR}) -> Tensor",
+    expose=Expose.FUNCTION,
+    inplace=True,
+    out=False,
+    tags=SEEDED,
+)
+def rrelu(self: Tensor, lower: float, upper: float, training: bool, generator: Source) -> Any:
+    check_kind(self, "f")
+    if not lower <= upper:
+        raise RuntimeError(f"lower={lower} must not exceed upper={upper}")
+    if not training:
+        return aten.leaky_relu(self, (lower + upper) / 2)
+    slopes = self.new_empty(self._shape, dtype=dtypes.float64)
+    slopes = slopes.uniform_(lower, upper, generator=generator).to(self._dtype)
+    return self * aten.ones_like(self).masked_scatter(self <= 0, slopes)

@@ -11,10 +11,11 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
-from opweave.operators.declare import Spec, composite, primitive
+from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.factories import OPTIONS
 from opweave.operators.random import draws
 from opweave.operators.random.draws import GENERATOR, SEEDED, Source
+from opweave.operators.random.fills import check_kind
 
 
 def _no_change(grad: Tensor) -> Any:
@@ -115,3 +116,41 @@ def _(out: Spec, self: Array, num_samples: int, replacement: bool, generator: So
     if num_samples == 1:
         return speeds.argmax(-1)
     return np.argsort(-speeds, -1, kind="stable")[:, :num_samples]
+
+
+@primitive(f"poisson(Tensor self, {GENERATOR}) -> Tensor", expose=Expose.FUNCTION, tags=SEEDED)
+def poisson(self: Tensor, generator: Source) -> Spec:
+    check_kind(self, "f")
+    return Spec(self._shape, self._dtype)
+
+
+poisson.derivatives(self=_no_change)
+
+
+@poisson.kernel
+def _(out: Spec, self: Array, generator: Source) -> Array:
+    rates = self.astype(np.float64)
+    if not ((rates >= 0) & (rates < 2.0**62)).all():
+        raise RuntimeError(f"rates lie in [0, 2**62), not from {rates.min()} to {rates.max()}")
+    return draws.numpy_sampler(generator).poisson(rates)
+
+
+@primitive(f"binomial(Tensor count, Tensor prob, {GENERATOR}) -> Tensor", tags=SEEDED)
+def binomial(count: Tensor, prob: Tensor, generator: Source) -> Spec:
+    if count._dtype.kind != "f" or prob._dtype.kind != "f":
+        raise ValueError(f"count and prob must be floats, not {count._dtype} and {prob._dtype}")
+    return Spec(geometry.broadcast_shapes(count._shape, prob._shape), count._dtype)
+
+
+@binomial.kernel
+def _(out: Spec, count: Array, prob: Array, generator: Source) -> Array:
+    trials, chances = count.astype(np.float64), prob.astype(np.float64)
+    is_valid = (trials < 2.0**62) & ~np.isnan(chances)
+    whole = np.where(is_valid, trials.clip(0), 0).astype(np.int64)
+    drawn = draws.numpy_sampler(generator).binomial(
+        whole, np.where(is_valid, chances.clip(0, 1), 0)
+    )
+    return np.where(is_valid, drawn, np.nan)
+
+
+binomial.derivatives()

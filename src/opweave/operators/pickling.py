@@ -1,0 +1,168 @@
+"""Pickling and copying tensors.
+
+The `_rebuild` functions have the names and parameters that PyTorch's files refer to. Their
+arguments come from files, so nothing about them is taken on trust.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opweave.core import dtypes, geometry
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overrides import without_overrides
+from opweave.core.dispatch.public import tensor_method
+from opweave.core.storage import UntypedStorage
+from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy
+from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
+from opweave.operators.strided import check_placement
+
+Storage = TypedStorage | UntypedStorage
+Sizes = Sequence[int]
+
+
+def _checked_window(dtype: Any, size: Sizes, stride: Sizes, offset: int) -> tuple[Any, Any]:
+    if not isinstance(dtype, dtypes.dtype):
+        raise TypeError(f"expected a dtype, not {type(dtype).__name__}")
+    are_lists = isinstance(size, tuple | list) and isinstance(stride, tuple | list)
+    if not are_lists or any(type(each) is not int for each in (*size, *stride, offset)):
+        raise TypeError("a tensor's sizes, strides and offset must be integers")
+    shape, strides = tuple(size), tuple(stride)
+    check_placement(shape, strides, offset)
+    return shape, None if strides == geometry.contiguous_strides(shape) else strides
+
+
+def _rebuild_tensor_v3(
+    storage: Storage,
+    storage_offset: int,
+    size: Sizes,
+    stride: Sizes,
+    requires_grad: bool,
+    backward_hooks: Any,
+    dtype: dtypes.dtype,
+    metadata: Mapping[str, bool] | None = None,
+) -> Tensor:
+    if not is_storage(storage):
+        raise TypeError(f"expected a storage, not {type(storage).__name__}")
+    shape, strides = _checked_window(dtype, size, stride, storage_offset)
+    tensor = on_storage(storage.untyped(), dtype, shape, strides, storage_offset)
+    # PyTorch puts off conjugation and negation, and saves that they are due.
+    for flag, operator in (("conj", "conj_physical"), ("neg", "neg")):
+        if metadata and metadata.get(flag):
+            if tensor.nbytes > storage.nbytes():
+                raise RuntimeError(f"can't load an expanded tensor that is marked {flag!r}")
+            tensor = getattr(aten, operator)(tensor)
+    return tensor.requires_grad_(requires_grad)
+
+
+def _rebuild_tensor_v2(
+    storage: Storage,
+    storage_offset: int,
+    size: Sizes,
+    stride: Sizes,
+    requires_grad: bool = False,
+    backward_hooks: Any = None,
+    metadata: Mapping[str, bool] | None = None,
+) -> Tensor:
+    dtype = storage.dtype if isinstance(storage, TypedStorage) else dtypes.uint8
+    return _rebuild_tensor_v3(
+        storage, storage_offset, size, stride, requires_grad, backward_hooks, dtype, metadata
+    )
+
+
+def _rebuild_meta_tensor_no_storage(
+    dtype: dtypes.dtype, size: Sizes, stride: Sizes, requires_grad: bool
+) -> Tensor:
+    shape, strides = _checked_window(dtype, size, stride, 0)
+    return meta_tensor(shape, dtype, strides).requires_grad_(requires_grad)
+
+
+def _rebuild_from_type_v2(
+    func: Callable[..., Tensor], new_type: type[Tensor], args: Sequence[Any], state: Any
+) -> Tensor:
+    tensor = func(*args)
+    is_class = isinstance(new_type, type) and issubclass(new_type, Tensor)
+    if not (is_class and isinstance(tensor, Tensor)):
+        raise TypeError(f"can't make a {new_type!r} of a {type(tensor).__name__}")
+    if type(tensor) is not new_type:
+        tensor = shallow_copy(tensor, new_type).requires_grad_(tensor.requires_grad)
+    set_state(tensor, state)
+    return tensor
+
+
+def _own_slots(cls: type) -> set[str]:
+    """The names of the slots that subclasses of `Tensor` add."""
+    added = (vars(base) for base in cls.__mro__ if base not in Tensor.__mro__)
+    slot = type(Tensor._array)
+    return {name for members in added for name, member in members.items() if type(member) is slot}
+
+
+@tensor_method
+def __getstate__(self: Tensor) -> Any:
+    """The attributes that users and subclasses added."""
+    slots = {name: getattr(self, name) for name in _own_slots(type(self)) if hasattr(self, name)}
+    return (self.__dict__ or None, slots) if slots else self.__dict__ or None
+
+
+def set_state(tensor: Tensor, state: Any) -> None:
+    """Restore what `__getstate__` gave. The tensor's internal fields can't be reached this way."""
+    if (restore := getattr(type(tensor), "__setstate__", None)) is not None:
+        restore(tensor, state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    tensor.__dict__.update(attributes or {})
+    for name in _own_slots(type(tensor)) & slots.keys():
+        setattr(tensor, name, slots[name])
+
+
+def _has_storage(tensor: Tensor) -> bool:
+    """False for subclasses that only wrap other tensors."""
+    return tensor._array is not None or tensor.device.type == "meta"
+
+
+def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+    dtype, layout = tensor._dtype, (tensor._shape, tensor.stride(), tensor.requires_grad)
+    if not _has_storage(tensor):
+        raise TypeError(f"can't pickle a {type(tensor).__name__}, which has no data of its own")
+    if tensor._array is None:
+        return _rebuild_meta_tensor_no_storage, (dtype, *layout)
+    rest: tuple[Any, ...] = (tensor._offset, *layout, OrderedDict())
+    if dtype in LEGACY_NAMES:
+        return _rebuild_tensor_v2, (tensor.storage(), *rest)
+    return _rebuild_tensor_v3, (tensor.untyped_storage(), *rest, dtype)
+
+
+@tensor_method
+def __reduce_ex__(self: Tensor, protocol: int) -> Any:
+    if type(self).__reduce__ is not object.__reduce__:
+        return self.__reduce__()
+    rebuild, args = _plain_recipe(self)
+    state = self.__getstate__()
+    if type(self) is Tensor and not state:
+        return rebuild, args
+    return _rebuild_from_type_v2, (rebuild, type(self), args, state)
+
+
+@tensor_method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError(
+            "Only Tensors created explicitly by the user (graph leaves) support the deepcopy "
+            "protocol: detach() this one first"
+        )
+    with without_overrides():
+        if _has_storage(self):
+            storage = copy.deepcopy(self.untyped_storage(), memo)
+            plain = on_storage(storage, self._dtype, self._shape, self._strides, self._offset)
+            twin = plain if type(self) is Tensor else shallow_copy(plain, type(self))
+        else:
+            twin = self.detach().clone()
+        memo[id(self)] = twin.requires_grad_(self.requires_grad)
+        if self.grad is not None:
+            twin.grad = copy.deepcopy(self.grad, memo)
+    if (state := self.__getstate__()) is not None:
+        set_state(twin, copy.deepcopy(state, memo))
+    return twin
