@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opweave.core import devices, geometry
+from opweave.core import devices, dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, Strides
+from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
@@ -25,6 +26,17 @@ def check_placement(size: Shape, stride: Strides, offset: int) -> None:
         raise RuntimeError(f"strides {list(stride)} and offset {offset} must not be negative")
 
 
+def check_inside(storage: UntypedStorage, element: dtypes.dtype, placement: Placement) -> None:
+    """NumPy's own check overflows on huge strides, and passes anything in an empty buffer."""
+    size, stride, offset = placement
+    has_data = storage._bytes is not None and 0 not in size
+    if has_data and _end(placement) * element.itemsize > storage._nbytes:
+        raise RuntimeError(
+            f"sizes {list(size)}, strides {list(stride)} and offset {offset} of {element} are out "
+            f"of bounds for a storage of {storage._nbytes} bytes"
+        )
+
+
 @view(
     "as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)"
     " -> Tensor(a)",
@@ -33,14 +45,7 @@ def check_placement(size: Shape, stride: Strides, offset: int) -> None:
 def as_strided(self: Tensor, size: Shape, stride: Strides, storage_offset: int | None) -> Window:
     offset = self._offset if storage_offset is None else storage_offset
     check_placement(size, stride, offset)
-    # NumPy checks this too, but in arithmetic that huge strides overflow.
-    if self._array is not None and (length := geometry.span(size, stride)):
-        nbytes = self.untyped_storage()._nbytes
-        if (offset + length) * self._dtype.itemsize > nbytes:
-            raise RuntimeError(
-                f"sizes {list(size)}, strides {list(stride)} and offset {offset} of {self._dtype} "
-                f"are out of bounds for a storage of {nbytes} bytes"
-            )
+    check_inside(self.untyped_storage(), self._dtype, (size, stride, offset))
     return self._dtype, size, stride, offset
 
 
@@ -116,7 +121,8 @@ def _with_placement(values: Tensor, placement: Placement, length: int) -> Tensor
 def as_strided_scatter(
     self: Tensor, src: Tensor, size: Shape, stride: Strides, storage_offset: int | None
 ) -> Tensor:
-    shown = as_strided.rule(self, size, stride, storage_offset)[3]
+    shown = self._offset if storage_offset is None else storage_offset
+    check_placement(size, stride, shown)
     own = (self._shape, self.stride(), self._offset)
     copy = _with_placement(self, own, _end((size, stride, shown)))
     return _written_through(copy, src, lambda whole: whole.as_strided(size, stride, shown))
