@@ -1,0 +1,40 @@
+import copy
+import pickle
+
+import pytest
+
+import opweave as torch
+
+
+def test_slices_share_and_copies_do_not():
+    storage = torch.UntypedStorage([1, 2, 3])
+    copies = [storage.clone(), copy.deepcopy(storage), pickle.loads(pickle.dumps(storage))]
+    storage[1:].fill_(9)
+    assert list(storage) == [1, 9, 9]
+    assert [each.tolist() for each in copies] == [[1, 2, 3]] * 3
+
+
+@pytest.mark.parametrize(("shared", "after"), [(False, b"abc"), (True, b"xbc")])
+def test_from_file(tmp_path, shared, after):
+    (path := tmp_path / "a").write_bytes(b"abc")
+    torch.UntypedStorage.from_file(path, shared, 3)[0] = ord("x")
+    assert path.read_bytes() == after
+    with pytest.raises(RuntimeError, match="has 3 bytes"):
+        torch.UntypedStorage.from_file(path, False, 4)
+
+
+def test_meta_storage_has_only_a_length():
+    storage = torch.UntypedStorage(1 << 50, device="meta")
+    assert (storage.nbytes(), storage.data_ptr()) == (1 << 50, 0)
+    with pytest.raises(NotImplementedError):
+        storage.tolist()
+
+
+def test_typed_storage_shows_a_tensors_elements():
+    tensor = torch.tensor([1.0, 2.0])
+    storage = tensor.storage()
+    storage[0] = 5
+    assert (tensor.tolist(), list(storage.clone()), storage.size()) == ([5, 2], [5, 2], 2)
+    assert isinstance(storage, torch.FloatStorage) and not isinstance(storage, torch.IntStorage)
+    assert torch.is_storage(storage) and not torch.is_storage(tensor)
+    assert torch.empty(0).set_(torch.FloatStorage([3, 4])).tolist() == [3, 4]
