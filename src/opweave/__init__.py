@@ -97,6 +97,8 @@ _LAZY = {
     "clear_autocast_cache": "opweave.amp.autocast_mode:clear_autocast_cache",
     "get_autocast_dtype": "opweave.amp.autocast_mode:get_autocast_dtype",
     "is_autocast_cache_enabled": "opweave.amp.autocast_mode:is_autocast_cache_enabled",
+    "load": "opweave.serialization:load",
+    "save": "opweave.serialization:save",
     "vmap": "opweave.func:vmap",
     "is_autocast_enabled": "opweave.amp.autocast_mode:is_autocast_enabled",
     "as_torch": "opweave.compat.alias:as_torch",

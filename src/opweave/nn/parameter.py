@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from typing import Any
 
 import opweave
 from opweave.core.tensor import Tensor, disabled_torch_function
+from opweave.operators.pickling import set_state
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -56,15 +58,25 @@ class Parameter(Tensor, metaclass=_Marked):
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _rebuild, (self.detach(), self.requires_grad, self.__dict__)
+        args: tuple[Any, ...] = (self.detach(), self.requires_grad, OrderedDict())
+        if state := self.__getstate__():
+            return _rebuild_parameter_with_state, (*args, state)
+        return _rebuild_parameter, args
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{self.detach().requires_grad_(self.requires_grad)!r}"
 
 
-def _rebuild(data: Tensor, requires_grad: bool, attributes: dict[str, Any]) -> Parameter:
+# These two have the names and parameters that PyTorch's files refer to.
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Parameter:
+    return Parameter(data, requires_grad)
+
+
+def _rebuild_parameter_with_state(
+    data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any
+) -> Parameter:
     parameter = Parameter(data, requires_grad)
-    parameter.__dict__.update(attributes)
+    set_state(parameter, state)
     return parameter
 
 

@@ -18,7 +18,7 @@ from opweave.core.dispatch.public import tensor_method
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy
 from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
-from opweave.operators.strided import check_placement
+from opweave.operators.strided import check_inside, check_placement
 
 Storage = TypedStorage | UntypedStorage
 Sizes = Sequence[int]
@@ -48,6 +48,7 @@ def _rebuild_tensor_v3(
     if not is_storage(storage):
         raise TypeError(f"expected a storage, not {type(storage).__name__}")
     shape, strides = _checked_window(dtype, size, stride, storage_offset)
+    check_inside(storage.untyped(), dtype, (shape, tuple(stride), storage_offset))
     tensor = on_storage(storage.untyped(), dtype, shape, strides, storage_offset)
     # PyTorch puts off conjugation and negation, and saves that they are due.
     for flag, operator in (("conj", "conj_physical"), ("neg", "neg")):

@@ -1,0 +1,76 @@
+"""Writing the pickle of a checkpoint: PyTorch's names, with the storages set aside."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import types
+from typing import Any
+
+import numpy as np
+
+from opweave.core import devices, dtypes
+from opweave.core.storage import Array, UntypedStorage
+from opweave.core.typed_storage import LEGACY_NAMES, STORAGE_TYPES, TypedStorage
+from opweave.serialization import names
+
+# The data of each storage, by its key in the file, with the number of its elements.
+Contents = dict[str, tuple[Array, int]]
+
+
+def _pickler_class(module: Any) -> Any:
+    # Only the Python implementation can write a name without importing it.
+    base: Any = pickle._Pickler if module is pickle else module.Pickler
+    if not issubclass(base, pickle._Pickler):
+        raise NotImplementedError(
+            f"the pickler of {module.__name__} can't write PyTorch's names: use pickle or dill"
+        )
+
+    class Pickler(base):
+        def save_global(self, obj: Any, name: str | None = None) -> None:
+            known = names.name_in_file(obj, name or getattr(obj, "__name__", ""))
+            if known is None:
+                super().save_global(obj, name)
+            else:
+                self.write(pickle.GLOBAL + "\n".join([*known, ""]).encode())
+                self.memoize(obj)
+
+        def reducer_override(self, obj: Any) -> Any:
+            if isinstance(obj, devices.layout):
+                return names._get_layout, (str(obj),)
+            if type(obj) is np.ndarray:  # Python's pickler can fail on empty buffers in protocol 5
+                return obj.__reduce__()
+            is_named = isinstance(obj, type | types.FunctionType)
+            if is_named and names.name_in_file(obj, obj.__name__):
+                return obj.__name__
+            return NotImplemented
+
+    return Pickler
+
+
+def dump(obj: Any, module: Any, protocol: int, *, legacy: bool) -> tuple[bytes, Contents]:
+    """The pickle of `obj`, and the storages that it refers to."""
+    contents: Contents = {}
+    seen: dict[UntypedStorage, tuple[str, dtypes.dtype]] = {}
+
+    def persistent_id(value: Any) -> tuple[Any, ...] | None:
+        if not isinstance(value, TypedStorage | UntypedStorage):
+            return None
+        storage, kind, dtype = value.untyped(), UntypedStorage, dtypes.uint8
+        if isinstance(value, TypedStorage):
+            if (dtype := value.dtype) not in LEGACY_NAMES:
+                raise NotImplementedError(f"save the untyped() form of a storage of {dtype}")
+            kind = STORAGE_TYPES[f"{LEGACY_NAMES[dtype]}Storage"]  # type: ignore[assignment]
+        key, first = seen.setdefault(storage, (str(len(seen)), dtype))
+        if first is not dtype:
+            raise RuntimeError(
+                f"can't save one storage as both {first} and {dtype}: clone() one of its tensors"
+            )
+        contents[key] = storage._data()[: len(value) * dtype.itemsize], len(value)
+        record = ("storage", kind, key, "cpu", len(value))
+        return (*record, None) if legacy else record
+
+    buffer = io.BytesIO()
+    methods = {"persistent_id": staticmethod(persistent_id)}
+    type("Pickler", (_pickler_class(module),), methods)(buffer, protocol).dump(obj)
+    return buffer.getvalue(), contents

@@ -1,0 +1,190 @@
+"""Reading the pickle in a checkpoint, with or without trust in it."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from pickle import UnpicklingError
+from types import SimpleNamespace
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from opweave.core.tensor import Tensor
+from opweave.operators import pickling
+from opweave.serialization import allowed, names
+from opweave.serialization.files import DamagedError
+from opweave.serialization.storages import Storages
+
+# Hashing a tuple recurses without a limit, and visits a shared part each time that it appears.
+MAX_TUPLE_DEPTH, MAX_TUPLE_ITEMS = 500, 100_000_000
+_Python: Any = pickle._Unpickler
+_TRUNCATED = "it is truncated in the middle of its pickle"
+# How a malformed pickle makes the unpickler, or what it calls, fail.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError)
+
+
+def load_trusted(file: IO[bytes], storages: Storages, module: Any, **options: Any) -> Any:
+    class Unpickler(module.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if names.is_in("torch", module):
+                return storages.adapt(names.resolve(module, name))
+            return super().find_class(module, name)
+
+        def persistent_load(self, record: Any) -> Any:
+            return storages.load(record)
+
+    try:
+        return Unpickler(file, **options).load()
+    except EOFError as error:
+        raise DamagedError(_TRUNCATED) from error
+
+
+def _whole_line(file: IO[bytes]) -> bytes:
+    if not (line := file.readline()).endswith(b"\n"):
+        raise EOFError
+    return line
+
+
+class SafeUnpickler(_Python):
+    """Builds data, and runs only what `allowed` lists.
+
+    Limiting the names is not enough: a pickle can also set attributes and items of whatever it
+    holds. So this extends the Python implementation, whose instructions can be checked one by one.
+    """
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_Python.dispatch)
+
+    def __init__(self, file: IO[bytes], storages: Storages, **options: Any) -> None:
+        reader = SimpleNamespace(read=file.read, readline=partial(_whole_line, file))
+        super().__init__(reader, **options)
+        self.storages, self.persistent_load = storages, storages.load
+        # Both by `id`, since hashing an object from the file may be what it wants.
+        self.callees: dict[int, tuple[Any, Callable[..., Any]]] = {}
+        self.nested: dict[int, tuple[Any, int, int]] = {}
+        self.trusted_types: set[type] = set()
+
+    def load(self) -> Any:
+        try:
+            return super().load()
+        except (EOFError, struct.error) as error:
+            raise DamagedError(_TRUNCATED) from error
+        except _MALFORMED as error:
+            raise DamagedError(f"its pickle is truncated or malformed: {error!r}") from error
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (found := allowed.BUILT_IN.get((module, name))) is not None:
+            callee = allowed.STAND_INS.get(found)
+            if (module, name) in names.REBUILDERS:
+                found = callee = self.storages.adapt(found)
+            elif found is pickling._rebuild_from_type_v2:
+                callee = self._rebuild_from_type
+        elif (found := allowed.find_trusted(module, name)) is not None:
+            callee = found
+            if isinstance(found, type):
+                self.trusted_types.add(found)
+        elif module == "torch._utils":
+            raise NotImplementedError(f"the checkpoint needs {module}.{name}, which opweave lacks")
+        else:
+            raise UnpicklingError(
+                f"Weights only load failed: the checkpoint uses {module}.{name}, which could run "
+                "code. If you trust the file, allow that with "
+                f"torch.serialization.add_safe_globals([{name}]), or pass weights_only=False."
+            )
+        if callee is not None:
+            self.callees[id(found)] = found, callee
+        return found
+
+    def _call(self, function: Any, args: Any) -> Any:
+        if id(function) not in self.callees or type(args) is not tuple:
+            raise UnpicklingError(f"Weights only load failed: it calls {_describe(function)}")
+        return self.callees[id(function)][1](*args)
+
+    def _rebuild_from_type(self, function: Any, kind: Any, args: Any, state: Any) -> Tensor:
+        return pickling._rebuild_from_type_v2(self._call, kind, (function, args), state)
+
+    def _instantiate(self, kind: Any, args: list[Any]) -> None:
+        self.append(self._call(kind, tuple(args)))
+
+    def _reduce(self) -> None:
+        args = self.stack.pop()
+        self.stack[-1] = self._call(self.stack[-1], args)
+
+    def _new(self, inherited: Callable[[Any], None], position: int) -> None:
+        kind, args = self.stack[position], self.stack[position + 1]
+        if isinstance(kind, type) and kind in self.trusted_types:
+            inherited(self)
+        else:
+            self.stack[position:] = [self._call(kind, args)]
+
+    def _build(self) -> None:
+        target, state = self.stack[-2:]
+        if isinstance(target, np.dtype):
+            allowed.set_numpy_dtype(target, state)
+        elif type(target) is np.ndarray:
+            allowed.set_numpy_array(target, state)
+        elif type(target) is OrderedDict and type(state) is dict:
+            if any(type(key) is not str or hasattr(OrderedDict, key) for key in state):
+                raise UnpicklingError("Weights only load failed: it replaces a method of a dict")
+            vars(target).update(state)
+        elif type(target) not in self.trusted_types:
+            raise UnpicklingError(f"Weights only load failed: it changes {_describe(target)}")
+        elif isinstance(target, Tensor):
+            pickling.set_state(target, state)
+        else:
+            _Python.load_build(self)
+            return
+        self.stack.pop()
+
+    def _add_items(self, inherited: Callable[[Any], None], kind: type, position: int) -> None:
+        target = self.stack[position] if position else self.metastack[-1][-1]
+        if not (isinstance(target, kind) or type(target) in self.trusted_types):
+            raise UnpicklingError(f"Weights only load failed: it adds to {_describe(target)}")
+        inherited(self)
+
+    def _tuple(self, inherited: Callable[[Any], None]) -> None:
+        inherited(self)
+        made = self.stack[-1]
+        if inner := [each for each in made if type(each) is tuple]:
+            measures = [self.nested.get(id(each), (each, 1, len(each))) for each in inner]
+            depth = 1 + max(measure[1] for measure in measures)
+            items = len(made) + sum(measure[2] for measure in measures)
+            if depth > MAX_TUPLE_DEPTH or items > MAX_TUPLE_ITEMS:
+                raise UnpicklingError(
+                    f"tuples nest at most {MAX_TUPLE_DEPTH} deep and hold {MAX_TUPLE_ITEMS} items"
+                )
+            self.nested[id(made)] = made, depth, items
+
+    def _bytearray(self) -> None:
+        # The inherited instruction allocates the claimed length before it reads.
+        _Python.load_binbytes8(self)
+        self.stack[-1] = bytearray(self.stack[-1])
+
+    def get_extension(self, code: int) -> None:
+        raise UnpicklingError("Weights only load failed: it names an object by an extension code")
+
+
+def _describe(value: Any) -> str:
+    return value.__name__ if isinstance(value, type) else f"a {type(value).__name__}"
+
+
+def _guard(opcode: bytes, check: Callable[..., None], **options: Any) -> None:
+    inherited = _Python.dispatch[opcode[0]]
+    SafeUnpickler.dispatch[opcode[0]] = partial(check, inherited=inherited, **options)
+
+
+SafeUnpickler.dispatch[pickle.REDUCE[0]] = SafeUnpickler._reduce
+SafeUnpickler.dispatch[pickle.BUILD[0]] = SafeUnpickler._build
+SafeUnpickler.dispatch[pickle.BYTEARRAY8[0]] = SafeUnpickler._bytearray
+_guard(pickle.NEWOBJ, SafeUnpickler._new, position=-2)
+_guard(pickle.NEWOBJ_EX, SafeUnpickler._new, position=-3)
+_guard(pickle.APPEND, SafeUnpickler._add_items, kind=list, position=-2)
+_guard(pickle.APPENDS, SafeUnpickler._add_items, kind=list, position=0)
+_guard(pickle.SETITEM, SafeUnpickler._add_items, kind=dict, position=-3)
+_guard(pickle.SETITEMS, SafeUnpickler._add_items, kind=dict, position=0)
+_guard(pickle.ADDITEMS, SafeUnpickler._add_items, kind=set, position=0)
+for _opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
+    _guard(_opcode, SafeUnpickler._tuple)
