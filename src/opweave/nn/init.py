@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
+
+import numpy as np
 
 import opweave
 from opweave.autograd import no_grad
@@ -101,11 +102,11 @@ def trunc_normal_(
     if tensor.is_meta:
         return tensor
     # Quantiles are drawn in float64: in a narrow dtype they would round to the far tails.
-    cdf = NormalDist(mean, std).cdf
+    scale = std * math.sqrt(2)
     quantiles = opweave.empty_like(tensor, dtype=opweave.float64)
-    _uniform(quantiles, 2 * cdf(a) - 1, 2 * cdf(b) - 1, generator)
+    _uniform(quantiles, math.erf((a - mean) / scale), math.erf((b - mean) / scale), generator)
     with no_grad():
-        return tensor.copy_((quantiles.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+        return tensor.copy_((quantiles.erfinv() * scale + mean).clamp(a, b))
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:
@@ -176,12 +177,12 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     _require_dimensions(tensor, 2)
     if tensor.is_meta or not tensor.numel():
         return tensor
-    noise = _normal(tensor.new_empty(tensor.shape).flatten(1), 0, 1, generator)
-    wide = noise.size(0) < noise.size(1)
-    basis, triangle = opweave.linalg.qr(noise.T if wide else noise)
-    basis = basis * triangle.diagonal().sign()  # makes the distribution uniform
+    noise = _normal(tensor.new_empty(tensor.shape).flatten(1), 0, 1, generator).double().numpy()
+    wide = noise.shape[0] < noise.shape[1]
+    basis, triangle = np.linalg.qr(noise.T if wide else noise)
+    basis *= np.sign(triangle.diagonal()) * gain  # The signs make the distribution uniform.
     with no_grad():
-        return tensor.copy_((basis.T if wide else basis).reshape(tensor.shape) * gain)
+        return tensor.copy_(opweave.from_numpy((basis.T if wide else basis).reshape(tensor.shape)))
 
 
 def sparse_(

@@ -112,7 +112,8 @@ def multi_head_attention_forward(
 
     def extended(tensor: Tensor, learned: Tensor | None) -> Tensor:
         if learned is not None:
-            tensor = aten.cat([tensor, split_heads(learned).expand(tensor.size(0), -1, -1, -1)], 2)
+            learned = learned.reshape(1, num_heads, 1, -1).expand(tensor.size(0), -1, -1, -1)
+            tensor = aten.cat([tensor, learned], 2)
         return aten.pad(tensor, (0, 0, 0, 1)) if add_zero_attn else tensor
 
     if extra_keys:

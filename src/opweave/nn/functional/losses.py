@@ -126,6 +126,36 @@ def cross_entropy(
 
 
 @overridable
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: None = None,
+) -> Tensor:
+    """`cross_entropy` of a linear layer, whose weight is `(classes, ..., in_features)`."""
+    if options is not None:
+        raise NotImplementedError("linear_cross_entropy does not support options")
+    outputs = linear_weight.shape[:-1]
+    if input.ndim not in (1, 2) or not outputs or (input.ndim == 1 and len(outputs) > 1):
+        raise RuntimeError(f"a weight of {linear_weight.shape} does not fit input of {input.shape}")
+    if linear_bias is not None:
+        if linear_bias.shape != outputs:
+            raise RuntimeError(f"expected a linear_bias of {outputs}, not {linear_bias.shape}")
+        linear_bias = linear_bias.flatten()
+    logits = aten.linear(input, linear_weight.flatten(0, -2), linear_bias).unflatten(-1, outputs)
+    ignored = -100 if ignore_index is None else ignore_index
+    return aten.cross_entropy_loss(
+        logits, target, weight, _code(reduction), ignored, label_smoothing
+    )
+
+
+@overridable
 def nll_loss(
     input: Tensor,
     target: Tensor,
