@@ -47,7 +47,7 @@ class Parameter(Tensor, metaclass=_Marked):
                 f"a {type(data).__name__} can be a Parameter only if detach() keeps its class, "
                 f"but it gave a {type(leaf).__name__}"
             )
-        leaf._is_param = True
+        leaf.__dict__["_is_param"] = True
         return leaf
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:

@@ -86,7 +86,7 @@ class Sequential(_ModuleSequence):
         super().__init__()
         named = len(args) == 1 and isinstance(args[0], OrderedDict)
         for name, module in args[0].items() if named else enumerate(args):
-            self.add_module(name if named else str(name), module)
+            self.add_module(str(name), module)
 
     def _slice(self, part: slice) -> Self:
         return type(self)(OrderedDict(list(self._modules.items())[part]))
@@ -219,7 +219,7 @@ def _describe_items(items: Iterable[tuple[Any, Any]]) -> str:
         text = f"Object of type: {type(value).__name__}"
         if isinstance(value, Tensor):
             size = "x".join(map(str, value.shape))
-            text = f"Parameter containing: [{value.dtype} of size {size}]"
+            text = f"Parameter containing: [{value.type()} of size {size}]"
         lines.append(f"  ({key}): {text}")
     return "\n".join(lines)
 

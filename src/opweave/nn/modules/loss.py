@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from opweave.nn import functional as F
 from opweave.nn.base.layers import FunctionLayer
@@ -19,7 +19,7 @@ _CLASSES: dict[str, Any] = {
 
 
 class _Loss(FunctionLayer):
-    _input_names: Any = ("input", "target")
+    _input_names: ClassVar[tuple[str, ...]] = ("input", "target")
 
     def __init__(
         self, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
