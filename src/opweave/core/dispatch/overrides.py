@@ -73,15 +73,25 @@ def handle_torch_function(
     raise TypeError(f"no implementation found for '{name}' on the types {list(types)}")
 
 
+def _all_plain(values: Iterable[Any]) -> bool:
+    """A quick proof that nothing overrides, which covers parameters and lists of sizes."""
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN or (isinstance(value, Tensor) and not value._keys & OVERRIDES_FUNCTIONS):
+            continue
+        if not (kind in (tuple, list) and _PLAIN.issuperset(map(type, value))):
+            return False
+    return True
+
+
 def overridable(function: Function) -> Function:
     """Let `__torch_function__` take over a function that is written by hand."""
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values()) if kwargs else args
-        if state.keys & FUNCTION_MODE or not _PLAIN.issuperset(map(type, values)):  # noqa: SIM102
-            if has_torch_function(values):
-                return handle_torch_function(public, values, *args, **kwargs)
+        if (state.keys & FUNCTION_MODE or not _all_plain(values)) and has_torch_function(values):
+            return handle_torch_function(public, values, *args, **kwargs)
         return function(*args, **kwargs)
 
     return public  # type: ignore[return-value]
