@@ -15,6 +15,7 @@ from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, adopt
 
 _WORDS = 624
+_FEW = 1024  # up to this many values, the raw words come sooner than `randint` starts
 _FIRST_SEED = 67280421310721
 # The seed, the count of words left, "is seeded", the next word's index, the words, and then a
 # spare normal value with a flag that it is there.
@@ -63,14 +64,20 @@ class Generator:
 
     def _stream(self) -> Any:
         if self._twister is None:
-            self._twister = np.random.RandomState(self._seed % (1 << 32))
+            self._engine = np.random.MT19937(0)
+            self._twister = np.random.RandomState(self._engine)
+            self._twister.seed(self._seed % (1 << 32))
         return self._twister
 
     def _bits(self, count: int, *, wide: bool) -> Array:
         """The next `count` integers of 32 bits, or of 64 if `wide`."""
         end, element = (1 << 64, np.uint64) if wide else (1 << 32, np.uint32)
         with drawing:
-            return self._stream().randint(0, end, count, element)
+            stream = self._stream()
+            if count > _FEW:
+                return stream.randint(0, end, count, element)
+            words: Any = self._engine.random_raw(count << wide)
+        return words[::2] << 32 | words[1::2] if wide else words.astype(np.uint32)
 
     def __getstate__(self) -> bytes:
         with drawing:

@@ -114,6 +114,8 @@ def set_state(tensor: Tensor, state: Any) -> None:
         restore(tensor, state)
         return
     attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if not (isinstance(attributes, dict | None) and isinstance(slots, dict)):
+        raise TypeError(f"a tensor's attributes come in a dict, not in a {type(state).__name__}")
     tensor.__dict__.update(attributes or {})
     for name in _own_slots(type(tensor)) & slots.keys():
         setattr(tensor, name, slots[name])

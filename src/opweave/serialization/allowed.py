@@ -128,7 +128,8 @@ def set_numpy_array(array: Array, state: tuple[Any, ...]) -> None:
     if array.size:
         raise UnpicklingError("a NumPy array is given its contents twice")
     _, shape, dtype, is_fortran, data = state
-    array.__setstate__(_numpy_array(data, dtype, shape, "F" if is_fortran else "C").__reduce__()[2])
+    recipe: Any = _numpy_array(data, dtype, shape, "F" if is_fortran else "C").__reduce__()
+    array.__setstate__(recipe[2])
 
 
 _COLLECTIONS = (list, tuple, dict)

@@ -63,7 +63,8 @@ class Stream(Storages):
         if version != _VERSION:
             raise DamagedError(f"its format's version is not {_VERSION}")
         result, keys = unpickle(self.file, self), self._plain_value()
-        if not isinstance(keys, list) or sorted(keys) != sorted(self.loaded):
+        are_names = type(keys) is list and all(type(key) is str for key in keys)
+        if not are_names or sorted(keys) != sorted(self.loaded):
             raise DamagedError("it is damaged: its list of storages does not match its tensors")
         for key in keys:
             self._fill(key)

@@ -34,7 +34,7 @@ def numpy_sampler(source: Source) -> Any:
 def fractions(source: Source, count: int, *, wide: bool = True) -> Array:
     """Uniform values in [0, 1): float64 if `wide`, else float32."""
     digits, signed, real = (53, np.int64, np.float64) if wide else (24, np.int32, np.float32)
-    words = bits(source, count, wide=wide).view(signed)
+    words: Array = bits(source, count, wide=wide).view(signed)
     words &= (1 << digits) - 1
     return np.multiply(words, 2.0**-digits, dtype=real)
 
@@ -52,10 +52,9 @@ def normals(source: Source, count: int) -> Array:
     generator = source or default_generator
     with drawing:
         kept = [] if generator._spare_normal is None else [generator._spare_normal]
-        turns, depths = fractions(generator, (count - len(kept) + 1) // 2 * 2).reshape(-1, 2).T
-        radius, angle = np.sqrt(-2 * np.log1p(-depths)), 2 * np.pi * turns
-        pairs = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1)
-        values = np.concatenate([kept, pairs.ravel()])
+        drawn = fractions(generator, (count - len(kept) + 1) // 2 * 2)
+        points = np.sqrt(-2 * np.log1p(-drawn[1::2])) * np.exp(2j * np.pi * drawn[::2])
+        values = np.concatenate([kept, points.view(np.float64)])
         generator._spare_normal = float(values[-1]) if values.size > count else None
     return values[:count]
 
@@ -123,9 +122,13 @@ def permutation(source: Source, count: int) -> Array:
     # The bias of 32 bits would show in very long permutations.
     words = bits(source, count - 1, wide=count >= (1 << 32) // 20)
     targets = steps.copy()
-    targets[:-1] += (words % np.arange(count, 1, -1, words.dtype)).astype(np.int64)
-    order = np.argsort(targets, kind="stable")
-    repeated = targets[order[1:]] == targets[order[:-1]]
+    targets[:-1] += (words % np.arange(count, 1, -1, dtype=words.dtype)).astype(np.int64)
+    if count < 1 << 31:  # sorting packed pairs is many times faster than a stable argsort
+        order = np.sort(targets << 32 | steps) & 0xFFFFFFFF
+    else:
+        order = np.argsort(targets, kind="stable")
+    ranked = targets[order]
+    repeated = ranked[1:] == ranked[:-1]
     last = order[np.append(~repeated, True)]
     found = steps.copy()
     found[targets[last]] = last

@@ -96,7 +96,7 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: So
 
 @multinomial.kernel
 def _(out: Spec, self: Array, num_samples: int, replacement: bool, generator: Source) -> Array:
-    weights = np.atleast_2d(self).astype(np.float64 if self.itemsize == 8 else np.float32)
+    weights: Array = np.atleast_2d(self).astype(np.float64 if self.itemsize == 8 else np.float32)
     largest = weights.max(-1)
     if not (weights.min(initial=0) >= 0 and np.isfinite(largest).all()):
         raise RuntimeError("probability tensor contains either `inf`, `nan` or element < 0")
