@@ -60,6 +60,7 @@ class FunctionBackward(Node, FunctionCtx):
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._tensor_places = [i for i, each in enumerate(inputs) if isinstance(each, Tensor)]
+        self._input_count = len(inputs)
         recording = is_grad_enabled()
         super().__init__(
             tuple(edge_of(inputs[i] if recording else None) for i in self._tensor_places)
@@ -85,7 +86,7 @@ class FunctionBackward(Node, FunctionCtx):
         ]
         returned = type(self)._user_backward(self, *given)
         found = list(returned) if isinstance(returned, tuple) else [returned]
-        count = len(self.needs_input_grad)
+        count = self._input_count
         if len(found) < count or any(each is not None for each in found[count:]):
             raise RuntimeError(
                 f"function {type(self).__name__} returned an incorrect number of gradients "

@@ -143,6 +143,39 @@ def _missing(op: OpOverload, names: Sequence[str]) -> Derivative:
     return Derivative(tuple(names), rule)
 
 
+class NotImplementedBackward(Node):
+    """Stands for a write whose derivative nobody declared."""
+
+    def __init__(self, op: OpOverload, edges: Sequence[Edge]) -> None:
+        super().__init__(tuple(edges))
+        self.op = op
+
+    def _backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
+        raise NotImplementedError(f"the derivative of {self.op} is not implemented")
+
+
+def _taint_writes(op: OpOverload, below: Kernel) -> Kernel:
+    """Give what a custom operator writes a history that raises, so no gradient is lost unseen."""
+
+    def kernel(*args: Any) -> Any:
+        edges = [edge_of(each) for each in tensors_in(args) if each.requires_grad]
+        if not edges:
+            return below(*args)
+        targets = [x for x in tensors_in([args[i] for i in op.written]) if x._dtype.kind in "fc"]
+        for target in targets:
+            inplace.check_may_write(target)
+        with below_autograd():
+            result = below(*args)
+        for target in targets:
+            inplace.rebase_history(target, NotImplementedBackward(op, [edge_of(target), *edges]))
+        for output in tensors_in(result if type(result) is tuple else (result,)):
+            if output._dtype.kind in "fc" and not any(output is each for each in targets):
+                set_history(output, NotImplementedBackward(op, edges))
+        return result
+
+    return kernel
+
+
 def _refuse_out(op: OpOverload, below: Kernel) -> Kernel:
     def kernel(*args: Any) -> Any:
         if any(each.requires_grad for each in tensors_in(args)):
@@ -211,6 +244,8 @@ def _build(op: OpOverload, keys: int) -> Kernel | None:
         return _record(op, declaration.gradients, below)
     if declaration is not None and declaration.decomposed is not None and not op.written:
         return _through(declaration.decomposed, below)
+    if declaration is None and op.written:
+        return _taint_writes(op, below)
     tensors = [each.name for each in op._schema.arguments if each.type.is_tensor_like()]
     return _record(op, [_missing(op, tensors)], below)
 

@@ -1,18 +1,42 @@
-"""Custom operators. Libraries may declare them on import, but calling one raises."""
+"""Custom operators. They join the dispatcher that the built-in ones use."""
 
-from typing import Any
+from opweave.core.dispatch.script_objects import EffectType, register_fake_class
+from opweave.library.custom import CustomOpDef, custom_op
+from opweave.library.inference import infer_schema
+from opweave.library.libraries import Library, _scoped_library, fallthrough_kernel
+from opweave.library.rules import (
+    define,
+    get_ctx,
+    impl,
+    register_autocast,
+    register_autograd,
+    register_effect,
+    register_fake,
+    register_kernel,
+    register_torch_dispatch,
+    register_vmap,
+)
 
-from opweave.core.unsupported import unsupported
+impl_abstract = register_fake
 
-
-def custom_op(name: str, fn: Any = None, /, **options: Any) -> Any:
-    operator = unsupported("library.custom_op")
-    return operator if fn is not None else lambda _: operator
-
-
-def register_fake(op: Any, func: Any = None, /, **options: Any) -> Any:
-    return func if func is not None else lambda rule: rule
-
-
-def register_autograd(op: Any, backward: Any, /, **options: Any) -> None:
-    """Accept a gradient, which is never needed because the operator can't be called."""
+__all__ = [
+    "CustomOpDef",
+    "EffectType",
+    "Library",
+    "_scoped_library",
+    "custom_op",
+    "define",
+    "fallthrough_kernel",
+    "get_ctx",
+    "impl",
+    "impl_abstract",
+    "infer_schema",
+    "register_autocast",
+    "register_autograd",
+    "register_effect",
+    "register_fake",
+    "register_fake_class",
+    "register_kernel",
+    "register_torch_dispatch",
+    "register_vmap",
+]

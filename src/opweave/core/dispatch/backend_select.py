@@ -12,9 +12,12 @@ from opweave.core.keys import BACKENDS, Key
 
 def _build(op: OpOverload, keys: int) -> Kernel | None:
     names = [each.name for each in op._schema.arguments]
-    if "device" not in names or str(op._schema.arguments[names.index("device")].type) != "Device?":
+    if "device" not in names:
         return None
     position = names.index("device")
+    kind = str(op._schema.arguments[position].type)
+    if kind != "Device?" and (kind != "Device" or keys & BACKENDS):
+        return None
     layout = names.index("layout") if "layout" in names else None
 
     def kernel(*args: Any) -> Any:

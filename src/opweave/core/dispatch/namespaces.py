@@ -97,6 +97,24 @@ def define(namespace: str, schema: FunctionSchema, tags: Iterable[Tag] = ()) -> 
     return op
 
 
+def undefine(op: OpOverload) -> None:
+    """Remove an overload, and its name if no other overload has it."""
+    packet = op.overloadpacket
+    with _lock:
+        del packet._overloads[op._overloadname]
+        packet._forms.clear()
+        _unbind(packet, op._overloadname)
+        if not packet._overloads:
+            del _packets[op.namespace, op._opname]
+            _unbind(getattr(ops, op.namespace), op._opname)
+
+
+def _unbind(owner: OpOverloadPacket | OpNamespace, name: str) -> None:
+    if name in owner._dir:
+        owner._dir.remove(name)
+        delattr(owner, name)
+
+
 class OpNamespace(types.ModuleType):
     """The operators of one library, such as `ops.aten`."""
 

@@ -162,6 +162,11 @@ class OpOverload(OperatorBase):
 
     def adapt(self, function: Kernel) -> Kernel:
         """A kernel that calls a function which is written as users call the operator."""
+        if not any(
+            each.kwarg_only or each.has_default_value() or each.type.is_list_like()
+            for each in self._schema.arguments
+        ):
+            return function
 
         def kernel(*args: Any) -> Any:
             positional, keywords = split_arguments(self._schema, args)

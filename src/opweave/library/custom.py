@@ -1,0 +1,163 @@
+"""`custom_op`: a Python function as an operator that tracers and transforms keep whole."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opweave.core import dtypes
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.script_objects import EffectType
+from opweave.core.dispatch.tags import Tag
+from opweave.core.keys import AUTOGRAD, DispatchKey, Key
+from opweave.core.state import changed_keys
+from opweave.library import rules
+from opweave.library.inference import infer_schema
+from opweave.library.libraries import Library, Tags, find_overload, listed_tags, split_name
+from opweave.library.results import checked, from_results, returned_arguments, without_aliases
+from opweave.library.rules import DeviceTypes
+from opweave.schema import FunctionSchema
+
+
+def opaque_kernel(op: OpOverload, function: Kernel) -> Kernel:
+    """A kernel that autograd does not look into, and whose results are checked."""
+    kernel = without_aliases(op, checked(op, function))
+
+    def opaque(*args: Any) -> Any:
+        with changed_keys(exclude=AUTOGRAD):
+            return kernel(*args)
+
+    return opaque
+
+
+def default_fake(op: OpOverload) -> Kernel:
+    """The fake rule of an operator that has none: enough if it returns nothing new."""
+    owners = returned_arguments(op)
+
+    def rule(*args: Any) -> Any:
+        if None in owners:
+            raise RuntimeError(f"{op.name()} has no fake impl: add one with register_fake")
+        return from_results([args[owner] for owner in owners if owner is not None])
+
+    return rule
+
+
+class CustomOpDef:
+    """What `custom_op` returns. Call it, or use its methods to give the operator more rules."""
+
+    def __init__(self, qualname: str, schema: str, tags: Iterable[Tag] = ()) -> None:
+        self._namespace, self._name = split_name(qualname)
+        self._qualname, self._schema = qualname, schema
+        self._lib = Library(self._namespace, "FRAGMENT")
+        # Running a notebook's cell again defines its operator again.
+        if earlier := rules.custom_ops.pop(qualname, None):
+            earlier._lib._destroy()
+        self._lib.define(self._name + schema, tags=[*dict.fromkeys([Tag.pt2_compliant_tag, *tags])])
+        self._opoverload = op = find_overload(qualname)
+        self._kernels: dict[DispatchKey, Kernel] = {}
+        self._disabled: set[DispatchKey] = set()
+        op.register(Key.Meta, default_fake(op))
+        rules.custom_ops[qualname] = self
+
+    def __repr__(self) -> str:
+        return f"<CustomOpDef({self._qualname})>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._opoverload(*args, **kwargs)
+
+    def register_kernel(self, device_types: DeviceTypes, fn: Kernel | None = None, /) -> Any:
+        """Register the kernel for some device types, or with `None` for all of them."""
+        op, keys = self._opoverload, rules.device_keys(device_types)
+
+        def register(function: Kernel) -> None:
+            for key in keys:
+                self._kernels[key] = opaque_kernel(op, op.adapt(function))
+                kernel = functools.partial(self._run, key)
+                self._lib._register(op, key, kernel, allow_override=True)
+
+        return rules.apply_or_decorate(register, fn)
+
+    def _run(self, key: DispatchKey, *args: Any) -> Any:
+        kernel = self._kernels.get(Key.CompositeExplicitAutograd if key in self._disabled else key)
+        if kernel is None:
+            raise RuntimeError(f"the {key.name} kernel of {self._qualname} is disabled")
+        return kernel(*args)
+
+    @contextmanager
+    def set_kernel_enabled(self, device_type: str, enabled: bool = True) -> Iterator[None]:
+        """Inside `with`, a device whose kernel is disabled uses the one for all devices."""
+        (key,), before = rules.device_keys(device_type), self._disabled
+        self._disabled = before - {key} if enabled else before | {key}
+        try:
+            yield
+        finally:
+            self._disabled = before
+
+    def register_fake(self, fn: Kernel, /) -> Any:
+        """See `library.register_fake`."""
+        return rules.register_fake(self, fn, lib=self._lib)
+
+    def register_autograd(
+        self, backward: Kernel, /, *, setup_context: Kernel | None = None
+    ) -> None:
+        """See `library.register_autograd`."""
+        rules.register_autograd(self, backward, setup_context=setup_context, lib=self._lib)
+
+    def register_vmap(self, func: Kernel | None = None) -> Any:
+        """See `library.register_vmap`."""
+        return rules.register_vmap(self, func, lib=self._lib)
+
+    def register_torch_dispatch(self, torch_dispatch_class: type, fn: Kernel | None = None) -> Any:
+        """See `library.register_torch_dispatch`."""
+        return rules.register_torch_dispatch(self, torch_dispatch_class, fn, lib=self._lib)
+
+    def register_autocast(self, device_type: str, cast_inputs: dtypes.dtype) -> None:
+        """See `library.register_autocast`."""
+        rules.register_autocast(self, device_type, cast_inputs, lib=self._lib)
+
+    def register_effect(self, effect: EffectType | None) -> None:
+        """See `library.register_effect`."""
+        rules.register_effect(self, effect, lib=self._lib)
+
+
+def _check_schema(text: str, mutates_args: str | Iterable[str]) -> None:
+    schema = FunctionSchema.parse(text)
+    if schema.is_view:
+        raise ValueError(f"the results of a custom_op may not alias its inputs, as in {text}")
+    written = {each.name for each in schema.arguments.flat_all if each.is_write}
+    if mutates_args != "unknown" and written != set(mutates_args):
+        raise ValueError(f"{text} writes to {sorted(written)}, but mutates_args is {mutates_args}")
+
+
+def custom_op(
+    name: str,
+    fn: Kernel | None = None,
+    /,
+    *,
+    mutates_args: str | Iterable[str],
+    device_types: DeviceTypes = None,
+    schema: str | None = None,
+    tags: Tags = None,
+) -> Any:
+    """Make a function the operator `namespace::name`. Without `fn`, returns a decorator.
+
+    The schema comes from the function's annotations unless it is given. `mutates_args` must name
+    every argument that the function writes to, and no result may share memory with an argument.
+    With `Tag.out` or `Tag.inplace`, the function returns the arguments that it writes to.
+    """
+    written = mutates_args if isinstance(mutates_args, str) else tuple(mutates_args)
+
+    def decorate(function: Kernel) -> CustomOpDef:
+        text = schema or infer_schema(function, mutates_args=written, tags=tags)
+        # Everything that can fail comes before an earlier definition is replaced.
+        _check_schema(split_name(name)[1] + text, written)
+        rules.device_keys(device_types)
+        definition = CustomOpDef(name, text, listed_tags(tags))
+        definition.register_kernel(device_types, function)
+        functools.update_wrapper(definition, function, updated=())
+        return definition
+
+    return decorate if fn is None else decorate(fn)

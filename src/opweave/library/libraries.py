@@ -1,0 +1,203 @@
+"""`Library`: a set of definitions and kernels that come and go together."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from opweave.core.dispatch import namespaces
+from opweave.core.dispatch.arguments import keys_of
+from opweave.core.dispatch.overload import OpOverload, reset_cached_ops
+from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel, Layer, fallbacks
+from opweave.core.dispatch.tags import Tag
+from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
+from opweave.library.results import checked
+from opweave.library.stacking import Entry, is_taken
+from opweave.schema import FunctionSchema
+
+Tags = Tag | Sequence[Tag] | None
+_RESERVED = ("prim", "higher_order")
+_owned_namespaces = {"aten"}
+
+
+def fallthrough_kernel() -> None:
+    """Register this as a kernel to have calls skip a dispatch key."""
+    raise NotImplementedError("fallthrough_kernel is for registering, not for calling")
+
+
+def split_name(qualname: str) -> tuple[str, str]:
+    if not isinstance(qualname, str) or qualname.count("::") != 1:
+        raise ValueError(f"an operator's name has the form 'namespace::name', not {qualname!r}")
+    namespace, name = qualname.split("::")
+    return namespace, name
+
+
+def find_overload(qualname: str) -> OpOverload:
+    """The operator called `namespace::name` or `namespace::name.overload`."""
+    namespace, rest = split_name(qualname)
+    name, _, overload = rest.partition(".")
+    packet = namespaces.find_packet(namespace, name)
+    if packet is None or (overload or "default") not in packet._overloads:
+        raise RuntimeError(f"the operator {qualname} does not exist: define it first")
+    return packet._overloads[overload or "default"]
+
+
+def listed_tags(tags: Tags) -> list[Tag]:
+    listed = [tags] if isinstance(tags, Tag) else list(tags or ())
+    if not all(isinstance(each, Tag) for each in listed):
+        raise TypeError(f"tags must be members of Tag, not {tags!r}")
+    return listed
+
+
+def _undo(steps: list[Callable[[], None]]) -> None:
+    while steps:
+        steps.pop()()
+
+
+def _with_keyset(op: OpOverload, key: DispatchKey, function: Kernel, below: int) -> Kernel:
+    def kernel(*args: Any) -> Any:
+        own = ALIASES[key] & keys_of(args) if key in ALIASES else key.bit
+        return op.adapt(partial(function, DispatchKeySet.from_raw_repr(below | own)))(*args)
+
+    return checked(op, kernel)
+
+
+class Library:
+    """Defines operators in the namespace `ns`, and registers kernels for them.
+
+    `kind` is "DEF" for the namespace's one owner, "FRAGMENT" for any other library that defines
+    operators in it, and "IMPL" for one that only adds kernels. Everything is undone when the
+    library is collected, so keep a reference to it.
+    """
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        if kind not in ("DEF", "FRAGMENT", "IMPL"):
+            raise ValueError(f"kind is 'DEF', 'FRAGMENT' or 'IMPL', not {kind!r}")
+        if not (isinstance(ns, str) and ns.isidentifier()):
+            raise ValueError(f"a namespace must be an identifier, not {ns!r}")
+        is_member = not isinstance(getattr(namespaces.ops, ns, None), namespaces.OpNamespace)
+        if kind != "IMPL" and (ns in _RESERVED or is_member):
+            raise ValueError(f"{ns} is a reserved namespace: choose another")
+        if dispatch_key:
+            Key.parse(dispatch_key)
+        self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
+        self._undo_steps: list[Callable[[], None]] = []
+        if kind == "DEF":
+            if ns in _owned_namespaces:
+                raise RuntimeError(
+                    f"the namespace {ns} already has a 'DEF' library: use 'FRAGMENT'"
+                )
+            _owned_namespaces.add(ns)
+            self._undo_steps.append(partial(_owned_namespaces.remove, ns))
+        self._finalizer = weakref.finalize(self, _undo, self._undo_steps)
+        self._finalizer.atexit = False
+
+    def __repr__(self) -> str:
+        return f"Library(kind={self.kind}, ns={self.ns}, dispatch_key={self.dispatch_key})"
+
+    def define(self, schema: str, alias_analysis: str = "", *, tags: Tags = ()) -> str:
+        """Define an operator with no kernels yet, and return its name without the overload."""
+        if alias_analysis not in ("", "FROM_SCHEMA", "CONSERVATIVE"):
+            raise RuntimeError(f"invalid alias_analysis type {alias_analysis!r}")
+        parsed = FunctionSchema.parse(schema)
+        self._check_may_define(str(parsed.name.name))
+        return self._adopt(namespaces.define(self.ns, parsed, listed_tags(tags)))._opname
+
+    def impl(
+        self,
+        op_name: str | OpOverload,
+        fn: Kernel,
+        dispatch_key: str | DispatchKey = "",
+        *,
+        with_keyset: bool = False,
+        allow_override: bool = False,
+    ) -> None:
+        """Register `fn` for a dispatch key: by default the library's, else as a composite.
+
+        With `with_keyset`, `fn` gets the call's remaining keys first, to `redispatch` with.
+        """
+        if not callable(fn):
+            raise TypeError(f"a kernel must be callable, not {type(fn).__name__}")
+        op = self._resolve(op_name)
+        key = Key.parse(dispatch_key or self.dispatch_key or Key.CompositeImplicitAutograd)
+        kernel: Kernel | Layer
+        if fn is fallthrough_kernel:
+            kernel = FALLTHROUGH
+        elif with_keyset:
+            kernel = Layer(lambda op, below: _with_keyset(op, key, fn, below))
+        else:
+            kernel = checked(op, op.adapt(fn))
+        self._register(op, key, kernel, allow_override=allow_override)
+
+    def fallback(
+        self, fn: Kernel, dispatch_key: str | DispatchKey = "", *, with_keyset: bool = False
+    ) -> None:
+        """Serve a key with `fn(op, *args)` for every operator that has no kernel for it."""
+        if self.ns != "_":
+            raise RuntimeError(f"a fallback needs a library of the namespace '_', not {self.ns!r}")
+        key = Key.parse(dispatch_key or self.dispatch_key)
+
+        def build(op: OpOverload, below: int) -> Kernel:
+            if with_keyset:
+                return _with_keyset(op, key, lambda keys, /, *a, **k: fn(keys, op, *a, **k), below)
+            return checked(op, op.adapt(partial(fn, op)))
+
+        layer = FALLTHROUGH if fn is fallthrough_kernel else Layer(build)
+        for each in DispatchKeySet(key):
+            self._enter(fallbacks, each, layer, reset_cached_ops)
+
+    def _destroy(self) -> None:
+        """Remove this library's operators and kernels, uncovering those that they replaced."""
+        self._finalizer()
+
+    def _check_alive(self) -> None:
+        if not self._finalizer.alive:
+            raise RuntimeError(f"{self} has been destroyed")
+
+    def _check_may_define(self, name: str) -> None:
+        self._check_alive()
+        if self.kind == "IMPL":
+            raise RuntimeError(f"{self} can't define operators: use the kind 'DEF' or 'FRAGMENT'")
+        # Built-in overloads of the name come first, so that a clash is this library's error.
+        namespaces.find_packet(self.ns, name)
+
+    def _adopt(self, op: OpOverload) -> OpOverload:
+        op._defined_in_python = True
+        self._undo_steps.append(partial(namespaces.undefine, op))
+        return op
+
+    def _resolve(self, op: str | OpOverload) -> OpOverload:
+        if isinstance(op, OpOverload):
+            return op
+        if not isinstance(op, str):
+            raise RuntimeError(f"expected an operator's name or an OpOverload, not {op!r}")
+        return find_overload(op if "::" in op else f"{self.ns}::{op}")
+
+    def _enter(
+        self, table: dict[Any, Any], key: Any, value: Any, refresh: Callable[[], None]
+    ) -> None:
+        self._check_alive()
+        self._undo_steps.append(Entry(table, key, value, refresh).withdraw)
+
+    def _register(
+        self, op: OpOverload, key: DispatchKey, kernel: Kernel | Layer, *, allow_override: bool
+    ) -> None:
+        if not allow_override and is_taken(op.kernels, key):
+            raise RuntimeError(
+                f"there is already a kernel registered from Python for {op.name()} and the "
+                f"dispatch key {key.name}: pass allow_override=True to replace it"
+            )
+        self._enter(op.kernels, key, kernel, op.invalidate)
+
+
+@contextmanager
+def _scoped_library(ns: str, kind: str, dispatch_key: str = "") -> Iterator[Library]:
+    """A library that is destroyed when the `with` block ends."""
+    library = Library(ns, kind, dispatch_key)
+    try:
+        yield library
+    finally:
+        library._destroy()
