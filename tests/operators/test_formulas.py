@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import opweave as torch
-from opweave.operators.declare.pointwise import NATIVE_FROM
+from opweave.operators.declare.plans import NATIVE_FROM
 
 aten = torch.ops.aten
 INF, NAN = np.inf, np.nan

@@ -46,11 +46,12 @@ def _link_views(op: OpOverload, below: Kernel, keys: int) -> Kernel:
                 continue
             view._version_cell = cell
             # A view is an inference tensor exactly if its source is.
-            view._keys = view._keys & ~AUTOGRAD | source._keys & AUTOGRAD
+            if view._keys != source._keys:
+                view._keys = view._keys & ~AUTOGRAD | source._keys & AUTOGRAD
             if not detaches:
                 view._base = source if source._base is None else source._base
                 # A view of one that was cut off from its base's graph stays cut off.
-                if source._base is None or source._keys & MAY_REQUIRE_GRAD:
+                if follows_base and (source._base is None or source._keys & MAY_REQUIRE_GRAD):
                     view._keys |= follows_base
         return result
 

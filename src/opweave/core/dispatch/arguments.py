@@ -45,6 +45,8 @@ def as_scalar(value: Any) -> Any:
 
 
 def as_int(value: Any) -> Any:
+    if type(value) is int:
+        return value
     if isinstance(value, Tensor):
         return value.item() if value._dtype.kind in "iu" and value.numel() == 1 else UNFIT
     number = as_number(value)
@@ -86,14 +88,26 @@ def _optional(convert: Converter, value: Any) -> Any:
     return None if value is None else convert(value)
 
 
+def _integers(size: int | None, value: Any) -> Any:
+    if type(value) is tuple:
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return value
+    return _sequence(as_int, tuple, size, value)
+
+
 def _sequence(convert: Converter, container: type, size: int | None, value: Any) -> Any:
     if not isinstance(value, list | tuple):
         item = UNFIT if size is None else convert(value)
         return UNFIT if item is UNFIT else container([item] * (size or 1))
-    if container is tuple and convert is as_int and {*map(type, value)} <= {int}:
-        return tuple(value)
-    items = [convert(item) for item in value]
-    return UNFIT if any(item is UNFIT for item in items) else container(items)
+    items = []
+    for item in value:
+        items.append(converted := convert(item))
+        if converted is UNFIT:
+            return UNFIT
+    return container(items)
 
 
 _CONVERTERS: dict[str, Converter] = {
@@ -122,6 +136,8 @@ def converter(kind: Type) -> Converter:
     """A function from a caller's value to the kernel's, or to `UNFIT`."""
     if isinstance(kind, OptionalType):
         return partial(_optional, converter(kind.elem))
+    if isinstance(kind, ListType) and converter(kind.elem) is as_int:
+        return partial(_integers, kind.size)
     if isinstance(kind, ListType):
         container = list if kind.is_tensor_like() else tuple
         return partial(_sequence, converter(kind.elem), container, kind.size)

@@ -215,9 +215,10 @@ class _Call:
         is_tensor = f"isinstance({value}, Tensor)"
         if parameter.name in self.op.number_arguments:
             convert = self.writer.constant(arguments.as_number)
-            fast = f"{value} if {is_tensor} or type({value}) is float else {convert}({value})"
-            self.conditions.append(f"({converted} := {fast}) is not UNFIT")
-            self.keys.append(f"({value}._keys if {is_tensor} else {Key.CPU.bit})")
+            number = f"{value} if type({value}) is float else {convert}({value})"
+            self.conditions.append(f"((t{converted} := {is_tensor}) or ({converted} := {number}) is not UNFIT)")
+            self.keys.append(f"({value}._keys if t{converted} else {Key.CPU.bit})")
+            converted = f"({value} if t{converted} else {converted})"
             return converted
         if kind == "Tensor":
             self.conditions.append(is_tensor)

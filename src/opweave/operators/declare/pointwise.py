@@ -8,32 +8,24 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from math import prod
-from operator import attrgetter, call
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from opweave import native
-from opweave.core import dtypes, geometry, promotion
+from opweave.core import dtypes, promotion
 from opweave.core.dispatch.overload import OpOverload
-from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.dispatch.tags import Tag
-from opweave.core.geometry import Shape
 from opweave.core.keys import Key
-from opweave.core.storage import Array
-from opweave.core.tensor import Tensor, adopt
-from opweave.kernels import elementwise
+from opweave.core.tensor import Tensor
 from opweave.operators.declare.batching import Batch, broadcasting
 from opweave.operators.declare.declaration import Declaration, Options, Rule
+from opweave.operators.declare.plans import Plan, Planner
 from opweave.operators.declare.primitive import check_one_device, check_writable
-from opweave.operators.declare.spec import Spec, quiet_context
-from opweave.operators.declare.variants import check_castable, check_same_shape
+from opweave.operators.declare.variants import check_same_shape
 from opweave.schema import Parameter, SchemaKind
 
-# Below this many elements NumPy is about as fast, and needs neither LLVM nor a compile.
-NATIVE_FROM = 1024
 _OPERAND_TYPES = ("Tensor", "Scalar", "float")
 
 
@@ -72,90 +64,6 @@ class FormulaOptions(TypedDict, total=False):
 
 class PointwiseOptions(Options, FormulaOptions, total=False):
     pass
-
-
-def _number_loader(element: dtypes.dtype, compared: bool) -> Callable[[Any], Any]:
-    if element.kind not in "iu":
-        return element.numpy.type
-    if compared:
-        return int  # NumPy compares with a Python integer exactly, whatever its size
-
-    def wrapped(number: Any) -> Any:
-        if not -(1 << 63) <= number < 1 << 64:
-            raise RuntimeError(f"{number} can't be converted to {element} without overflow")
-        return np.array(number).astype(element.numpy)[()]
-
-    return wrapped
-
-
-def _loader(value: Any, element: dtypes.dtype, compared: bool) -> Callable[[Any], Any]:
-    if not isinstance(value, Tensor):
-        return _number_loader(element, compared)
-    if value._dtype is element:
-        return attrgetter("_array")
-    return lambda tensor: tensor._array.astype(element.numpy)
-
-
-def _with_constants(formula: Kernel, constants: tuple[tuple[int, Any], ...]) -> Kernel:
-    def specialized(*operands: Any) -> Any:
-        values = list(operands)
-        for position, constant in constants:
-            values.insert(position, constant)
-        return formula(*values)
-
-    return specialized if constants else formula
-
-
-class Plan:
-    """All that follows from the types of a call's arguments."""
-
-    def __init__(self, owner: Pointwise, schema: Sequence[Parameter], args: Sequence[Any]) -> None:
-        self.formula = owner.formula
-        named = list(zip(schema, args, strict=True))
-        common = owner.common_dtype(named)
-        compared = owner.promote is Promotion.BOOL
-        self.dtype = owner.promote.result(common)
-        # A comparison rounds its operands to their common dtype first, however narrow that is.
-        self.compute = common if compared else dtypes.accumulator(common)
-        self.constants = tuple((i, v) for i, (p, v) in enumerate(named) if owner.is_constant(p, v))
-        self.operands = {
-            i: dtypes.bool if parameter.name in owner.conditions else self.compute
-            for i, (parameter, value) in enumerate(named)
-            if not owner.is_constant(parameter, value)
-        }
-        self.loaders = [
-            _loader(value, self.operands[i], compared) if i in self.operands else lambda same: same
-            for i, value in enumerate(args)
-        ]
-        self.inputs = tuple(
-            args[i]._dtype.numpy if isinstance(args[i], Tensor) else float for i in self.operands
-        )
-        stays = owner.numpy_only or (owner.prefers_numpy and not self.constants)
-        compiles = not stays and self.compute in (dtypes.float32, dtypes.float64)
-        self.is_native = compiles and all(
-            isinstance(each, type) or native.supports(each) for each in self.inputs
-        )
-
-    def with_numpy(self, args: Sequence[Any]) -> Any:
-        return self.formula(*map(call, self.loaders, args))
-
-    @cached_property
-    def _loop(self) -> Kernel:
-        formula = _with_constants(self.formula, self.constants)
-        compute = tuple(each.numpy for each in self.operands.values())
-        return elementwise.map_kernel(formula, self.inputs, compute, self.dtype.numpy)
-
-    def natively(self, out: Array, args: Sequence[Any]) -> None:
-        values = [args[i] for i in self.operands]
-        self._loop(out, *[v._array if isinstance(v, Tensor) else float(v) for v in values])
-
-    def spec(self, shape: Shape, args: Sequence[Any]) -> Spec:
-        """The result, with its dimensions in the order that the operands have in memory."""
-        tensors = [each for each in args if isinstance(each, Tensor)]
-        if all(each._strides is None for each in tensors):
-            return Spec(shape, self.dtype)
-        order = geometry.memory_order(len(shape), *[(t._shape, t.stride()) for t in tensors])
-        return Spec(shape, self.dtype, geometry.ordered_strides(shape, order))
 
 
 class Pointwise(Declaration):
@@ -226,65 +134,43 @@ class Pointwise(Declaration):
                 raise RuntimeError(f"{name} can't be {value} for tensors of {common}")
         return common
 
-    def _planner(self, op: OpOverload) -> Callable[[Sequence[Any]], tuple[Plan, Shape, bool]]:
-        """A function that gives a call's plan, its shape, and whether it is all contiguous."""
-        schema, checks = op._schema.arguments, self.checks
-        by_value = [
-            (i, self.constants.get(each.name))
-            for i, each in enumerate(schema)
-            if each.name in self.constants or str(each.type).removesuffix("?") not in _OPERAND_TYPES
-        ]
-        plans: dict[tuple[Any, ...], Plan] = {}
+    def plan(self, schema: Sequence[Parameter], args: Sequence[Any]) -> Plan:
+        named = list(zip(schema, args, strict=True))
+        common = self.common_dtype(named)
+        compared = self.promote is Promotion.BOOL
+        # A comparison rounds its operands to their common dtype first, however narrow that is.
+        compute = common if compared else dtypes.accumulator(common)
+        operands = {
+            index: dtypes.bool if parameter.name in self.conditions else compute
+            for index, (parameter, value) in enumerate(named)
+            if not self.is_constant(parameter, value)
+        }
+        stays = self.numpy_only or (self.prefers_numpy and len(operands) == len(args))
+        compiles = not stays and compute in (dtypes.float32, dtypes.float64)
+        return Plan(self.formula, args, operands, self.promote.result(common), compared, compiles)
 
-        def prepare(args: Sequence[Any]) -> tuple[Plan, Shape, bool]:
-            key: list[Any] = [dtypes._default]
-            shape: Shape = ()
-            contiguous = True
-            for value in args:
-                if not isinstance(value, Tensor):
-                    key.append(type(value))
-                elif own := value._shape:
-                    key.append(value._dtype)
-                    if own != shape:
-                        shape = geometry.broadcast_shapes(shape, own) if shape else own
-                    if value._strides is not None:
-                        contiguous = False
-                else:
-                    key.append(value._dtype.name)
-            for position, allowed in by_value:
-                value = args[position]
-                if allowed is None or (type(value) in (int, float) and value in allowed):
-                    key.append(value)
-            if (plan := plans.get(frozen := tuple(key))) is None:
-                plan = plans[frozen] = Plan(self, schema, args)
-            if checks is not None:
-                checks(plan.dtype, *args)
-            return plan, shape, contiguous
+    def _checked(self, plan: Plan, run: Kernel) -> Kernel:
+        if (checks := self.checks) is None:
+            return run
 
-        return prepare
+        def checked(*args: Any) -> Any:
+            checks(plan.dtype, *args)
+            return run(*args)
+
+        return checked
 
     def install(self, op: OpOverload) -> None:
-        prepare = self._planner(op)
+        planner = self._planner(op)
 
-        def on_cpu(*args: Any) -> Tensor:
-            plan, shape, contiguous = prepare(args)
-            if plan.is_native and prod(shape) >= NATIVE_FROM:
-                spec = Spec(shape, plan.dtype) if contiguous else plan.spec(shape, args)
-                plan.natively(out := spec.allocate(), args)
-                return adopt(out, shape, plan.dtype, spec.strides)
-            result = quiet_context().run(plan.with_numpy, args)
-            if contiguous and _is_new(result, shape, plan.dtype, args):
-                return adopt(result, shape, plan.dtype)
-            spec = plan.spec(shape, args)
-            quiet_context().run(elementwise.copy, out := spec.allocate(), np.asarray(result))
-            return adopt(out, shape, plan.dtype, spec.strides)
+        def prepare(plan: Plan, args: Sequence[Any]) -> Kernel:
+            return self._checked(plan, plan.runner(plan.spec(args), args))
 
-        def on_meta(*args: Any) -> Tensor:
+        def on_meta(*args: Any) -> Any:
             check_one_device(args)
-            plan, shape, _ = prepare(args)
-            return plan.spec(shape, args).abstract()
+            plan = planner.plan(args)
+            return self._checked(plan, lambda *_: plan.spec(args).abstract())(*args)
 
-        op.register(Key.CPU, on_cpu)
+        op.register(Key.CPU, Layer(lambda op, keys: planner.kernel(prepare)))
         op.register(Key.Meta, on_meta)
 
     def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
@@ -292,43 +178,41 @@ class Pointwise(Declaration):
         op.tags.append(Tag.pointwise)
         if op._schema.declared.kind() is not SchemaKind.inplace:
             return
-        prepare = self._planner(op)
 
-        def without_temporary(*args: Any) -> Tensor:
-            target: Tensor = args[0]
-            plan, shape, _ = prepare(args)
-            check_castable(plan.dtype, target)
-            check_same_shape(shape, target)
-            check_writable(target)
-            if not (plan.is_native and prod(shape) >= NATIVE_FROM):
-                result = np.asarray(quiet_context().run(plan.with_numpy, args))
-                quiet_context().run(elementwise.copy, target._array, result)
-            elif plan.dtype is target._dtype and not _overlaps_another(target, args):
-                plan.natively(target._array, args)
-            else:
-                kernel(*args)
-            return target
+        def prepare(plan: Plan, args: Sequence[Any]) -> Kernel:
+            if plan.dtype is not args[0]._dtype:
+                return kernel
+            spec = plan.spec(args)
+            check_same_shape(spec.shape, args[0])
+            is_native, run = plan.is_native(spec), plan.runner(spec, args, in_place=True)
 
-        op.register(Key.CPU, without_temporary)
+            def write(target: Tensor, *rest: Any) -> Any:
+                check_writable(target)
+                if is_native:
+                    return (kernel if _overlaps_another(target, rest) else run)(target, *rest)
+                target._array[...] = run(target, *rest)._array
+                return target
 
+            return self._checked(plan, write)
 
-def _is_new(result: Any, shape: Shape, dtype: dtypes.dtype, args: Sequence[Any]) -> bool:
-    """Whether a formula's result can be a tensor's array as it is."""
-    if type(result) is not np.ndarray or result.dtype is not dtype.numpy:
-        return False
-    for value in args:
-        if isinstance(value, Tensor) and value._array is result:
-            return False
-    return result.base is None and result.shape == shape
+        op.register(Key.CPU, Layer(lambda op, keys: self._planner(op).kernel(prepare)))
+
+    def _planner(self, op: OpOverload) -> Planner:
+        schema = op._schema.arguments
+        by_value = {
+            index: self.constants.get(each.name)
+            for index, each in enumerate(schema)
+            if each.name in self.constants or str(each.type).removesuffix("?") not in _OPERAND_TYPES
+        }
+        return Planner(schema, by_value, partial(self.plan, schema))
 
 
 def _overlaps_another(target: Tensor, args: Sequence[Any]) -> bool:
-    return any(
-        isinstance(each, Tensor)
-        and each is not target
-        and np.may_share_memory(each._array, target._array)
-        for each in args
-    )
+    for each in args:
+        if isinstance(each, Tensor) and each is not target:  # noqa: SIM102
+            if np.may_share_memory(each._array, target._array):
+                return True
+    return False
 
 
 def pointwise(*schemas: str, **options: Unpack[PointwiseOptions]) -> Callable[[Kernel], Pointwise]:

@@ -17,6 +17,7 @@ from opweave.operators.declare.declaration import Declaration, Options, Rule
 
 # A view's dtype, sizes, strides and storage offset.
 Window = tuple[dtype, Shape, Strides | None, int]
+_REMEMBERED_CALLS = 512
 
 
 class View(Declaration):
@@ -59,12 +60,23 @@ class View(Declaration):
         def kernel(source: Tensor, *args: Any) -> Tensor:
             return on_storage(source.untyped_storage(), *rule(source, *args))
 
+        windows: dict[tuple[Any, ...], Window] = {}
+
+        def remembering(source: Tensor, *args: Any) -> Tensor:
+            key = (source._shape, source._strides, source._offset, source._dtype, args)
+            if (window := windows.get(key)) is None:
+                if len(windows) >= _REMEMBERED_CALLS:
+                    windows.clear()
+                window = windows[key] = rule(source, *args)
+            return on_storage(source.untyped_storage(), *window)
+
         def several(source: Tensor, *args: Any) -> list[Tensor]:
             storage = source.untyped_storage()
             return [on_storage(storage, *window) for window in rule(source, *args)]
 
-        for key in (Key.CPU, Key.Meta):
-            op.register(key, several if op._schema.returns[0].type.is_list_like() else kernel)
+        is_list = op._schema.returns[0].type.is_list_like()
+        op.register(Key.CPU, several if is_list else remembering)
+        op.register(Key.Meta, several if is_list else kernel)
 
     def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
         def change_window(source: Tensor, *args: Any) -> Tensor:
