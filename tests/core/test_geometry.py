@@ -39,7 +39,10 @@ def test_a_view_exists_exactly_when_numpy_needs_no_copy(data):
 
 def test_size_stays_a_size():
     size = torch.zeros(2, 3, 4).shape
-    assert repr(torch.Size([1]) + size[:1] + size[1:]) == "torch.Size([1, 2, 3, 4])" and size.numel() == 24
+    assert (
+        repr(torch.Size([1]) + size[:1] + size[1:]) == "torch.Size([1, 2, 3, 4])"
+        and size.numel() == 24
+    )
 
 
 @pytest.mark.parametrize("size", [(-1,), (1 << 40, 1 << 40), (1 << 55,), (1,) * 65])

@@ -1,4 +1,3 @@
-
 import pytest
 
 import opweave as torch

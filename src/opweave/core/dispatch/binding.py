@@ -216,7 +216,9 @@ class _Call:
         if parameter.name in self.op.number_arguments:
             convert = self.writer.constant(arguments.as_number)
             number = f"{value} if type({value}) is float else {convert}({value})"
-            self.conditions.append(f"((t{converted} := {is_tensor}) or ({converted} := {number}) is not UNFIT)")
+            self.conditions.append(
+                f"((t{converted} := {is_tensor}) or ({converted} := {number}) is not UNFIT)"
+            )
             self.keys.append(f"({value}._keys if t{converted} else {Key.CPU.bit})")
             converted = f"({value} if t{converted} else {converted})"
             return converted

@@ -108,8 +108,10 @@ def _lone_ufunc(formula: Kernel, probes: Sequence[Any], result: np.dtype[Any]) -
     """The ufunc that `formula` amounts to, if all it does is apply one to its arrays in order."""
     calls = []
 
-    class Spy(np.ndarray):  # type: ignore[type-arg]
-        def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    class Spy(np.ndarray):
+        def __array_ufunc__(
+            self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
+        ) -> Any:
             plain = [np.asarray(each) if isinstance(each, Spy) else each for each in inputs]
             output = getattr(ufunc, method)(*plain, **options)
             calls.append((ufunc, method == "__call__" and not options, inputs, output))
@@ -121,7 +123,9 @@ def _lone_ufunc(formula: Kernel, probes: Sequence[Any], result: np.dtype[Any]) -
         return None
     ufunc, is_plain, inputs, output = calls[0]
     in_order = [*map(id, inputs)] == [id(each) for each in spies if isinstance(each, Spy)]
-    return ufunc if is_plain and in_order and returned is output and output.dtype == result else None
+    return (
+        ufunc if is_plain and in_order and returned is output and output.dtype == result else None
+    )
 
 
 class Plan:
@@ -178,7 +182,9 @@ class Plan:
             self.dtype.numpy,
         )
         values = [f"a{i}._array" if i in self.tensors else f"float(a{i})" for i in self.operands]
-        source = _NATIVELY.format(names=self.names, out=out, operands=", ".join(values), result=result)
+        source = _NATIVELY.format(
+            names=self.names, out=out, operands=", ".join(values), result=result
+        )
         return _generated(source, "bind", {"loop": loop})
 
     @cached_property
