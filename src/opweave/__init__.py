@@ -102,6 +102,18 @@ _LAZY = {
     "vmap": "opweave.func:vmap",
     "is_autocast_enabled": "opweave.amp.autocast_mode:is_autocast_enabled",
     "as_torch": "opweave.compat.alias:as_torch",
+    **{
+        name: f"opweave.backends.numerics:{name}"
+        for name in (
+            "are_deterministic_algorithms_enabled",
+            "get_deterministic_debug_mode",
+            "get_float32_matmul_precision",
+            "is_deterministic_algorithms_warn_only_enabled",
+            "set_deterministic_debug_mode",
+            "set_float32_matmul_precision",
+            "use_deterministic_algorithms",
+        )
+    },
 }
 
 

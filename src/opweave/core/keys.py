@@ -97,6 +97,7 @@ OVERRIDES_FUNCTIONS = _FIRST_FACT << 1  # of a tensor: its class has a `__torch_
 FUNCTION_MODE = _FIRST_FACT << 2  # of a thread
 GRAD_MODE = _FIRST_FACT << 3  # of a thread
 FAKE_OBJECT = _FIRST_FACT << 4  # of an argument: it stands in for a script object
+OWN_FLAGS = _FIRST_FACT << 5  # of a thread: its own flag values may pick other kernels
 
 # A thread keeps the keys that it excludes in the same integer as those it includes, shifted.
 EXCLUDED_SHIFT = len(Key) + 8

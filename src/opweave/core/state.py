@@ -30,6 +30,7 @@ class ThreadState(threading.local):
         self.mode_stacks: dict[Key, Any] = {}
         self.interpreters: list[Any] = []
         self.saved_tensor_hooks: list[Any] = []
+        self.flags: dict[Any, Any] = {}
 
 
 state = ThreadState()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, prod
 from typing import Any
 
-from opweave.core import dtypes, state
+from opweave.core import dtypes, flags, state
 from opweave.core.dispatch.interpreters import may_need_grad
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
@@ -20,11 +20,29 @@ from opweave.operators.declare.batching import Batch
 from opweave.operators.softmax import check_floating, check_matches, widened
 
 
+def flash_obstacles(mask: Tensor | None, dropout_p: float) -> list[str]:
+    """Why the fused operator can't serve a valid call. Empty if it can."""
+    obstacles = []
+    if not flags.flash_attention.get():
+        obstacles.append("it is switched off by sdpa_kernel or enable_flash_sdp")
+    if dropout_p != 0:
+        obstacles.append(f"it has no dropout, but dropout_p is {dropout_p}")
+    if mask is not None and may_need_grad(mask) and state.is_grad_enabled():
+        obstacles.append("it has no gradient for attn_mask, which requires one")
+    return obstacles
+
+
 def _chooses_flash(mask: Tensor | None, dropout_p: float) -> bool:
-    """Whether a call goes to the fused operator, which has no dropout and no mask gradient."""
-    return dropout_p == 0 and not (
-        mask is not None and may_need_grad(mask) and state.is_grad_enabled()
-    )
+    obstacles = flash_obstacles(mask, dropout_p)
+    if not obstacles:
+        return not (flags.prefers_math_attention.get() and flags.math_attention.get())
+    if not flags.math_attention.get():
+        raise RuntimeError(
+            f"No available kernel. Flash attention can't be used: {'; '.join(obstacles)}. "
+            "The math kernel is switched off by sdpa_kernel or enable_math_sdp, "
+            "and the others need a GPU"
+        )
+    return False
 
 
 def _scale(features: int, scale: float | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import devices, dtypes, geometry, promotion
+from opweave.core import devices, dtypes, flags, geometry, promotion
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
@@ -58,7 +58,11 @@ def empty_like(self: Tensor, dtype: dtypes.dtype | None, *options: Any) -> Spec:
 @empty.kernel
 @empty_like.kernel
 def _(out: Spec, *args: Any) -> Array:
-    return out.allocate()
+    array = out.allocate()
+    if flags.deterministic.get() and flags.fill_uninitialized_memory.get():
+        kind = out.dtype.kind
+        array[...] = np.nan if kind in "fc" else np.iinfo(array.dtype).max if kind != "b" else True
+    return array
 
 
 empty_like.derivatives()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import dtypes, geometry
+from opweave.core import dtypes, flags, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.promotion import promote_types
@@ -64,6 +64,12 @@ def _multiply(out: Spec, left: Array, right: Array, bias: Array | None = None) -
     return product if bias is None else product + bias
 
 
+def _multiply_plainly(out: Spec, left: Array, right: Array) -> Array:
+    wide = dtypes.float64.numpy if out.dtype.kind == "f" else out.dtype.numpy
+    product: Array = np.einsum("...ik,...kj->...ij", left.astype(wide), right.astype(wide))
+    return product
+
+
 def _adjoint(matrices: Tensor) -> Tensor:
     return conjugate(matrices).transpose(-2, -1)
 
@@ -116,6 +122,8 @@ def _batched_product(batch: Batch, self: Tensor, mat2: Tensor) -> Tensor:
 for _product in (mm, bmm, broadcast_bmm):
     _product.batching(_batched_product)
     _product.kernel(_multiply)
+    _product.reference(_multiply_plainly)
+    _product.multiplies("self", "mat2", precision=flags.matmul_precision)
     _product.derivatives(
         self=lambda grad, mat2: grad.matmul(_adjoint(mat2)),
         mat2=lambda grad, self: _adjoint(self).matmul(grad),
@@ -171,6 +179,7 @@ def _(grad: Tensor, input: Tensor, weight_shape: Shape) -> Tensor:
     return as_rows(grad).transpose(0, 1).mm(rows)
 
 
+linear.multiplies("input", "weight", precision=flags.matmul_precision)
 linear.derivatives(bias=lambda grad: grad)
 linear.batching(along(shared=("weight", "bias")))
 
@@ -229,6 +238,7 @@ def _(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Any, alpha: Any) -> Tensor
     return _add_product(aten.mm, self, mat1, mat2, beta, alpha)
 
 
+addmm.multiplies("mat1", "mat2", precision=flags.matmul_precision)
 addmm.derivatives(
     self=lambda grad, beta: _scaled(grad, conjugate(beta)),
     mat1=lambda grad, mat2, alpha: _scaled(grad.mm(_adjoint(mat2)), conjugate(alpha)),

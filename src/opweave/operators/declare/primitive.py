@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
+from opweave.core import dtypes, flags
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload
-from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape
 from opweave.core.keys import Key
@@ -59,6 +60,23 @@ def _each_result(specs: Any, make: Callable[..., Any], *results: Any) -> Any:
     return type(specs)([None if row[0] is None else make(*row) for row in rows])
 
 
+def _decline(*args: Any) -> Any:
+    return NotImplemented
+
+
+def _with_rounding(compute: Kernel, positions: Sequence[int]) -> Kernel:
+    """`compute` with some float32 arguments rounded to the values that bfloat16 has."""
+
+    def rounded(specs: Any, *args: Any) -> Any:
+        values = list(args)
+        for position in positions:
+            if (array := values[position]).dtype == dtypes.float32.numpy:
+                values[position] = array.astype(dtypes.bfloat16.numpy).astype(array.dtype)
+        return compute(specs, *values)
+
+    return rounded
+
+
 class Primitive(Declaration):
     """An operator with a shape rule and a kernel.
 
@@ -69,7 +87,10 @@ class Primitive(Declaration):
     def __init__(self, schemas: Sequence[str], rule: Kernel, **options: Unpack[Options]) -> None:
         super().__init__(schemas, **options)
         self.rule = rule
-        self.compute: Kernel = lambda *args: NotImplemented
+        self.compute: Kernel = _decline
+        self.plain: Kernel = _decline
+        self.precision: flags.Precision | None = None
+        self.factors: Sequence[str] = ()
 
     def kernel(self, function: Rule) -> Rule:
         """Declare the CPU kernel, which gets what the rule returned and then the arguments.
@@ -80,14 +101,22 @@ class Primitive(Declaration):
         self.compute = function
         return function
 
+    def reference(self, function: Rule) -> Rule:
+        """Declare a plain kernel for when `mkldnn.enabled` is off. The default decomposes."""
+        self.plain = function
+        return function
+
+    def multiplies(self, *factors: str, precision: flags.Precision) -> None:
+        """Name the arguments that are rounded to bfloat16 when `precision` is "bf16"."""
+        self.factors, self.precision = factors, precision
+
     def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
         specs = self.rule(*args)
         listed = [specs] if isinstance(specs, Spec) else specs or ()
         return [None if each is None else each.shape for each in listed]
 
-    def install(self, op: OpOverload) -> None:
-        rule, compute, arrays = self.rule, self.compute, _array_reader(op)
-        chooses_device = any(each.name == "device" for each in op._schema.arguments)
+    def _on_cpu(self, op: OpOverload, compute: Kernel) -> Kernel:
+        rule, arrays = self.rule, _array_reader(op)
 
         def on_cpu(*args: Any) -> Any:
             specs = rule(*args)
@@ -97,6 +126,27 @@ class Primitive(Declaration):
             if isinstance(specs, Spec):
                 return specs.realize(results)
             return None if specs is None else _each_result(specs, Spec.realize, results)
+
+        return on_cpu
+
+    def _chosen_by_flags(self, op: OpOverload) -> Kernel | Layer:
+        tuned = self._on_cpu(op, self.compute)
+        if self.decomposed is None and self.plain is _decline:
+            return tuned
+        plain = self._on_cpu(op, self.plain)
+        positions = [i for i, each in enumerate(op._schema.arguments) if each.name in self.factors]
+        rounded = self._on_cpu(op, _with_rounding(self.compute, positions))
+
+        def choose() -> Kernel:
+            if not flags.tuned_kernels.get():
+                return plain
+            return rounded if self.precision and self.precision.effective() == "bf16" else tuned
+
+        return flags.by_flags(choose)
+
+    def install(self, op: OpOverload) -> None:
+        rule, on_cpu = self.rule, self._chosen_by_flags(op)
+        chooses_device = any(each.name == "device" for each in op._schema.arguments)
 
         def on_meta(*args: Any) -> Any:
             if not chooses_device:
