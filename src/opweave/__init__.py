@@ -56,6 +56,7 @@ from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
 from opweave.operators.distances import cdist, norm
 from opweave.operators.dlpack import from_dlpack, to_dlpack
+from opweave.operators.fft.short_time import stft
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
 from opweave.operators.indexing import nonzero, unravel_index
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES

@@ -21,6 +21,7 @@ from opweave.operators import (  # noqa: F401
     exponentials,
     extrema,
     factories,
+    fft,
     floating_point,
     gathering,
     grids,

@@ -1,0 +1,26 @@
+"""Discrete Fourier transforms."""
+
+from opweave.core.dispatch.public import function as _function
+
+fft = _function("fft_fft")
+fft2 = _function("fft_fft2")
+fftfreq = _function("fft_fftfreq")
+fftn = _function("fft_fftn")
+fftshift = _function("fft_fftshift")
+hfft = _function("fft_hfft")
+hfft2 = _function("fft_hfft2")
+hfftn = _function("fft_hfftn")
+ifft = _function("fft_ifft")
+ifft2 = _function("fft_ifft2")
+ifftn = _function("fft_ifftn")
+ifftshift = _function("fft_ifftshift")
+ihfft = _function("fft_ihfft")
+ihfft2 = _function("fft_ihfft2")
+ihfftn = _function("fft_ihfftn")
+irfft = _function("fft_irfft")
+irfft2 = _function("fft_irfft2")
+irfftn = _function("fft_irfftn")
+rfft = _function("fft_rfft")
+rfft2 = _function("fft_rfft2")
+rfftfreq = _function("fft_rfftfreq")
+rfftn = _function("fft_rfftn")
