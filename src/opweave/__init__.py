@@ -60,6 +60,9 @@ from opweave.operators.fft.short_time import stft
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
 from opweave.operators.indexing import nonzero, unravel_index
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
+from opweave.operators.linalg.low_rank import pca_lowrank, svd_lowrank
+from opweave.operators.linalg.lu import lu
+from opweave.operators.linalg.products import chain_matmul
 from opweave.operators.numpy_exchange import from_numpy, frombuffer
 from opweave.operators.predicates import (
     _assert,

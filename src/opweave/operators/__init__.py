@@ -29,6 +29,7 @@ from opweave.operators import (  # noqa: F401
     indexing,
     joins,
     legacy,
+    linalg,
     losses,
     matmul,
     members,

@@ -116,7 +116,9 @@ composite(
 
 def _named_norm(x: Tensor, p: Any, dim: Any, keepdim: bool, dtype: Any, out: Tensor | None) -> Any:
     if p == "nuc":
-        raise NotImplementedError("the nuclear norm (p='nuc') is not supported")
+        dims = tuple(range(x.ndim)) if dim is None else (dim,) if isinstance(dim, int) else dim
+        target = {} if out is None else {"out": out}
+        return aten.linalg_matrix_norm(x, p, dims, keepdim, dtype=dtype, **target)
     if isinstance(p, str):
         if p != "fro":
             raise RuntimeError(f"p must be a number, 'fro' or 'nuc', not {p!r}")

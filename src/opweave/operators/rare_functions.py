@@ -16,21 +16,25 @@ from opweave.operators.declare import Expose, Promotion, pointwise
 from opweave.operators.declare.pointwise import Pointwise
 
 
+def scipy_module(name: str) -> Any:
+    """The module `scipy.<name>`, or an error that says how to get it."""
+    try:
+        return importlib.import_module(f"scipy.{name}")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "this function needs SciPy: pip install 'opweave[scipy]'", name=error.name
+        ) from error
+
+
 def scipy_function(name: str) -> Kernel:
     """The function `scipy.special.<name>`. SciPy loads when it is first called."""
 
     def function(*operands: Any) -> Any:
-        try:
-            special = importlib.import_module("scipy.special")
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "this function needs SciPy: pip install 'opweave[scipy]'", name=error.name
-            ) from error
         widened = [
             np.asarray(each, np.float64) if np.asarray(each).dtype.kind == "f" else each
             for each in operands
         ]
-        return getattr(special, name)(*widened)
+        return getattr(scipy_module("special"), name)(*widened)
 
     return function
 
