@@ -137,6 +137,8 @@ def __getattr__(name: str) -> _Any:
     return value
 
 
+ops.load_library = lambda path: __getattr__("library").load_library(path)
+
 # Last, because these hide builtins such as `abs`, `bool` and `max` from the code above.
 globals().update(_dtypes.BY_NAME | _TENSOR_TYPES | _STORAGE_TYPES)
 globals().update(_functions)

@@ -4,7 +4,7 @@ from opweave.core.dispatch.base import OperatorBase
 from opweave.core.dispatch.higher_order import HigherOrderOperator
 from opweave.core.dispatch.modes import ModeKey, ModeStack, TorchDispatchMode, stack_for
 from opweave.core.dispatch.namespaces import OpNamespace as _OpNamespace
-from opweave.core.dispatch.namespaces import OpOverloadPacket, ops
+from opweave.core.dispatch.namespaces import OpOverloadPacket, dl_open_guard, ops
 from opweave.core.dispatch.overload import (
     OpOverload,
     TorchBindOpOverload,

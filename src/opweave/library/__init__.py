@@ -4,6 +4,7 @@ from opweave.core.dispatch.script_objects import EffectType, register_fake_class
 from opweave.library.custom import CustomOpDef, custom_op
 from opweave.library.inference import infer_schema
 from opweave.library.libraries import Library, _scoped_library, fallthrough_kernel
+from opweave.library.loading import include_dir, load_library
 from opweave.library.rules import (
     define,
     get_ctx,
@@ -16,6 +17,7 @@ from opweave.library.rules import (
     register_torch_dispatch,
     register_vmap,
 )
+from opweave.library.variants import OperatorFamily, define_with_variants, pointwise
 
 impl_abstract = register_fake
 
@@ -23,14 +25,19 @@ __all__ = [
     "CustomOpDef",
     "EffectType",
     "Library",
+    "OperatorFamily",
     "_scoped_library",
     "custom_op",
     "define",
+    "define_with_variants",
     "fallthrough_kernel",
     "get_ctx",
     "impl",
     "impl_abstract",
+    "include_dir",
     "infer_schema",
+    "load_library",
+    "pointwise",
     "register_autocast",
     "register_autograd",
     "register_effect",

@@ -12,7 +12,7 @@ from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.dispatch.script_objects import EffectType
 from opweave.core.dispatch.tags import Tag
-from opweave.core.keys import AUTOGRAD, DispatchKey, Key
+from opweave.core.keys import AUTOGRAD, GRAD_MODE, DispatchKey, Key
 from opweave.core.state import changed_keys
 from opweave.library import rules
 from opweave.library.inference import infer_schema
@@ -27,7 +27,7 @@ def opaque_kernel(op: OpOverload, function: Kernel) -> Kernel:
     kernel = without_aliases(op, checked(op, function))
 
     def opaque(*args: Any) -> Any:
-        with changed_keys(exclude=AUTOGRAD):
+        with changed_keys(exclude=AUTOGRAD, drop=GRAD_MODE):
             return kernel(*args)
 
     return opaque
@@ -45,22 +45,24 @@ def default_fake(op: OpOverload) -> Kernel:
     return rule
 
 
+def replacing_library(qualname: str) -> Library:
+    """A library in which to define an operator anew, as running a notebook's cell again does."""
+    lib = Library(split_name(qualname)[0], "FRAGMENT")
+    if earlier := rules.custom_ops.pop(qualname, None):
+        earlier._lib._destroy()
+    return lib
+
+
 class CustomOpDef:
     """What `custom_op` returns. Call it, or use its methods to give the operator more rules."""
 
-    def __init__(self, qualname: str, schema: str, tags: Iterable[Tag] = ()) -> None:
-        self._namespace, self._name = split_name(qualname)
-        self._qualname, self._schema = qualname, schema
-        self._lib = Library(self._namespace, "FRAGMENT")
-        # Running a notebook's cell again defines its operator again.
-        if earlier := rules.custom_ops.pop(qualname, None):
-            earlier._lib._destroy()
-        self._lib.define(self._name + schema, tags=[*dict.fromkeys([Tag.pt2_compliant_tag, *tags])])
-        self._opoverload = op = find_overload(qualname)
+    def __init__(self, op: OpOverload, lib: Library) -> None:
+        self._opoverload, self._lib = op, lib
+        self._namespace, self._name, self._qualname = op.namespace, op._opname, op.name()
         self._kernels: dict[DispatchKey, Kernel] = {}
         self._disabled: set[DispatchKey] = set()
-        op.register(Key.Meta, default_fake(op))
-        rules.custom_ops[qualname] = self
+        op.kernels.setdefault(Key.Meta, default_fake(op))
+        rules.custom_ops[self._qualname] = self
 
     def __repr__(self) -> str:
         return f"<CustomOpDef({self._qualname})>"
@@ -155,7 +157,10 @@ def custom_op(
         # Everything that can fail comes before an earlier definition is replaced.
         _check_schema(split_name(name)[1] + text, written)
         rules.device_keys(device_types)
-        definition = CustomOpDef(name, text, listed_tags(tags))
+        labels = [*dict.fromkeys([Tag.pt2_compliant_tag, *listed_tags(tags)])]
+        lib = replacing_library(name)
+        lib.define(name + text, tags=labels)
+        definition = CustomOpDef(find_overload(name), lib)
         definition.register_kernel(device_types, function)
         functools.update_wrapper(definition, function, updated=())
         return definition

@@ -41,6 +41,7 @@ from opweave.operators import (  # noqa: F401
     predicates,
     printing,
     random,
+    profiling,
     ranges,
     ranks,
     rare_functions,

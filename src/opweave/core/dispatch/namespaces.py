@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opweave.core.dispatch.binding import Forms, Style
@@ -140,9 +143,12 @@ class Namespaces(types.ModuleType):
     """`ops`. Any attribute is a namespace, since a library may define its operators later."""
 
     __file__ = "_ops.py"
+    # It is `library.load_library`, which lies above this package: `opweave` puts it here.
+    load_library: Callable[[str | os.PathLike[str]], None]
 
     def __init__(self) -> None:
         super().__init__("torch.ops")
+        self.loaded_libraries: set[str] = set()
         self._dir: list[str] = []
 
     def __getattr__(self, name: str) -> OpNamespace:
@@ -159,6 +165,17 @@ class Namespaces(types.ModuleType):
     def import_module(self, module: str) -> None:
         """Import a module for the operators that it registers."""
         importlib.import_module(module)
+
+
+@contextmanager
+def dl_open_guard() -> Iterator[None]:
+    """Inside, the extension modules that Python imports share their symbols with later ones."""
+    before = sys.getdlopenflags()
+    sys.setdlopenflags(before | os.RTLD_GLOBAL)
+    try:
+        yield
+    finally:
+        sys.setdlopenflags(before)
 
 
 ops = Namespaces()

@@ -10,6 +10,7 @@ from opweave.core.keys import FAKE_OBJECT, Key
 
 FakeClass = TypeVar("FakeClass", bound=type)
 _fake_classes: dict[str, Any] = {}
+script_classes: dict[str, type[ScriptObject]] = {}
 
 
 class EffectType(enum.Enum):
@@ -31,6 +32,7 @@ class ScriptObject:
         super().__init_subclass__(**kwargs)
         if name is not None:
             cls._script_name = dotted(name)
+            script_classes[cls._script_name] = cls
 
     def __obj_flatten__(self) -> tuple[tuple[str, Any], ...]:
         """The state from which a fake class builds its stand-in."""

@@ -73,7 +73,11 @@ class Declaration:
         self.gradients: list[Derivative] | None = None
         self.decomposed: Kernel | None = None
         self.batched: BatchingRule | None = None
-        base = self.name.removesuffix("_")
+        self._file()
+
+    def _file(self) -> None:
+        """Enter this among the built-in operators."""
+        base, options = self.name.removesuffix("_"), self.options
         declared.setdefault(base, []).append(self)
         for name in (base, f"{base}_"):
             namespaces.define_later("aten", name, partial(_define_family, base))

@@ -115,10 +115,15 @@ def define_with_variants(
     source = NativeFunction(schema, frozenset(tag.name for tag in tags) | implied_tags(schema))
     family = {each.func.kind(): each for each in _family(source, inplace, out)}
     group = NativeFunctionsGroup.from_dict(family)
-    ops = {
-        kind: namespaces.define(namespace, each.func, [Tag[tag] for tag in sorted(each.tags)])
-        for kind, each in family.items()
-    }
+    ops: dict[SchemaKind, OpOverload] = {}
+    try:
+        for kind, each in family.items():
+            ops[kind] = namespaces.define(namespace, each.func, [Tag[t] for t in sorted(each.tags)])
+    except RuntimeError:
+        # One of the names is taken, and half a family would be in the way of a second try.
+        for op in ops.values():
+            namespaces.undefine(op)
+        raise
     defined: list[tuple[OpOverload, Kernel | None]] = []
     for kind, op in ops.items():
         if op.written:
