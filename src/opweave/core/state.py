@@ -28,6 +28,7 @@ class ThreadState(threading.local):
         self.outer_devices: list[Any] = []
         self.function_modes: list[Any] = []
         self.mode_stacks: dict[Key, Any] = {}
+        self.fake_modes: list[Any] = []
         self.interpreters: list[Any] = []
         self.saved_tensor_hooks: list[Any] = []
         self.flags: dict[Any, Any] = {}

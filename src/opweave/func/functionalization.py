@@ -20,6 +20,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import Key
+from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.operators.declare.primitive import check_writable
 from opweave.operators.declare.variants import check_castable, check_same_shape
@@ -48,6 +49,19 @@ class FunctionalTensor(Wrapper):
 
     def _outlive(self) -> Tensor:
         return self._interpreter.unwrap(self)
+
+    @staticmethod
+    def to_functional(tensor: Tensor) -> Tensor:
+        """`tensor` as one whose writes the running `FunctionalTensorMode` removes."""
+        level = state.interpreters[-1] if state.interpreters else None
+        if not isinstance(level, FunctionalizeInterpreter):
+            raise AssertionError("to_functional must be called inside a FunctionalTensorMode")
+        return level.wrap(tensor)
+
+    def from_functional(self) -> Tensor:
+        """The tensor's value after the writes so far."""
+        level = self._interpreter
+        return level.unwrap_tensors(self) if level.is_running else self._outlive()
 
 
 class FunctionalizeInterpreter(Interpreter):
@@ -109,7 +123,8 @@ class FunctionalizeInterpreter(Interpreter):
                 raise RuntimeError(f"{op} writes to tensors both inside and outside functionalize")
             # What the function captured is not its own, so views of that and writes to it stay.
             result = op.call(map_tensors(self.unwrap, args))
-            return result if op.is_view or targets else map_tensors(self.wrap, result)
+            is_captured = op.is_view and op._opname != "lift_fresh"
+            return result if is_captured or targets else map_tensors(self.wrap, result)
 
     def _replay(self, source: Tensor, step: _Step) -> Tensor:
         op = step.op

@@ -99,6 +99,8 @@ class HigherOrderOperator(OperatorBase):
                 return self._intercept(dispatch_key, args, kwargs)
             if dispatch_key not in self.py_kernels:
                 return self.dispatch(self._highest(args, kwargs, dispatch_key.bit), *args, **kwargs)
+        if dispatch_key is Key.Fake and dispatch_key not in self.py_kernels:
+            return self._fake(args, kwargs)
         if (rule := self.py_kernels.get(resolve_key(self, dispatch_key))) is None:
             raise NotImplementedError(f"{self} has no rule for {dispatch_key.name}")
         if dispatch_key is not Key.PreDispatch:
@@ -108,8 +110,18 @@ class HigherOrderOperator(OperatorBase):
     def _transform(self, args: Any, kwargs: Any) -> Any:
         interpreter = state.interpreters[-1]
         if (rule := self.functorch_table.get(interpreter.key())) is None:
-            raise NotImplementedError(f"{self} has no rule for {interpreter.key()}")
+            return interpreter.process_higher_order(self, args, kwargs)
         return rule(interpreter, *args, **kwargs)
+
+    def _fake(self, args: Any, kwargs: Any) -> Any:
+        """The rule for the fake mode's class, or else the backend's rule, run on the fakes."""
+        owners = [getattr(each, "fake_mode", None) for each in _tensors(args, kwargs)]
+        mode: Any = next(filter(None, (*owners, *reversed(state.fake_modes))))
+        with mode:
+            if rule := self.python_rule(type(mode)):
+                return rule(mode, *args, **kwargs)
+            below = self._highest(args, kwargs, keysets.at_or_above(Key.Fake))
+            return self.dispatch(below, *args, **kwargs)
 
     def _intercept(self, key: DispatchKey, args: Any, kwargs: Any) -> Any:
         def default(handler: Any, types: tuple[type, ...]) -> Any:

@@ -37,6 +37,10 @@ class Interpreter:
         """Carry out a call in terms of the level below."""
         raise NotImplementedError
 
+    def process_higher_order(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Carry out a call to a higher-order operator that has no rule for this transform."""
+        raise NotImplementedError(f"{op} has no rule for {self.key()}")
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, Wrapper) and value._interpreter is self
 

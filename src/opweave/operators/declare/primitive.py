@@ -22,7 +22,7 @@ from opweave.schema import SchemaKind
 def check_one_device(args: Sequence[Any]) -> None:
     """Refuse CPU data in a call on the meta device. Indices and single numbers may mix."""
     for tensor in tensors_in(args):
-        if tensor.is_cpu and tensor._shape and tensor._dtype.kind in "fc":
+        if tensor._array is not None and tensor._shape and tensor._dtype.kind in "fc":
             raise RuntimeError("expected all tensors on one device, but found meta and cpu")
 
 
@@ -186,7 +186,7 @@ class Mutation(Primitive):
 
         def on_meta(*args: Any) -> Any:
             rule(*args)
-            if args[0].is_cpu:
+            if args[0]._array is not None:
                 raise NotImplementedError(
                     "can't write a meta tensor to a CPU tensor: it has no data"
                 )

@@ -11,6 +11,7 @@ import numpy as np
 from opweave.core import devices, geometry
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape, Strides
+from opweave.core.state import state
 from opweave.core.storage import Array, allocate
 from opweave.core.tensor import Tensor, adopt, meta_tensor
 from opweave.kernels.elementwise import copy
@@ -82,9 +83,12 @@ class Spec:
     def abstract(self) -> Any:
         """The result on the meta device."""
         if any(size is UNKNOWN for size in self.shape):
-            raise NotImplementedError(
-                "the result's shape depends on data, and meta tensors have none"
-            )
+            if not state.fake_modes:
+                raise NotImplementedError(
+                    "the result's shape depends on data, and meta tensors have none"
+                )
+            symbol = state.fake_modes[-1].unknown_size
+            self.shape = tuple([symbol() if size is UNKNOWN else size for size in self.shape])
         return meta_tensor(self.shape, self.dtype, self.strides)
 
 
@@ -100,4 +104,6 @@ class NumberSpec(Spec):
         return result
 
     def abstract(self) -> Any:
+        if state.fake_modes:
+            return state.fake_modes[-1].unknown_number(self.dtype)
         raise RuntimeError("the result is a value from the data, and meta tensors have none")

@@ -1,0 +1,3 @@
+"""The names of `torch._subclasses`."""
+
+from opweave.fake import DynamicOutputShapeException, FakeTensor, FakeTensorMode

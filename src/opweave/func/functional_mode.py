@@ -1,0 +1,47 @@
+"""`FunctionalTensorMode`: the functionalizer, switched on by a `with` block."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from opweave.core.dispatch.modes import ModeKey, TorchDispatchMode
+from opweave.core.keys import Key
+from opweave.func.functionalization import FunctionalizeInterpreter
+
+
+class FunctionalTensorMode(TorchDispatchMode):
+    """Inside `with`, modes below see no write to a new tensor or to one from `to_functional`.
+
+    With `pre_dispatch`, composites that neither write nor make views stay whole.
+    """
+
+    _mode_key = ModeKey.FUNCTIONAL
+    supports_higher_order_operators = True
+
+    def __init__(self, pre_dispatch: bool = False) -> None:
+        super().__init__(Key.PreDispatch if pre_dispatch else None)
+        self.pre_dispatch = pre_dispatch
+        self._levels: list[FunctionalizeInterpreter] = []
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._levels.append(FunctionalizeInterpreter(keeps_composites=self.pre_dispatch))
+        self._levels[-1].__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._levels.pop().__exit__()
+        super().__exit__()
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        # The interpreter stands above every mode, and has already removed the writes.
+        if not self._levels:
+            raise RuntimeError("a FunctionalTensorMode acts only inside its own `with` block")
+        return func(*args, **(kwargs or {}))
