@@ -104,6 +104,8 @@ _LAZY = {
     "load": "opweave.serialization:load",
     "save": "opweave.serialization:save",
     "vmap": "opweave.func:vmap",
+    "cond": "opweave.control_flow:cond",
+    "while_loop": "opweave.control_flow:while_loop",
     "is_autocast_enabled": "opweave.amp.autocast_mode:is_autocast_enabled",
     "as_torch": "opweave.compat.alias:as_torch",
     **{

@@ -54,6 +54,7 @@ from opweave.operators import (  # noqa: F401
     searching,
     selection,
     sharing,
+    sizes,
     softmax,
     sorting,
     special_functions,

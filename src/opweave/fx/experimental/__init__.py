@@ -1,0 +1,1 @@
+"""Tracing at the level of operators."""
