@@ -1,7 +1,9 @@
 """Every operator on fake tensors with symbolic sizes, against eager calls."""
 
+import pytest
+
 import opweave as torch
-from opweave.core.symbolic import ShapeEnv, Symbolic
+from opweave.core.symbolic import GuardOnDataDependentSymNode, ShapeEnv, Symbolic
 from opweave.fake import FakeTensor, FakeTensorMode
 from tests.operators.harness import every_entry, leaves, samples
 
@@ -22,6 +24,10 @@ def run_on_fakes(sample):
 def test_fakes_get_the_shapes_and_dtypes_of_eager_calls(entry):
     for sample in samples(entry, entry.dtypes[:1]):
         expected = leaves(sample.run(sample.tensors()))
+        if entry.name == "tensor_split" and any(not each.ndim for each in sample.arrays):
+            with pytest.raises(GuardOnDataDependentSymNode):  # for the number of results
+                run_on_fakes(sample)
+            continue
         for fake, real in zip(run_on_fakes(sample), expected, strict=True):
             if isinstance(real, torch.Tensor):
                 assert isinstance(fake, FakeTensor), sample

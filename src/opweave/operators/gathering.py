@@ -55,7 +55,9 @@ def _check_index(self: Tensor, dim: int, index: Tensor, src: Tensor | None = Non
     dim = wrap_dim(dim, len(self._shape))
     if src is not None:
         check_same_dtype(self, src)
-    if not known(index.numel() == 0):
+    # An empty index may have any rank and dtype. Asking only then keeps sizes free of guards.
+    is_regular = max(index.ndim, 1) == max(self.ndim, 1) and index._dtype in POSITION_DTYPES
+    if not (known if is_regular else bool)(index.numel() == 0):
         check_positions(index)
         _check_covers("self", self._shape, index._shape, dim)
         if src is not None:

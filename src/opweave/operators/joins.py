@@ -62,7 +62,8 @@ def cat(tensors: list[Tensor], dim: int) -> Spec:
         if len(shape) < 2:
             if not shape:
                 raise RuntimeError(f"the zero-dimensional tensor {position} can't be concatenated")
-            if _is_placeholder(shape):
+            # Beside a matrix, a vector of symbolic length can only be an empty one.
+            if _is_placeholder(shape) or (any(each.ndim > 1 for each in tensors) and shape[0] == 0):
                 continue
         if first is None:
             first, dim = shape, wrap_dim(dim, len(shape))

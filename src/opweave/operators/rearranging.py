@@ -12,6 +12,7 @@ from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape, wrap_dim
 from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
+from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, primitive
@@ -69,7 +70,7 @@ def roll(self: Tensor, shifts: Shape, dims: Shape) -> Any:
     if known(self.numel() == 0):
         return self.clone()
     for shift, dim in zip(shifts, dims, strict=True):
-        cut = -shift % self.size(dim)
+        cut = -shift % sym_max(self.size(dim), 1)
         self = joined([sliced(self, dim, cut, None), sliced(self, dim, 0, cut)], dim)
     return self
 
