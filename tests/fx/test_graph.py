@@ -80,7 +80,9 @@ def test_a_long_graph_can_be_copied_and_pickled():
 def test_interpreter_transformer_and_shape_propagation():
     class Swap(fx.Transformer):
         def call_function(self, target, args, kwargs):
-            return args[0] * 2 if target is torch.neg else super().call_function(target, args, kwargs)
+            return (
+                args[0] * 2 if target is torch.neg else super().call_function(target, args, kwargs)
+            )
 
     module, x = fx.symbolic_trace(lambda x, by=1: torch.neg(x).sum(0) + by), torch.ones(3, 2)
     assert fx.Interpreter(module).run(x).tolist() == [-2, -2]

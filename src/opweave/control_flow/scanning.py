@@ -38,7 +38,7 @@ class ScanOp(ControlFlow):
         length, has_data = xs[0].shape[0], all(map(base.has_data, xs))
         if not has_data or length == 0:
             # One step on a made-up row gives the shapes.
-            row = [each.sum(0).to(each.dtype) for each in xs]
+            row = tuple(each.sum(0).to(each.dtype) for each in xs)
             carry = carry if has_data else tuple(map(base.blurred, carry))
             stepped, ys = _step(combine_fn, carry, [*map(base.blurred, row)], extra)
             stacks = (base.blurred(y).expand(length, *y.shape).contiguous() for y in ys)
@@ -79,7 +79,9 @@ class ScanOp(ControlFlow):
         history = self.invoke(keep_carries, init, xs, extra)[count:]
         start = (*grads[:carried], *map(aten.zeros_like, filter(is_float, extra)))
         rows = tuple(each.flip(0) for each in (*history, *xs, *grads[carried:]))
-        of_init, of_extra, of_xs = _split(self.invoke(step_back, start, rows, extra), carried, shared)
+        of_init, of_extra, of_xs = _split(
+            self.invoke(step_back, start, rows, extra), carried, shared
+        )
         return (*of_init, *(each.flip(0) for each in of_xs), *of_extra)
 
     def batched(self, level: VmapInterpreter, *args: Any) -> Flat:

@@ -117,8 +117,8 @@ class FakeTensorMode:
         order = geometry.memory_order(len(shape), (tensor._shape, strides))
         if geometry.is_dense_in(tensor._shape, strides, order):
             return geometry.ordered_strides(shape, order)
-        steps = map(_example, strides)
-        return tuple([step if step < 2 else self._env().create_size(step) for step in steps])
+        create: Any = self._env().create_size
+        return tuple([step if step < 2 else create(step) for step in map(_example, strides)])
 
     def _share_storage(self, fake: FakeTensor, tensor: Tensor) -> None:
         real = tensor.untyped_storage()

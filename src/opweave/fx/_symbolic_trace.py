@@ -13,7 +13,6 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from opweave import nn
 from opweave.core import pytree
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.tensor import Tensor
@@ -21,6 +20,9 @@ from opweave.fx.graph import Graph
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Argument, has_side_effect
 from opweave.fx.proxy import Deferred, Proxy, TraceError, TracerBase, proxies_in
+from opweave.nn.modules import Sequential
+from opweave.nn.modules.module import Module
+from opweave.nn.parameter import Parameter
 
 # In `concrete_args`, a leaf that is traced after all.
 PH: Any = object()
@@ -89,13 +91,15 @@ class Tracer(TracerBase):
     ) -> None:
         self._autowrap_modules = tuple(autowrap_modules)
         members = [vars(each).values() for each in self._autowrap_modules]
-        self._autowrapped = {id(f) for fs in (*members, autowrap_functions) for f in fs if callable(f)}
-        self.root = nn.Module()
+        self._autowrapped = {
+            id(f) for fs in (*members, autowrap_functions) for f in fs if callable(f)
+        }
+        self.root = Module()
         self._paths: dict[int, str] = {}
         self._undo = ExitStack()
         self._searched: set[int] = set()
 
-    def _set_root(self, root: nn.Module) -> None:
+    def _set_root(self, root: Module) -> None:
         self.root, self._paths = root, {}
         for path, module in root.named_modules():
             self._paths[id(module)] = path
@@ -114,24 +118,24 @@ class Tracer(TracerBase):
         return self._paths[id(value)]
 
     def create_arg(self, a: Any) -> Argument:
-        if isinstance(a, Tensor | ScriptObject | nn.Module):
-            kind = "param" if isinstance(a, nn.Parameter) else "tensor"
+        if isinstance(a, Tensor | ScriptObject | Module):
+            kind = "param" if isinstance(a, Parameter) else "tensor"
             prefix = f"_{kind if isinstance(a, Tensor) else 'object'}_constant"
             return self.create_node("get_attr", self.path_of(a, prefix), (), {})
         return super().create_arg(a)
 
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+    def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         """Whether a call to `m` is one node. By default, so are those to `nn`'s own layers."""
-        return type(m).__module__.startswith("opweave.nn.") and not isinstance(m, nn.Sequential)
+        return type(m).__module__.startswith("opweave.nn.") and not isinstance(m, Sequential)
 
-    def path_of_module(self, mod: nn.Module) -> str:
+    def path_of_module(self, mod: Module) -> str:
         if id(mod) not in self._paths:
             raise NameError(f"{type(mod).__name__} is called, but is not a submodule of the root")
         return self._paths[id(mod)]
 
     def call_module(
         self,
-        m: nn.Module,
+        m: Module,
         forward: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
@@ -150,16 +154,16 @@ class Tracer(TracerBase):
                     _patch(self._undo, scope, name, _recorded(value))
 
     def _patch_modules(self) -> None:
-        thread, plain_call = threading.get_ident(), nn.Module.__call__
+        thread, plain_call = threading.get_ident(), Module.__call__
 
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        def call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
             forward = functools.partial(plain_call, module)
             if threading.get_ident() != thread:
                 return forward(*args, **kwargs)
             return self.call_module(module, forward, args, kwargs)
 
-        self._undo.callback(setattr, nn.Module, "__call__", plain_call)
-        nn.Module.__call__ = call  # type: ignore[method-assign, assignment]
+        self._undo.callback(setattr, Module, "__call__", plain_call)
+        Module.__call__ = call  # type: ignore[method-assign, assignment]
         stand_ins: dict[int, Proxy] = {}
         for module in self.root.modules():
             for table in (module._parameters, module._buffers)[: 1 + self.proxy_buffer_attributes]:
@@ -214,9 +218,9 @@ class Tracer(TracerBase):
 
     def trace(self, root: Any, concrete_args: Mapping[str, Any] | None = None) -> Graph:
         """The graph of a module's `forward`, or of a function. It refers to `self.root`."""
-        is_module = isinstance(root, nn.Module)
+        is_module = isinstance(root, Module)
         function = root.forward if is_module else root
-        self._set_root(root if is_module else nn.Module())
+        self._set_root(root if is_module else Module())
         self.graph, self._searched = Graph(), set()
         with _turn, self._undo:
             _running.append(threading.get_ident())

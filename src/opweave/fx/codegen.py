@@ -71,7 +71,7 @@ def _resolves(path: str, value: Any) -> bool:
 
 
 def _annotation(node: Node) -> str:
-    value = node.meta.get("val", node.meta.get("tensor_meta"))
+    value: Any = node.meta.get("val", node.meta.get("tensor_meta"))
     if isinstance(value, _SYMBOLIC):
         return f": {f'Sym({value})'!r}"
     if isinstance(value, Tensor) or hasattr(value, "memory_format"):
@@ -138,7 +138,9 @@ class Writer:
         parts = [self.value(each) for each in args]
         for key, value in (kwargs or {}).items():
             is_plain = is_plain_name(key)
-            parts.append(f"{key}={self.value(value)}" if is_plain else f"**{self.value({key: value})}")
+            parts.append(
+                f"{key}={self.value(value)}" if is_plain else f"**{self.value({key: value})}"
+            )
         return ", ".join(parts)
 
     def operand(self, value: Any) -> str:
@@ -223,6 +225,10 @@ class Writer:
             parameters = [self.namespace.create_name(name) for name in trees.names]
             flat = ", ".join(self.names[each] for each in inputs)
             spec = self.constant(trees.in_spec, "in_spec")
-            opening = [f"[{flat}] = {spec}.flatten_up_to(({''.join(f'{p}, ' for p in parameters)}))"]
+            opening = [
+                f"[{flat}] = {spec}.flatten_up_to(({''.join(f'{p}, ' for p in parameters)}))"
+            ]
         head = f"def forward({', '.join([self.root, *parameters])}):"
-        return PythonCode("\n    ".join([head, *opening, *(lines or ["pass"])]) + "\n", self.globals)
+        return PythonCode(
+            "\n    ".join([head, *opening, *(lines or ["pass"])]) + "\n", self.globals
+        )

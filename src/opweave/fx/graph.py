@@ -12,7 +12,7 @@ from opweave.core.dispatch.binding import Style
 from opweave.fx.codegen import PythonCode, TreeSignature, Writer
 from opweave.fx.naming import Namespace, name_for, qualified_name
 from opweave.fx.node import Argument, Node, Target, fetch, map_aggregate, map_arg
-from opweave.nn import Module
+from opweave.nn.modules.module import Module
 
 Args = Sequence[Argument] | None
 Kwargs = Mapping[str, Argument] | None
@@ -91,7 +91,9 @@ class Graph:
         self._length += 1
         return node
 
-    def placeholder(self, name: str, type_expr: Any = None, default_value: Any = _NO_DEFAULT) -> Node:
+    def placeholder(
+        self, name: str, type_expr: Any = None, default_value: Any = _NO_DEFAULT
+    ) -> Node:
         args = () if default_value is _NO_DEFAULT else (default_value,)
         return self.create_node("placeholder", name, args, None, name.lstrip("*"), type_expr)
 

@@ -13,7 +13,8 @@ from opweave.core.tensor import Tensor
 from opweave.fx.graph import Graph
 from opweave.fx.naming import is_plain_name
 from opweave.fx.node import fetch
-from opweave.nn import Module, Parameter
+from opweave.nn.modules.module import Module
+from opweave.nn.parameter import Parameter
 
 
 def _place(root: Module, path: str, value: Any, persistent: bool = True) -> None:
@@ -154,8 +155,8 @@ class GraphModule(Module):
 
 
 def _rebuild(cls: type[GraphModule], name: str, fields: dict[str, Any]) -> GraphModule:
-    module = cls.__new__(cls)
+    module: Any = cls.__new__(cls)
     type(module).__name__ = name
-    vars(module).update(fields)
+    module.__dict__.update(fields)
     module.graph = fields["_graph"]
     return module

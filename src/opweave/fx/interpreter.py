@@ -10,7 +10,7 @@ from opweave.fx.graph import Graph
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Argument, Node, Target, fetch, map_arg
 from opweave.fx.proxy import Proxy
-from opweave.nn import Module
+from opweave.nn.modules.module import Module
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]

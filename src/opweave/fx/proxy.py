@@ -58,7 +58,9 @@ class TracerBase:
                 raise TraceError(f"{a} belongs to another trace")
             return a.node
         if dataclasses.is_dataclass(a) and not isinstance(a, type):
-            given = {each.name: getattr(a, each.name) for each in dataclasses.fields(a) if each.init}
+            given = {
+                each.name: getattr(a, each.name) for each in dataclasses.fields(a) if each.init
+            }
             return self.create_proxy("call_function", type(a), (), given).node
         if isinstance(a, Mapping):
             if any(isinstance(each, Proxy) for each in pytree.tree_iter(list(a))):
@@ -111,7 +113,7 @@ class Proxy:
         frame = sys._getframe(1)
         opcode, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
         if dis.opname[opcode] == "UNPACK_SEQUENCE":
-            return (operator.getitem(self, index) for index in range(count))  # type: ignore[call-overload]
+            return (operator.getitem(self, index) for index in range(count))
         return self.tracer.iter(self)
 
     def __bool__(self) -> bool:

@@ -6,7 +6,6 @@ import operator
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from opweave import nn
 from opweave.core.dispatch.script_objects import FakeScriptObject
 from opweave.core.identity import IdentityMap
 from opweave.core.storage import UntypedStorage
@@ -104,8 +103,7 @@ class PythonKeyTracer(Tracer):
             return self._nodes.get(a) or self.from_outside(a)
         return super().create_arg(a)
 
-    def add_attribute(self, value: Tensor | nn.Module, prefix: str) -> Node:
-        node = self.graph.get_attr(self.path_of(value, prefix))
-        if isinstance(value, Tensor):
-            node.meta["val"] = self.described(value)
+    def add_constant(self, value: Tensor) -> Node:
+        node = self.graph.get_attr(self.path_of(value, "_tensor_constant"))
+        node.meta["val"] = self.described(value)
         return node

@@ -114,13 +114,15 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
         node_args, node_kwargs = tracer.create_arg(tuple(args)), tracer.create_arg(kwargs)
         result = run()
         name = name_for(getattr(target, "overloadpacket", target))
-        tracer.track(result, tracer.create_node("call_function", target, node_args, node_kwargs, name))
+        tracer.track(
+            result, tracer.create_node("call_function", target, node_args, node_kwargs, name)
+        )
         return result
 
     def _literal(self, tensor: Tensor) -> Tensor:
         """Record what `tensor(...)` made. Each run gets a copy, since it may be written to."""
         kept = Spec(tensor._shape, tensor._dtype).realize(tensor._array.copy())
-        source = self.tracer.add_attribute(kept, "_tensor_constant")
+        source = self.tracer.add_constant(kept)
         result = aten.lift_fresh.default(tensor)
         self.tracer.track(result, self.tracer.graph.call_function(aten.clone.default, (source,)))
         self._constant.add(result.untyped_storage())
@@ -142,7 +144,9 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
     ) -> None:
         bound = op._forms.bind(args, kwargs) if op.written else ()
         for tensor in (*_tensors(result), *tensors_in([bound[i] for i in op.written])):
-            (self._constant.add if is_constant else self._constant.discard)(tensor.untyped_storage())
+            (self._constant.add if is_constant else self._constant.discard)(
+                tensor.untyped_storage()
+            )
 
     def _cut_gradient(self, op: OpOverload, args: Any, kwargs: Any, result: Any) -> None:
         """The graph has no grad mode, so what was computed under `no_grad` is detached."""

@@ -22,7 +22,7 @@ from opweave.fx.codegen import TreeSignature
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import Decompositions, ProxyTorchDispatchMode
 from opweave.fx.graph_module import GraphModule
-from opweave.nn import Module
+from opweave.nn.modules.module import Module
 
 __all__ = [
     "ProxyTorchDispatchMode",
@@ -41,7 +41,9 @@ def disable_proxy_modes_tracing() -> changed_keys:
 def _argument_names(function: Any, count: int) -> list[str]:
     names: list[str] = []
     with suppress(TypeError, ValueError):  # not every callable has a signature
-        signature = inspect.signature(function.forward if isinstance(function, Module) else function)
+        signature = inspect.signature(
+            function.forward if isinstance(function, Module) else function
+        )
         names = [n for n, p in signature.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     return [f"{names[index] if index < len(names) else f'arg{index}'}_1" for index in range(count)]
 
@@ -103,7 +105,9 @@ def make_fx(
         )
         leaves, in_spec = pytree.tree_flatten(args)
         inputs, names = _inputs(leaves, mode), _argument_names(f, len(args))
-        owners = [n for n, c in zip(names, in_spec.children(), strict=True) for _ in range(c.num_leaves)]
+        owners = [
+            n for n, c in zip(names, in_spec.children(), strict=True) for _ in range(c.num_leaves)
+        ]
         for value, name in zip(inputs, owners, strict=True):
             tracer.add_input(value, name)
         with nullcontext() if mode.tracing_mode == "real" else fake_mode, mode:

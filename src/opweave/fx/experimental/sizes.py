@@ -46,7 +46,9 @@ class SizeNodes:
         self._sources: dict[Expr, tuple[Node, Any, tuple[Any, ...]]] = {}
 
     def _is_new(self, term: Term) -> bool:
-        return any(s not in self._sources and s not in self._nodes for s in symbolic.free_symbols(term))
+        return any(
+            s not in self._sources and s not in self._nodes for s in symbolic.free_symbols(term)
+        )
 
     def note_tensor(self, tensor: Tensor, node: Node) -> None:
         for reader, values in (("sym_size", tensor._shape), ("sym_stride", tensor._strides or ())):
