@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint stubs
+.PHONY: demo test lint stubs bench
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -23,4 +23,5 @@ stubs: $(VENV)/.dev
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -6,11 +6,13 @@ import math
 
 import numpy as np
 
-import opweave
 from opweave.autograd import no_grad
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.generator import Generator
 from opweave.core.tensor import Tensor
+from opweave.operators.numpy_exchange import from_numpy
 
 _UNIT_GAIN = (
     *("linear", "sigmoid", "conv1d", "conv2d", "conv3d"),
@@ -103,7 +105,7 @@ def trunc_normal_(
         return tensor
     # Quantiles are drawn in float64: in a narrow dtype they would round to the far tails.
     scale = std * math.sqrt(2)
-    quantiles = opweave.empty_like(tensor, dtype=opweave.float64)
+    quantiles = aten.empty_like(tensor, dtype=dtypes.float64)
     _uniform(quantiles, math.erf((a - mean) / scale), math.erf((b - mean) / scale), generator)
     with no_grad():
         return tensor.copy_((quantiles.erfinv() * scale + mean).clamp(a, b))
@@ -182,7 +184,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     basis, triangle = np.linalg.qr(noise.T if wide else noise)
     basis *= np.sign(triangle.diagonal()) * gain  # The signs make the distribution uniform.
     with no_grad():
-        return tensor.copy_(opweave.from_numpy((basis.T if wide else basis).reshape(tensor.shape)))
+        return tensor.copy_(from_numpy((basis.T if wide else basis).reshape(tensor.shape)))
 
 
 def sparse_(

@@ -6,7 +6,7 @@ import copy
 from collections import OrderedDict
 from typing import Any
 
-import opweave
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor, disabled_torch_function
 from opweave.operators.pickling import set_state
 
@@ -25,7 +25,7 @@ class _Marked(type):
 
 def _tensor_or_empty(data: Tensor | None) -> Tensor:
     if data is None:
-        return opweave.empty(0)
+        return aten.empty((0,))
     if not isinstance(data, Tensor):
         raise TypeError(f"expected a Tensor, not {type(data).__name__}")
     return data

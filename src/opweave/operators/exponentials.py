@@ -51,7 +51,7 @@ _SHORT_CUTS = (-2, -1, -0.5, 0.5, 1, 2, 3)
     "pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
     "pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
     "pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
-    inplace=True,
+    inplace=("Tensor", "Scalar", False),
     constants={"exponent": _SHORT_CUTS},
     prefers_numpy=True,
 )

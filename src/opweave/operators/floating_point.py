@@ -64,7 +64,7 @@ nextafter.derivatives(
 
 @pointwise(
     "ldexp.Tensor(Tensor self, Tensor other) -> Tensor",
-    inplace=True,
+    inplace="default",
     out="out",
     promote=Promotion.FLOAT,
     numpy_only=True,

@@ -50,7 +50,7 @@ def _divisor(x: Value, y: Value) -> Value:
 @pointwise(
     "floor_divide(Tensor self, Tensor other) -> Tensor",
     "floor_divide.Scalar(Tensor self, Scalar other) -> Tensor",
-    inplace=True,
+    inplace="Tensor",
     numbers=("self", "other"),
     accepts="uif",
 )
@@ -65,7 +65,7 @@ floor_divide.derivatives(self=no_change, other=no_change)
     "remainder.Tensor(Tensor self, Tensor other) -> Tensor",
     "remainder.Scalar(Tensor self, Scalar other) -> Tensor",
     "remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
-    inplace=True,
+    inplace=(True, True, False),
     accepts="uif",
 )
 def remainder(x: Value, y: Value) -> Value:

@@ -113,7 +113,7 @@ def reshape(self: Tensor, shape: Shape) -> Tensor:
     return self.view(shape)
 
 
-@view("transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", inplace=True)
+@view("transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", inplace="default")
 def transpose(self: Tensor, dim0: int, dim1: int) -> Window:
     shape, strides = list(self._shape), list(self.stride())
     first, second = wrap_dim(dim0, len(shape)), wrap_dim(dim1, len(shape))

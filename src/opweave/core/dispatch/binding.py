@@ -66,7 +66,7 @@ class Forms(dict[CallForm, Callable[..., Any]]):
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """The arguments of a call as the kernels would get them."""
-        form = (len(args), *kwargs)
+        form: CallForm = (len(args), *kwargs)
         if form not in self._binders:
             self._binders[form] = _FormWriter(self, *form).build(dispatching=False)
         bound: tuple[Any, ...] = self._binders[form](*args, *kwargs.values())

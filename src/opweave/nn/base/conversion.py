@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self
 
-import opweave
 from opweave.autograd import no_grad
 from opweave.core import devices, dtypes
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.nn.base.traversal import Traversal
 from opweave.nn.parameter import Parameter
@@ -91,7 +91,7 @@ class Conversion(Traversal):
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Move to a device without copying: the tensors' contents are arbitrary."""
-        return self._apply(lambda tensor: opweave.empty_like(tensor, device=device), recurse)
+        return self._apply(lambda tensor: aten.empty_like(tensor, device=device), recurse)
 
     def type(self, dst_type: dtypes.dtype | str) -> Self:
         """Convert every tensor, the integer ones too."""

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import opweave
+from opweave.core.dispatch.namespaces import aten
 from opweave.nn.modules.module import Module
 from opweave.nn.parameter import Parameter
 
@@ -15,7 +15,7 @@ REQUIRED: Any = inspect.Parameter.empty
 
 def new_parameter(*shape: int, device: Any, dtype: Any) -> Parameter:
     """A parameter for `reset_parameters` to fill."""
-    return Parameter(opweave.empty(shape, device=device, dtype=dtype))
+    return Parameter(aten.empty(shape, device=device, dtype=dtype))
 
 
 def add_optional(module: Module, name: str, wanted: bool, *shape: int, **placement: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-import opweave
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
@@ -183,5 +182,5 @@ def gumbel_softmax(
     soft = ((logits - noise) / tau).softmax(dim)
     if not hard:
         return soft
-    one_hot = opweave.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    one_hot = aten.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
     return one_hot + (soft - soft.detach())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import opweave
+from opweave.core import dtypes
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
@@ -17,7 +17,7 @@ def _additive(name: str, mask: Tensor, query: Tensor, *shapes: tuple[int, ...]) 
     """A mask as a term to add to the scores. In a boolean one, true forbids attention."""
     if not any(mask.shape == shape for shape in shapes):
         raise RuntimeError(f"the shape of {name} is {tuple(mask.shape)}, but should be in {shapes}")
-    if mask.dtype is opweave.bool:
+    if mask.dtype is dtypes.bool:
         return query.new_zeros(mask.shape).masked_fill(mask, -math.inf)
     if not mask.is_floating_point():
         raise AssertionError(f"{name} must be boolean or floating point, not {mask.dtype}")

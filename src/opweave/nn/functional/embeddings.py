@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 
-import opweave
 from opweave.autograd import no_grad
 from opweave.core import dtypes
 from opweave.core.dispatch import public
@@ -82,7 +81,7 @@ def embedding_bag(
             raise NotImplementedError(f"per_sample_weights need mode='sum', not {mode!r}")
         per_sample_weights = per_sample_weights.reshape(-1)
     if input.ndim == 2 and offsets is None:
-        bags = opweave.arange(input.size(0), dtype=input.dtype, device=input.device)
+        bags = aten.arange(input.size(0), dtype=input.dtype, device=input.device)
         input, offsets, include_last_offset = input.reshape(-1), bags * input.size(1), False
     elif input.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-import opweave
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn.base.layers import describe
@@ -34,9 +35,9 @@ class _BatchNorm(Rescaling):
         self.affine, self.track_running_stats = affine, track_running_stats
         self._add_affine([num_features], affine, bias, device=device, dtype=dtype)
         statistics = {
-            "running_mean": opweave.zeros(num_features, device=device, dtype=dtype),
-            "running_var": opweave.ones(num_features, device=device, dtype=dtype),
-            "num_batches_tracked": opweave.zeros((), device=device, dtype=opweave.int64),
+            "running_mean": aten.zeros((num_features,), device=device, dtype=dtype),
+            "running_var": aten.ones((num_features,), device=device, dtype=dtype),
+            "num_batches_tracked": aten.zeros((), device=device, dtype=dtypes.int64),
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
@@ -81,7 +82,7 @@ class _BatchNorm(Rescaling):
         if self.track_running_stats and local_metadata.get("version", 1) < 2:
             # Older checkpoints have no count.
             count = self.num_batches_tracked
-            count = opweave.zeros_like(count, device="cpu") if count.is_meta else count
+            count = aten.zeros_like(count, device="cpu") if count.is_meta else count
             state_dict.setdefault(f"{prefix}num_batches_tracked", count)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
 

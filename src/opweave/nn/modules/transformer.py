@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import opweave
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init
@@ -247,7 +247,7 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
         """The causal mask: `-inf` above the diagonal, and zero elsewhere."""
-        return opweave.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
+        return aten.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
 
     def forward(
         self,

@@ -22,6 +22,8 @@ from opweave.operators.declare import variants
 from opweave.operators.declare.batching import BatchingRule
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+# Whether to generate a variant, or the irregular name of its overload.
+Variant = bool | str
 
 
 class Expose(enum.Enum):
@@ -38,13 +40,13 @@ class Options(TypedDict, total=False):
     expose: Expose
     # Further public names of the same function and method.
     aliases: Sequence[str]
-    # Generate the variant that writes to `self`.
-    inplace: bool
+    # Generate the variant that writes to `self`. Its overload is named as that of `out` is.
+    inplace: Variant | tuple[Variant, ...]
     # Offer the generated twin of an operator that writes to `self`, as a function and a method.
     functional: bool
     # The name of the `out=` overload if aten's is irregular: "out", or with the names of its
     # arguments, "dim_max(max, max_values)". One for each schema, in a tuple. False for none.
-    out: bool | str | tuple[bool | str, ...]
+    out: Variant | tuple[Variant, ...]
     tags: Sequence[Tag]
     # Tensor arguments of the first schema that may be Python numbers.
     numbers: Sequence[str]
@@ -152,20 +154,25 @@ class Declaration:
         op.register(Key.CompositeExplicitAutograd, kernel)
 
 
+def _for_schema(choice: Variant | tuple[Variant, ...], index: int) -> Variant:
+    """A lone name is meant for the first schema, and the others get regular names."""
+    if isinstance(choice, tuple):
+        return choice[index]
+    return choice if index == 0 else bool(choice)
+
+
 def _define_family(base: str) -> None:
     for name in (base, f"{base}_"):
         namespaces.cancel_pending("aten", name)
     # Calls try overloads in order, and `normal(x, 2.0)` is not the functional form of `normal_`.
     for declaration in sorted(declared[base], key=lambda each: each.name != base):
-        outs = declaration.options.get("out", True)
         for index, text in enumerate(declaration.schemas):
-            out = outs[index] if isinstance(outs, tuple) else outs if index == 0 else bool(outs)
             numbers = frozenset(declaration.options.get("numbers", ()) if index == 0 else ())
             for op, kernel in variants.define_with_variants(
                 text,
                 declaration.options.get("tags", ()),
-                inplace=declaration.options.get("inplace", False) and "(Scalar " not in text,
-                out=out,
+                inplace=_for_schema(declaration.options.get("inplace", False), index),
+                out=_for_schema(declaration.options.get("out", True), index),
             ):
                 op.declaration = declaration
                 op.number_arguments = numbers - {op._schema.arguments[i].name for i in op.written}

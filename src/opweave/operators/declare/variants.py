@@ -85,11 +85,12 @@ def _on_a_mapped_copy(kernel: Kernel, runtime: TensorRuntime, first: Any, *rest:
     return kernel(runtime, mapped_like(first, rest) if isinstance(first, Tensor) else first, *rest)
 
 
-def _family(source: NativeFunction, inplace: bool, out: bool | str) -> list[NativeFunction]:
+def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> list[NativeFunction]:
     schema = source.func
     family = [source]
     if inplace:
-        family.append(generate_inplace_function(source))
+        renamed = inplace.removeprefix("default") if isinstance(inplace, str) else None
+        family.append(generate_inplace_function(source, overload_name=renamed))
     if source.is_view_op:
         return family
     writes = schema.kind() is not SchemaKind.functional
@@ -108,7 +109,7 @@ def _family(source: NativeFunction, inplace: bool, out: bool | str) -> list[Nati
 
 
 def define_with_variants(
-    text: str, tags: Sequence[Tag], *, inplace: bool, out: bool | str, namespace: str = "aten"
+    text: str, tags: Sequence[Tag], *, inplace: bool | str, out: bool | str, namespace: str = "aten"
 ) -> list[tuple[OpOverload, Kernel | None]]:
     """The operators of a schema's family, each with its kernel if it is a generated variant."""
     schema = FunctionSchema.parse(text)
