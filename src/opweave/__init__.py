@@ -50,7 +50,13 @@ from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.core.typed_storage import STORAGE_TYPES as _STORAGE_TYPES
 from opweave.core.typed_storage import TypedStorage, is_storage
-from opweave.native.threads import get_num_threads, set_num_threads
+from opweave.core.unsupported import unsupported as _unsupported
+from opweave.native.threads import (
+    get_num_interop_threads,
+    get_num_threads,
+    set_num_interop_threads,
+    set_num_threads,
+)
 from opweave.operators.contractions import einsum, tensordot
 from opweave.operators.creation import as_tensor, asarray, tensor
 from opweave.operators.declare.declaration import functions as _functions
@@ -94,6 +100,7 @@ from opweave.torch_version import __version__
 
 __opweave__ = version.opweave
 newaxis = None
+compile = _unsupported("compile")
 
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.
 _LAZY = {

@@ -37,12 +37,12 @@ def test_a_view_exists_exactly_when_numpy_needs_no_copy(data):
     assert (strides is not None) == np.may_share_memory(array, expected)
 
 
-def test_size_stays_a_size():
+def test_size_stays_a_size_of_integers():
     size = torch.zeros(2, 3, 4).shape
-    assert (
-        repr(torch.Size([1]) + size[:1] + size[1:]) == "torch.Size([1, 2, 3, 4])"
-        and size.numel() == 24
-    )
+    assert repr(torch.Size([1]) + size[:1] + size[1:]) == "torch.Size([1, 2, 3, 4])"
+    assert size.numel() == 24 and torch.Size([torch.tensor(2), np.int8(3)]) == (2, 3)
+    with pytest.raises(TypeError):
+        torch.Size([1.5])
 
 
 @pytest.mark.parametrize("size", [(-1,), (1 << 40, 1 << 40), (1 << 55,), (1,) * 65])

@@ -92,7 +92,7 @@ def test_workers_take_part_before_and_after_a_fork(monkeypatch):
 
 
 def test_thread_count_is_checked():
-    with pytest.raises(ValueError, match="not 0"):
+    with pytest.raises(RuntimeError, match="not 0"):
         threads.set_num_threads(0)
 
 

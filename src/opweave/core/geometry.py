@@ -6,7 +6,9 @@ common case and the one that needs no arithmetic.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, SupportsIndex, overload
 
@@ -19,10 +21,18 @@ Strides = tuple[int, ...]
 MAX_DIMS = 64
 
 
+def _is_traced(size: Any) -> bool:
+    """Whether a size is symbolic or a tracer's proxy, either of which has a `node`."""
+    return hasattr(size, "node")
+
+
 class Size(tuple[int, ...]):
     """The sizes of a tensor's dimensions."""
 
     __slots__ = ()
+
+    def __new__(cls, sizes: Iterable[Any] = (), /) -> Size:
+        return as_size([each if _is_traced(each) else operator.index(each) for each in sizes])
 
     def numel(self) -> int:
         return prod(self)
@@ -33,7 +43,7 @@ class Size(tuple[int, ...]):
     def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         found = _tuple_item(self, index)
-        return Size(found) if type(index) is slice else found
+        return as_size(found) if type(index) is slice else found
 
     def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
@@ -51,6 +61,8 @@ class Size(tuple[int, ...]):
 
 
 _tuple_item = tuple.__getitem__
+# A `Size` of values that need no check.
+as_size: Callable[[Iterable[int]], Size] = partial(tuple.__new__, Size)
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

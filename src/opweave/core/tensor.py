@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 import numpy as np
 
 from opweave.core import devices, dtypes, geometry
-from opweave.core.geometry import Shape, Size, Strides
+from opweave.core.geometry import Shape, Size, Strides, as_size
 from opweave.core.keys import AUTOGRAD, MAY_REQUIRE_GRAD, META, OVERRIDES_FUNCTIONS, Key
 from opweave.core.state import META_KEYS, changed_keys, is_inference_mode_enabled, state
 from opweave.core.storage import BYTE, Array, UntypedStorage
@@ -94,7 +94,7 @@ class Tensor(TensorMethods):
 
     @property
     def shape(self) -> Size:
-        return Size(self._shape)
+        return as_size(self._shape)
 
     @property
     def ndim(self) -> int:
@@ -129,7 +129,7 @@ class Tensor(TensorMethods):
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
-        return Size(self._shape) if dim is None else self._shape[self._existing(dim)]
+        return as_size(self._shape) if dim is None else self._shape[self._existing(dim)]
 
     @overload
     def stride(self, dim: None = None) -> Strides: ...

@@ -7,12 +7,18 @@ from functools import cache
 
 from opweave.native.system import available_processors
 
-__all__ = ["get_num_threads", "set_num_threads"]
+__all__ = [
+    "get_num_interop_threads",
+    "get_num_threads",
+    "set_num_interop_threads",
+    "set_num_threads",
+]
 
 MAX_THREADS = 1024
 
 # Native code reads the count from here at every parallel loop.
 count_cell = ctypes.c_int64(0)
+_interop_cell = ctypes.c_int64(0)
 
 
 @cache
@@ -30,7 +36,19 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Set the number of threads for the whole process."""
-    count = operator.index(count)
-    if not 1 <= count <= MAX_THREADS:
-        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    count_cell.value = count
+    count_cell.value = _checked(count)
+
+
+def get_num_interop_threads() -> int:
+    """The size of PyTorch's pool for TorchScript tasks. opweave only keeps the number."""
+    return _interop_cell.value or _default()
+
+
+def set_num_interop_threads(count: int) -> None:
+    _interop_cell.value = _checked(count)
+
+
+def _checked(count: int) -> int:
+    if not 1 <= operator.index(count) <= MAX_THREADS:
+        raise RuntimeError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    return operator.index(count)

@@ -11,7 +11,7 @@ def _bitwise(name: str, formula: Kernel, accepts: str, with_number: str) -> None
         f"{name}.Tensor(Tensor self, Tensor other) -> Tensor",
         f"{name}.{with_number}(Tensor self, Scalar other) -> Tensor",
         f"{name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
-        inplace=(True, True, False),
+        inplace=True,
         accepts=accepts,
     )(formula).derivatives()
 

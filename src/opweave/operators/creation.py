@@ -76,11 +76,14 @@ def _to_array(data: Any, dtype: dtypes.dtype) -> Array:
     try:
         return np.array(data, dtype.numpy, order="C")
     except OverflowError as error:
+        if dtype is dtypes.uint8 and np.abs(wide := np.array(data, float)).max() <= 255:
+            return wide.astype(np.int64).astype(dtype.numpy)  # negative numbers wrap, as in `full`
         raise RuntimeError(
             f"a value can't be converted to {dtype} without overflow: {error}"
         ) from None
     except ValueError as error:
-        raise ValueError(f"can't make a tensor of {dtype} from this data: {error}") from None
+        kind = RuntimeError if "NaN" in str(error) else ValueError
+        raise kind(f"can't make a tensor of {dtype} from this data: {error}") from None
 
 
 def _assembled(data: Any, dtype: dtypes.dtype, device: devices.device) -> Any:

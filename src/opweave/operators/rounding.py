@@ -65,7 +65,7 @@ floor_divide.derivatives(self=no_change, other=no_change)
     "remainder.Tensor(Tensor self, Tensor other) -> Tensor",
     "remainder.Scalar(Tensor self, Scalar other) -> Tensor",
     "remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
-    inplace=(True, True, False),
+    inplace=True,
     accepts="uif",
 )
 def remainder(x: Value, y: Value) -> Value:

@@ -39,6 +39,7 @@ def test_named_results_unpack_print_and_pickle():
     found = torch.tensor([[1, 5]]).max(1)
     values, indices = pickle.loads(pickle.dumps(found))
     assert (found.values.item(), values.item(), indices.item()) == (5, 5, 1)
+    assert isinstance(found, torch.return_types.max)
     assert repr(found).startswith("torch.return_types.max(\nvalues=")
 
 
@@ -55,6 +56,10 @@ def test_symbols_defer_to_the_other_operand():
 
     assert torch.ones(1) + Other() == "mine"
     assert (torch.ones(1) == None) is False  # noqa: E711
+
+
+def test_symbols_take_numpy_arrays():
+    assert (torch.tensor([1, 2]) == np.array([2, 1])[::-1]).tolist() == [True, True]
 
 
 def test_errors_name_the_operator_that_was_called_and_the_values():

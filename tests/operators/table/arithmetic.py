@@ -26,7 +26,11 @@ ENTRIES = [
         lambda x, y, alpha=1: x - alpha * y,
         [*PAIRS, call(T(3), T(3), alpha=2)],
         REALS,
-        errors=[*MISMATCHED, (RuntimeError, call(T(3, dtype=torch.bool), T(3)))],
+        errors=[
+            *MISMATCHED,
+            (RuntimeError, call(T(3, dtype=torch.bool), T(3))),
+            (RuntimeError, call(T(3, dtype=torch.bool), T(3, dtype=torch.bool))),
+        ],
     ),
     Entry("rsub", lambda x, y, alpha=1: y - alpha * x, [*PAIRS, call(T(3), 2, alpha=2)], REALS),
     Entry("mul", np.multiply, PAIRS, REALS, errors=MISMATCHED),

@@ -20,6 +20,9 @@ import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from opweave.core import dtypes
 from opweave.core.dispatch import arguments, errors, overrides
 from opweave.core.dispatch.arguments import UNFIT
 from opweave.core.dispatch.return_types import return_type
@@ -106,6 +109,10 @@ class _FormWriter:
         if overrides.has_torch_function(values):
             return self.overridden(*values)
         if self.forms.style in (Style.SYMBOL, Style.REFLECTED):
+            tensor, other = values
+            if isinstance(other, np.ndarray):  # or else `==` would compare identities
+                operand = tensor.new_tensor(other, dtype=dtypes.from_numpy(other.dtype))
+                return self.forms.public(tensor, operand)
             return NotImplemented
         schemas = [op._schema for op in self.forms.overloads()]
         error = RuntimeError if self.forms.style is Style.OPERATOR else TypeError

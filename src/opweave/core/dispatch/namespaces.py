@@ -19,6 +19,10 @@ from opweave.schema import ClassType, FunctionSchema, Signature
 _packets: dict[tuple[str, str], OpOverloadPacket] = {}
 _pending: dict[tuple[str, str], Callable[[], None]] = {}
 _lock = threading.RLock()
+# A child must not start with a family of operators half defined.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class OpOverloadPacket:

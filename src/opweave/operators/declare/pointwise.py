@@ -23,6 +23,7 @@ from opweave.operators.declare.batching import Batch, broadcasting
 from opweave.operators.declare.declaration import Declaration, Options, Rule
 from opweave.operators.declare.plans import Plan, Planner
 from opweave.operators.declare.primitive import check_one_device, check_writable
+from opweave.operators.declare.spec import Spec
 from opweave.operators.declare.variants import check_same_shape
 from opweave.schema import Parameter, SchemaKind
 
@@ -159,11 +160,18 @@ class Pointwise(Declaration):
 
         return checked
 
+    def _runner(
+        self, plan: Plan, spec: Spec, args: Sequence[Any], in_place: bool = False
+    ) -> Kernel:
+        if self.checks is not None:  # choosing a runner tries the formula out
+            self.checks(plan.dtype, *args)
+        return plan.runner(spec, args, in_place=in_place)
+
     def install(self, op: OpOverload) -> None:
         planner = self._planner(op)
 
         def prepare(plan: Plan, args: Sequence[Any]) -> Kernel:
-            return self._checked(plan, plan.runner(plan.spec(args), args))
+            return self._checked(plan, self._runner(plan, plan.spec(args), args))
 
         def on_meta(*args: Any) -> Any:
             check_one_device(args)
@@ -184,7 +192,7 @@ class Pointwise(Declaration):
                 return kernel
             spec = plan.spec(args)
             check_same_shape(spec.shape, args[0])
-            is_native, run = plan.is_native(spec), plan.runner(spec, args, in_place=True)
+            is_native, run = plan.is_native(spec), self._runner(plan, spec, args, in_place=True)
 
             def write(target: Tensor, *rest: Any) -> Any:
                 check_writable(target)

@@ -88,7 +88,7 @@ def _on_a_mapped_copy(kernel: Kernel, runtime: TensorRuntime, first: Any, *rest:
 def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> list[NativeFunction]:
     schema = source.func
     family = [source]
-    if inplace:
+    if inplace and schema.arguments.flat_all[0].type.is_tensor_like():
         renamed = inplace.removeprefix("default") if isinstance(inplace, str) else None
         family.append(generate_inplace_function(source, overload_name=renamed))
     if source.is_view_op:
