@@ -57,6 +57,7 @@ from opweave.operators import (  # noqa: F401
     sizes,
     softmax,
     sorting,
+    spatial,
     special_functions,
     splits,
     strided,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
@@ -32,6 +33,13 @@ def rms_norm(
     return aten.rms_norm(input, normalized_shape, weight, eps)
 
 
+def _check_spread(input: Tensor, pooled: Sequence[int]) -> None:
+    if input.ndim > 1 and prod(pooled) == 1:
+        raise ValueError(
+            f"Expected more than 1 value per channel when training, got input size {input.shape}"
+        )
+
+
 @overridable
 def group_norm(
     input: Tensor,
@@ -56,12 +64,44 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each channel by the batch's statistics if `training`, else by the running ones."""
-    if training and input.ndim > 1 and input.numel() == input.size(1):
-        raise ValueError(
-            f"Expected more than 1 value per channel when training, got input size {input.shape}"
-        )
+    if training:
+        _check_spread(input, input.shape[:1] + input.shape[2:])
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"eps must be positive, or zero outside training, but got {eps}")
     statistics = (running_mean, running_var)
     return aten.batch_norm(input, weight, bias, *statistics, training, momentum, eps, False)
+
+
+@overridable
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalize each channel of each sample by its own statistics, or else by the running ones."""
+    if use_input_stats:
+        _check_spread(input, input.shape[2:])
+    tensors = (weight, bias, running_mean, running_var)
+    return aten.instance_norm(input, *tensors, use_input_stats, momentum, eps, False)
+
+
+@overridable
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by `(k + alpha * mean square) ** beta`, over `size` neighbouring channels."""
+    if input.ndim < 3:
+        raise ValueError(f"expected an input of 3 or more dimensions, but got {input.ndim}")
+    if input.numel() == 0:
+        return input
+    squares = (input * input).flatten(2).transpose(1, 2)
+    means = aten.avg_pool1d(squares, size, 1, size // 2)[..., : input.size(1)]
+    return input / (means.transpose(1, 2).reshape(input.shape) * alpha + k).pow(beta)
 
 
 @overridable

@@ -1,5 +1,29 @@
 """The layers."""
 
+from opweave.nn.modules.normalization import LocalResponseNorm
+from opweave.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+from opweave.nn.modules.pooling import (
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    LPPool1d,
+    LPPool2d,
+    LPPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+    FractionalMaxPool2d,
+    FractionalMaxPool3d,
+)
 from opweave.nn.modules.activation import (
     CELU,
     ELU,

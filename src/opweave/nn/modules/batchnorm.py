@@ -12,8 +12,8 @@ from opweave.nn.base.layers import describe
 from opweave.nn.modules.normalization import Rescaling
 
 
-class _BatchNorm(Rescaling):
-    """A `momentum` of `None` makes the running statistics plain averages over the batches."""
+class _NormBase(Rescaling):
+    """A scale and a shift for each channel, and perhaps running statistics."""
 
     _version = 2
     _input_ranks: ClassVar[tuple[int, ...]]
@@ -58,19 +58,6 @@ class _BatchNorm(Rescaling):
             expected = " or ".join(f"{rank}D" for rank in self._input_ranks)
             raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
 
-    def forward(self, input: Tensor) -> Tensor:
-        self._check_input_dim(input)
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        if self.training and not self.track_running_stats:
-            mean = variance = None
-        elif self.training and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
-        from_batch = self.training or mean is None
-        return F.batch_norm(
-            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
-        )
-
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
@@ -89,6 +76,23 @@ class _BatchNorm(Rescaling):
     def extra_repr(self) -> str:
         options = f"{describe(self, 'eps', 'momentum', 'affine')}, bias={self.bias is not None}"
         return f"{self.num_features}, {options}, {describe(self, 'track_running_stats')}"
+
+
+class _BatchNorm(_NormBase):
+    """A `momentum` of `None` makes the running statistics plain averages over the batches."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
+        from_batch = self.training or mean is None
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
 
 
 class BatchNorm1d(_BatchNorm):

@@ -8,7 +8,7 @@ from typing import Any
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init
-from opweave.nn.base.layers import add_optional, describe, repeated
+from opweave.nn.base.layers import REQUIRED, FunctionLayer, add_optional, describe, repeated
 from opweave.nn.modules.module import Module
 
 
@@ -106,3 +106,12 @@ class GroupNorm(Rescaling):
     def extra_repr(self) -> str:
         options = describe(self, "eps", "affine")
         return f"{self.num_groups}, {self.num_channels}, {options}, bias={self.bias is not None}"
+
+
+class LocalResponseNorm(
+    FunctionLayer, function=F.local_response_norm, size=REQUIRED, alpha=1e-4, beta=0.75, k=1.0
+):
+    """Damps each value by the squares of its neighbours across channels."""
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {describe(self, 'alpha', 'beta', 'k')}"

@@ -1,0 +1,325 @@
+"""Batch and group normalisation, and their gradients.
+
+Each is two sweeps over the data: sums for each channel, then an affine map for each channel. The
+few numbers in between are worked out in double precision. An array is `(samples, channels,
+length)`, or `(samples, length, channels)` if it is interleaved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from opweave.kernels.memory import empty
+from opweave.kernels.rows import DType, compute_dtype, contiguous, require_shape, rows_per_task
+from opweave.native import (
+    Array,
+    Pointer,
+    Value,
+    Var,
+    array_arg,
+    broadcast,
+    cast,
+    current_target,
+    f64,
+    fma,
+    i64,
+    kernel,
+    loop,
+    math,
+    parallel,
+    parallel_ranges,
+    reduce_sum,
+    require,
+    scalar_arg,
+    select,
+    value_type,
+    vectors,
+)
+
+_MOST_PARTS = 16
+_LEAST_PART = 16384
+_ROWS_IN_REGISTERS = 8
+
+
+class _Sums:
+    """Running sums of `u` and `u * (x - centre)`, where `u` is a gradient or else `x - centre`."""
+
+    def __init__(self, x: Pointer, grad: Pointer | None) -> None:
+        self.x, self.grad, self.lanes = x, grad, current_target().lanes(x.dtype)
+        self.plain, self.product = (Var(0.0, f64.vector(self.lanes)) for _ in range(2))
+
+    def add(self, at: Value, mask: Value | None, centre: Value) -> None:
+        deviation = cast((self.x + at).load(self.lanes, mask), f64) - centre
+        if mask is not None:
+            deviation = select(mask, deviation, 0.0)
+        factor = deviation
+        if self.grad is not None:
+            factor = cast((self.grad + at).load(self.lanes, mask), f64)
+        self.plain.value += factor
+        self.product.value = fma(factor, deviation, self.product.value)
+
+    def of_row(self, start: Value, length: Value, centre: Value) -> tuple[Value, Value]:
+        for index, mask in vectors(length, self.lanes):
+            self.add(start + index, mask, centre)
+        return reduce_sum(self.plain.value), reduce_sum(self.product.value)
+
+
+def _data_args(dtype: DType, with_grad: bool) -> tuple[Array, Pointer | None]:
+    x = array_arg("x", dtype, 3, contiguous=True)
+    if not with_grad:
+        return x, None
+    grad = array_arg("grad", dtype, 3, contiguous=True)
+    require_shape(grad, *x.shape)
+    return x, grad.data
+
+
+def _sizes(x: Array, interleaved: bool) -> tuple[Value, Value, Value]:
+    return x.shape[0], x.shape[1 + interleaved], x.shape[2 - interleaved]
+
+
+def _table_arg(name: str, dtype: Any, count: int, samples: Value, channels: Value) -> Array:
+    """Declare `count` numbers for each channel, shared by the samples or given for each."""
+    table = array_arg(name, dtype, 3, contiguous=True)
+    is_shared = table.shape[0] == 1
+    require_shape(table, select(is_shared, 1, samples), count, channels)
+    return table._replace(strides=(select(is_shared, 0, count * channels), channels))
+
+
+@kernel
+def sums_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
+    """`run(x, [grad], centres, sums)`, where `sums` is `(samples, parts, 2, channels)`."""
+    x, grad = _data_args(dtype, with_grad)
+    samples, channels, length = _sizes(x, interleaved)
+    centres = _table_arg("centres", np.float64, 1, samples, channels)
+    out = array_arg("sums", np.float64, 4, writable=True, contiguous=True)
+    parts, lanes = out.shape[1], current_target().lanes(dtype)
+    require_shape(out, samples, parts if interleaved else 1, 2, channels)
+    if not interleaved:
+        for row in parallel(samples * channels, rows_per_task(length)):
+            sample, channel = row // channels, row % channels
+            totals = _Sums(x.data, grad).of_row(row * length, length, centres.at(sample)[channel])
+            out.at(sample, 0, 0)[channel], out.at(sample, 0, 1)[channel] = totals
+        return
+    for task in parallel(samples * parts, rows_per_task(length // parts * channels)):
+        sample, part = task // parts, task % parts
+        for channel, mask in vectors(2 * channels, lanes):
+            (out.at(sample, part) + channel).store(broadcast(0.0, lanes), mask)
+        stop = length * (part + 1) // parts
+        for first in loop(length * part // parts, stop, _ROWS_IN_REGISTERS):
+            for channel, mask in vectors(channels, lanes):
+                sums, centre = _Sums(x.data, grad), (centres.at(sample) + channel).load(lanes, mask)
+                for row in loop(first, math.minimum(first + _ROWS_IN_REGISTERS, stop)):
+                    sums.add((sample * length + row) * channels + channel, mask, centre)
+                for which, total in enumerate((sums.plain, sums.product)):
+                    place = out.at(sample, part, which) + channel
+                    place.store(place.load(lanes, mask) + total.value, mask)
+
+
+def _map_vector(
+    out: Pointer, x: Pointer, grad: Pointer | None, at: Value, mask: Any, terms: Sequence[Value]
+) -> None:
+    lanes = current_target().lanes(x.dtype)
+    values = fma((x + at).load(lanes, mask) - terms[0], terms[1], terms[2])
+    if grad is not None:
+        values = fma((grad + at).load(lanes, mask), terms[3], values)
+    (out + at).store(values, mask)
+
+
+@kernel
+def affine_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
+    """`run(x, [grad], terms, out)`: `(x - terms[0]) * terms[1] + terms[2] [+ grad * terms[3]]`."""
+    x, grad = _data_args(dtype, with_grad)
+    samples, channels, length = _sizes(x, interleaved)
+    count, lanes = 3 + with_grad, current_target().lanes(dtype)
+    table = _table_arg("terms", compute_dtype(dtype), count, samples, channels)
+    out = array_arg("out", dtype, 3, writable=True, contiguous=True)
+    require_shape(out, *x.shape)
+    _, rows, width = x.shape
+    for start, stop in parallel_ranges(samples * rows, rows_per_task(width)):
+        for sample in loop(start // rows, (stop - 1) // rows + 1):
+            base, places = sample * rows, [table.at(sample, each) for each in range(count)]
+            for row in loop(math.maximum(start, base), math.minimum(stop, base + rows)):
+                terms = [] if interleaved else [place[row - base] for place in places]
+                for index, mask in vectors(width, lanes):
+                    if interleaved:
+                        terms = [(place + index).load(lanes, mask) for place in places]
+                    _map_vector(out.data, x.data, grad, row * width + index, mask, terms)
+
+
+@kernel
+def group_kernel(dtype: DType) -> None:
+    """`run(x, affine, groups, eps, out, moments)`: both sweeps while a group is in the cache."""
+    x, _ = _data_args(dtype, False)
+    samples, channels, length = x.shape
+    affine = array_arg("affine", np.float64, 2, contiguous=True)
+    groups, eps = scalar_arg("groups", i64), scalar_arg("eps", f64)
+    out = array_arg("out", dtype, 3, writable=True, contiguous=True)
+    moments = array_arg("moments", np.float64, 3, writable=True, contiguous=True)
+    require((groups > 0) & (channels % groups == 0), "the groups must divide the channels")
+    require_shape(affine, 2, channels)
+    require_shape(out, *x.shape)
+    require_shape(moments, 2, samples, groups)
+    type, size = value_type(dtype), channels // groups
+    count = size * length
+    for group in parallel(samples * groups, rows_per_task(count)):
+        first = cast((x.data + group * count).load(1, count > 0), f64)
+        plain, square = _Sums(x.data, None).of_row(group * count, count, first)
+        offset = plain / count
+        scale = 1 / math.sqrt(math.maximum(square / count - offset * offset, 0.0) + eps)
+        moments.at(0)[group], moments.at(1)[group] = first + offset, scale
+        for member in loop(size):
+            channel = group % groups * size + member
+            exact = (first + offset, scale * affine.at(0)[channel], affine.at(1)[channel])
+            terms, start = [cast(each, type) for each in exact], group * count + member * length
+            for index, mask in vectors(length, current_target().lanes(dtype)):
+                _map_vector(out.data, x.data, None, start + index, mask, terms)
+
+
+class _Sweeps:
+    """An input, and perhaps its result's gradient, in the form that the kernels take."""
+
+    def __init__(self, x: np.ndarray, grad: np.ndarray | None, channels_last: bool) -> None:
+        self.samples, self.channels = x.shape[:2]
+        self.length = prod(x.shape[2:])
+        self.interleaved = channels_last or self.length == 1
+        arrays = [x] if grad is None else [x, grad]
+        shape = (self.samples, self.channels, self.length)
+        if self.interleaved:
+            arrays = [each.transpose(0, *range(2, x.ndim), 1) for each in arrays]
+            shape = (self.samples, self.length, self.channels)
+        self.stored_shape = arrays[0].shape
+        self.arrays = [contiguous(each).reshape(shape) for each in arrays]
+        self.variant = (x.dtype, self.interleaved, grad is not None)
+
+    def first_values(self) -> np.ndarray:
+        """An element of each channel of each sample. Sums relative to it do not cancel."""
+        x = self.arrays[0]
+        if not self.length:
+            return np.zeros((self.samples, self.channels))
+        return x[:, 0] if self.interleaved else x[:, :, 0]
+
+    def sums(self, centres: np.ndarray) -> np.ndarray:
+        """`(2, samples, channels)`. With one row of `centres`, the samples are summed too."""
+        arrays, is_shared = self.arrays, len(centres) == 1
+        if is_shared and self.interleaved:
+            shape = (1, self.samples * self.length, self.channels)
+            arrays = [each.reshape(shape) for each in arrays]
+        samples, parts = len(arrays[0]), 1
+        if self.interleaved and samples:
+            parts = min(arrays[0].size // _LEAST_PART, _MOST_PARTS) // samples or 1
+        sums = np.empty((samples, parts, 2, self.channels))
+        sums_kernel(*self.variant)(*arrays, np.array(centres, np.float64, order="C")[:, None], sums)
+        return sums.sum((0, 1))[:, None] if is_shared else sums.sum(1).swapaxes(0, 1)
+
+    def mapped(self, rows: int, *terms: Any) -> np.ndarray:
+        x = self.arrays[0]
+        table = np.empty((rows, len(terms), self.channels), compute_dtype(x.dtype))
+        for index, term in enumerate(terms):
+            table[:, index] = term
+        out = empty(x.shape, x.dtype)
+        affine_kernel(*self.variant)(*self.arrays, table, out)
+        out = out.reshape(self.stored_shape)
+        return out.transpose(0, -1, *range(1, out.ndim - 1)) if self.interleaved else out
+
+
+def _double(array: np.ndarray | None, default: float = 0.0) -> Any:
+    return default if array is None else array.astype(np.float64)
+
+
+def inverse_deviation(variance: np.ndarray, eps: float) -> np.ndarray:
+    return 1 / np.sqrt(_double(variance) + eps)  # type: ignore[no-any-return]
+
+
+def batch_norm(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    moments: tuple[np.ndarray, np.ndarray] | None,
+    eps: float,
+    channels_last: bool,
+) -> tuple[np.ndarray, ...]:
+    """The result, mean, inverse deviation and variance: from `moments` or else from the batch."""
+    sweeps = _Sweeps(x, None, channels_last)
+    if moments is None:
+        first = _double(sweeps.first_values()[:1])
+        offset, square = sweeps.sums(first)[:, 0] / (sweeps.samples * sweeps.length)
+        moments = first[0] + offset, np.maximum(square - offset * offset, 0)
+    mean, variance = moments
+    scale = inverse_deviation(variance, eps)
+    out = sweeps.mapped(1, mean, scale * _double(weight, 1), 0 if bias is None else bias)
+    return out, mean, scale, variance
+
+
+def batch_norm_backward(
+    grad: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    from_batch: bool,
+    channels_last: bool,
+) -> tuple[np.ndarray, ...]:
+    """The gradients of the input, weight and bias."""
+    sweeps, scale = _Sweeps(x, grad, channels_last), _double(scale)
+    plain, product = sweeps.sums(mean[None])[:, 0]
+    factor = scale * _double(weight, 1)
+    if from_batch:
+        share = -factor / (sweeps.samples * sweeps.length)
+        out = sweeps.mapped(1, mean, share * product * scale * scale, share * plain, factor)
+    else:
+        out = _Sweeps(grad, None, channels_last).mapped(1, 0, factor, 0)
+    return out, product * scale, plain
+
+
+def _group_means(values: np.ndarray, groups: int, length: int) -> Any:
+    """From sums for each channel, the mean of its group."""
+    size = values.shape[-1] // groups
+    totals = values.reshape(*values.shape[:-1], groups, size).sum(-1)
+    return (totals / (size * length)).repeat(size, -1)
+
+
+def group_norm(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    groups: int,
+    eps: float,
+    channels_last: bool,
+) -> tuple[np.ndarray, ...]:
+    """The result, and the mean and inverse deviation of each group of each sample."""
+    sweeps = _Sweeps(x, None, channels_last)
+    samples, channels, size = sweeps.samples, sweeps.channels, sweeps.channels // groups
+    affine = np.empty((2, channels))
+    affine[0], affine[1] = 1 if weight is None else weight, 0 if bias is None else bias
+    if not (channels_last and size):
+        planes = sweeps.arrays[0].reshape(samples, channels, sweeps.length)
+        out, moments = empty(planes.shape, x.dtype), np.empty((2, samples, groups))
+        group_kernel(x.dtype)(planes, affine, groups, eps, out, moments)
+        return out.reshape(x.shape), moments[0], moments[1]
+    first = _double(sweeps.first_values()[:, ::size]).repeat(size, 1)
+    offset, square = _group_means(sweeps.sums(first), groups, sweeps.length)
+    mean, scale = first + offset, inverse_deviation(np.maximum(square - offset * offset, 0), eps)
+    out = sweeps.mapped(samples, mean, scale * affine[0], affine[1])
+    return out, mean[:, ::size].copy(), scale[:, ::size].copy()
+
+
+def group_norm_backward(
+    grad: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    channels_last: bool,
+) -> tuple[np.ndarray, ...]:
+    """The gradients of the input, weight and bias."""
+    sweeps, groups, gain = _Sweeps(x, grad, channels_last), mean.shape[1], _double(weight, 1)
+    mean, scale = (_double(each).repeat(sweeps.channels // groups, 1) for each in (mean, scale))
+    sums = sweeps.sums(mean)
+    offset, slope = _group_means(sums * gain, groups, sweeps.length)
+    out = sweeps.mapped(sweeps.samples, mean, -slope * scale**3, -offset * scale, scale * gain)
+    # Empty groups have no scale.
+    return out, (sums[1] * scale if x.size else sums[1]).sum(0), sums[0].sum(0)
