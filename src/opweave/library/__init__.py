@@ -1,5 +1,7 @@
 """Custom operators. They join the dispatcher that the built-in ones use."""
 
+from typing import Any as _Any
+
 from opweave.core.dispatch.script_objects import EffectType, register_fake_class
 from opweave.library.custom import CustomOpDef, custom_op
 from opweave.library.inference import infer_schema
@@ -37,6 +39,7 @@ __all__ = [
     "include_dir",
     "infer_schema",
     "load_library",
+    "opcheck",
     "pointwise",
     "register_autocast",
     "register_autograd",
@@ -47,3 +50,12 @@ __all__ = [
     "register_torch_dispatch",
     "register_vmap",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name != "opcheck":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # It brings in the tracer, which defining and calling operators does not need.
+    from opweave.library.checking import opcheck
+
+    return opcheck
