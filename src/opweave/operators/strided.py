@@ -45,7 +45,8 @@ def check_inside(storage: UntypedStorage, element: dtypes.dtype, placement: Plac
 def as_strided(self: Tensor, size: Shape, stride: Strides, storage_offset: int | None) -> Window:
     offset = self._offset if storage_offset is None else storage_offset
     check_placement(size, stride, offset)
-    check_inside(self.untyped_storage(), self._dtype, (size, stride, offset))
+    if self._array is not None:  # a transform's wrapper has no storage
+        check_inside(self.untyped_storage(), self._dtype, (size, stride, offset))
     return self._dtype, size, stride, offset
 
 
