@@ -130,7 +130,7 @@ class FakeContext:
             raise ValueError(f"the bounds of a size must be plain integers, not {min} and {max}")
         if min < 0 or (max is not None and max < min):
             raise ValueError(f"no size lies between {min} and {max}")
-        modes = getattr(state, "fake_modes", None)
+        modes = state.fake_modes
         if not modes or modes[-1].shape_env is None:
             raise RuntimeError(
                 "a size that depends on data needs fake tensors whose mode has a shape_env"

@@ -94,8 +94,9 @@ def _parsed(text: str) -> FunctionSchema:
 def _define(schema: FunctionSchema, tags: Sequence[Tag]) -> tuple[Members, Library]:
     lib = replacing_library(f"{schema.namespace}::{schema.name}")
     lib._check_may_define(schema.name.name.base)
-    ends = [str(each.type) for each in (*schema.arguments.flat_positional[:1], *schema.returns)]
-    inplace = not schema.is_mutable and len(schema.returns) == 1 and ends == ["Tensor"] * 2
+    first = [str(each.type) for each in schema.arguments.flat_positional[:1]]
+    results = [str(each.type) for each in schema.returns]
+    inplace = not schema.is_mutable and first == results == ["Tensor"]
     members = variants.define_with_variants(
         str(replace(schema, namespace=None)), tags, inplace=inplace, out=True, namespace=lib.ns
     )
