@@ -37,7 +37,7 @@ def test_sdpa_kernel_chooses(q, arguments, expected):
 
 
 def test_the_error_says_why_no_kernel_fits(q):
-    with sdpa_kernel(FLASH), pytest.raises(RuntimeError, match="dropout_p is 0.5"):
+    with sdpa_kernel(FLASH), pytest.raises(RuntimeError, match=r"dropout_p is 0\.5"):
         attend(q, q, q, dropout_p=0.5)
 
 

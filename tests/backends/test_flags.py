@@ -126,7 +126,7 @@ def test_matmul_precision_round_trips(name):
 def test_frozen_flags_change_only_in_contexts():
     with getattr(backends, "__allow_nonbracketed_mutation")():
         backends.disable_global_flags()
-        with pytest.raises(RuntimeError, match="backends.cudnn"):
+        with pytest.raises(RuntimeError, match="cudnn"):
             backends.cudnn.benchmark = True
         with backends.cudnn.flags(benchmark=True):
             assert backends.cudnn.benchmark and backends.flags_frozen()

@@ -39,7 +39,7 @@ def test_the_message_locates_the_worst_element():
     ],
 )
 def test_differences_are_found(actual, expected):
-    with pytest.raises(AssertionError, match="^custom"):
+    with pytest.raises(AssertionError, match=r"^custom"):
         assert_close(actual, expected, msg=lambda text: f"custom {text}")
 
 

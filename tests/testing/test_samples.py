@@ -12,7 +12,9 @@ def test_values_stay_in_range(dtype):
 
 
 def test_options():
-    made = make_tensor(2, 3, dtype=torch.cfloat, device="cpu", noncontiguous=True, requires_grad=True)
+    made = make_tensor(
+        2, 3, dtype=torch.cfloat, device="cpu", noncontiguous=True, requires_grad=True
+    )
     assert made.shape == (2, 3) and made.is_leaf and not made.is_contiguous()
     assert make_tensor(99, dtype=torch.bool, device="cpu", exclude_zero=True).all()
     with pytest.raises(ValueError, match="holds no value"):
