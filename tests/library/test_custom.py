@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -178,3 +181,29 @@ def test_calls_with_an_effect_stay_in_a_graph():
         module.graph.eliminate_dead_code()
         module.recompile()
         assert module(torch.ones(1)).item() == 5 and log == expected
+
+
+def test_functionalize_takes_disjoint_views_and_refuses_overlapping_ones():
+    @custom(["a"])
+    def mix(a: Tensor, b: Tensor) -> None:
+        a.mul_(2).add_(b)
+
+    x = torch.ones(2, 2)
+    func.functionalize(lambda x: mix(x[:, 0], x[:, 1]))(x)
+    assert x.tolist() == [[3, 1], [3, 1]]
+    for call in (lambda x: mix(x, x), lambda x: mix(x[1], x[:, 1])):
+        with pytest.raises(NotImplementedError, match="overlaps"):
+            func.functionalize(call)(x)
+
+
+def test_a_tuple_of_one_result_has_a_gradient():
+    @custom()
+    def boxed(x: Tensor) -> tuple[Tensor]:
+        return (x * 2,)
+
+    boxed.register_autograd(lambda ctx, grads: grads[0] * 2)
+    assert func.grad(lambda x: boxed(x)[0])(torch.ones(())).item() == 2
+
+
+def test_copies_are_the_operator_itself(cube):
+    assert copy.deepcopy(cube) is pickle.loads(pickle.dumps(cube)) is cube

@@ -12,6 +12,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from opweave.core import geometry, pytree
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
 from opweave.core.dispatch.base import TransformType
@@ -160,6 +163,9 @@ class FunctionalizeInterpreter(Interpreter):
         names = [each.name for each in op._schema.arguments]
         if op.functional is None:
             # With no functional variant, the operator writes to copies that nothing else sees.
+            targets = tensors_in([args[index] for index in op.written])
+            if op.declaration is None:
+                self._check_apart(op, targets, tensors_in(args))
             for index in op.written:
                 values[index] = map_tensors(Tensor.clone, values[index])
             results = _as_tuple(op.call(values), len(schema.returns))
@@ -178,6 +184,16 @@ class FunctionalizeInterpreter(Interpreter):
         ]
         return returned[0] if len(returned) == 1 else tuple(returned) or None
 
+    def _check_apart(self, op: OpOverload, targets: Sequence[Any], tensors: Sequence[Any]) -> None:
+        """A custom kernel may read through one argument what it wrote through another."""
+        for target in targets:
+            related = [x for x in tensors if self.owns(x) and x._memory is target._memory]
+            if len(related) > 1 and sum(_overlap(target, each) for each in related) > 1:
+                raise NotImplementedError(
+                    f"functionalize can't follow {op} when an argument that it writes to overlaps "
+                    "another: pass a clone()"
+                )
+
     def _write(self, target: Any, value: Tensor) -> None:
         check_castable(value._dtype, target)
         check_same_shape(value._shape, target)
@@ -195,6 +211,20 @@ class FunctionalizeInterpreter(Interpreter):
         fits = value.stride() == base.stride() and not value._offset
         memory.value = value if fits else aten.copy(base, value)
         memory.writes += 1
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Whether two views of one base have an element in common."""
+    origin = np.empty(1, np.uint8)
+
+    def addresses(view: Tensor) -> Any:
+        # NumPy solves this from addresses alone, so the arrays need no memory behind them.
+        width = view._dtype.itemsize
+        offset, shape = int(view._offset) * width, [*map(int, view._shape), width]
+        steps = [*(int(stride) * width for stride in view.stride()), 1]
+        return as_strided(as_strided(origin, (offset + 1,), (1,))[offset:], shape, steps)
+
+    return np.shares_memory(addresses(first), addresses(second))
 
 
 def _as_tuple(result: Any, count: int) -> Sequence[Any]:

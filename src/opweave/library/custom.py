@@ -53,6 +53,12 @@ def replacing_library(qualname: str) -> Library:
     return lib
 
 
+def _defined(qualname: str) -> Any:
+    if qualname not in rules.custom_ops:
+        raise RuntimeError(f"the operator {qualname} does not exist: import what defines it first")
+    return rules.custom_ops[qualname]
+
+
 class CustomOpDef:
     """What `custom_op` returns. Call it, or use its methods to give the operator more rules."""
 
@@ -66,6 +72,9 @@ class CustomOpDef:
 
     def __repr__(self) -> str:
         return f"<CustomOpDef({self._qualname})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _defined, (self._qualname,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._opoverload(*args, **kwargs)

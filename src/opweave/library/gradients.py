@@ -9,11 +9,11 @@ from typing import Any
 from opweave.autograd.function import backward_class
 from opweave.autograd.grad_mode import no_grad
 from opweave.autograd.recording import below_autograd
+from opweave.core import pytree
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import GRAD_MODE, MAY_REQUIRE_GRAD
-from opweave.core.tensor import Tensor
 from opweave.library.results import as_results, from_results
 
 # For each of some values, the length of its list of tensors, or `None` if it is not such a list.
@@ -75,7 +75,7 @@ def recorder(backward: Kernel, setup_context: Kernel | None) -> Layer:
         count = len(op._schema.arguments) - len(keywords)
 
         def flat_backward(ctx: Any, *grads: Any) -> Any:
-            returned = backward(ctx, *_regrouped(grads, ctx._result_lengths))
+            returned = backward(ctx, *pytree.tree_unflatten(grads, ctx._result_tree))
             return _flat_gradients(op, returned, ctx._input_lengths)
 
         title = "".join(word.capitalize() for word in op._opname.split("_"))
@@ -101,10 +101,9 @@ def recorder(backward: Kernel, setup_context: Kernel | None) -> Layer:
             with below_autograd():
                 result = below(*args)
             set_up(ctx, args, result)
-            results = as_results(op, result)
-            ctx._result_lengths = _lengths(results)
-            outputs: Sequence[Tensor] = ctx.attach(inputs, tuple(_flattened(results)))
-            return from_results(_regrouped(outputs, ctx._result_lengths))
+            leaves, ctx._result_tree = pytree.tree_flatten(list(as_results(op, result)))
+            outputs = ctx.attach(inputs, tuple(leaves))
+            return from_results(pytree.tree_unflatten(outputs, ctx._result_tree))
 
         return kernel
 

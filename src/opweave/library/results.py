@@ -91,7 +91,7 @@ def without_aliases(op: OpOverload, kernel: Kernel) -> Kernel:
                     name = op._schema.arguments[owner].name
                     raise RuntimeError(f"{op.name()} must return its argument {name!r} itself")
                 continue
-            for tensor in tensors_in([value]):
+            for tensor in tensors_in(value if type(value) is tuple else [value]):
                 if any(shares_memory(tensor, other) for other in seen):
                     raise RuntimeError(
                         f"a result of {op.name()} may not alias an input or another result: "
