@@ -11,7 +11,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, Spec, composite, primitive
-from opweave.operators.declare.batching import along
+from opweave.operators.declare.batching import Batch, along
 from opweave.operators.linalg.matrices import (
     check_matrix,
     check_pivots,
@@ -89,7 +89,7 @@ def _(out: Spec, LD: Array, pivots: Array, B: Array, hermitian: bool) -> Array:
 
 
 @ldl_solve.batching
-def _(batch: Any, LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Any:
+def _(batch: Batch, LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Any:
     if batch.rank(LD) != batch.rank(B):
         return NotImplemented
     return along()(batch, LD, pivots, B, hermitian)

@@ -73,7 +73,7 @@ def omitted(dtype: dtypes.dtype) -> Spec:
     return Spec((0,), dtype)
 
 
-def raise_on_failure(info: Array, problem: str) -> None:
+def raise_on_failure(info: Array | np.bool_, problem: str) -> None:
     """Report the first matrix that failed. `problem` has a field for the step."""
     if info.any():
         index = np.flatnonzero(info)[0]

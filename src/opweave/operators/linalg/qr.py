@@ -91,7 +91,7 @@ def _check_reflectors(packed: Tensor, scales: Tensor) -> None:
     fits = scales.ndim == packed.ndim - 1 and scales._shape[:-1] == packed._shape[:-2]
     if not fits or scales._shape[-1] > sym_min(*packed._shape[-2:]):
         raise RuntimeError(
-            f"tau of size {list(scales._shape)} doesn't fit reflectors of size {list(packed._shape)}"
+            f"tau of size {list(scales._shape)} doesn't fit an input of size {list(packed._shape)}"
         )
 
 

@@ -45,7 +45,7 @@ def _solve_arrays(matrix: Array, sides: Array) -> Array:
 
 def _first_zero_pivot(matrix: Array) -> Any:
     """NumPy hides its LU factors, but QR too finds the first column that depends on others."""
-    pivots = np.abs(np.linalg.qr(matrix, "r").diagonal(0, -2, -1))
+    pivots = np.abs(np.linalg.qr(matrix, "raw")[0].diagonal(0, -2, -1))
     noise = np.finfo(matrix.dtype).eps * np.abs(matrix).sum(-2)
     position = first_true(pivots <= noise)
     is_singular = np.linalg.slogdet(matrix).sign == 0
