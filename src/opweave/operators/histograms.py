@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
-from opweave.core import dtypes
+from opweave.core import dtypes, geometry
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels.reduce import widened
-from opweave.operators.declare import UNKNOWN, Spec, primitive
+from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind
 
 _WEIGHTED = "Tensor? weight=None, bool density=False) -> (Tensor hist, Tensor bin_edges)"
@@ -122,3 +123,50 @@ def even_histogram(
 def _(out: Any, self: Array, bins: int, range: Any, weight: Array | None, density: bool) -> Any:
     edges = np.linspace(*_outer_edges(widened(self), range, 0.5), bins + 1)
     return _binned(out, self, edges.astype(self.dtype), weight, density)
+
+
+def _edges_by_column(columns: list[Tensor], bins: Any, ends: Sequence[float] | None) -> list[Any]:
+    bins = bins if isinstance(bins, tuple | list) else [bins] * len(columns)
+    if len(bins) != len(columns) or (ends is not None and len(ends) != 2 * len(columns)):
+        raise RuntimeError(
+            f"points with {len(columns)} coordinates need that many bins and twice that many "
+            f"ends in range, not {len(bins)} and {ends and len(ends)}"
+        )
+    if any(isinstance(each, Tensor) for each in bins):
+        return [
+            aten.histogram(x[:0], edges.detach())[1] for x, edges in zip(columns, bins, strict=True)
+        ]
+    return [
+        aten.histogram(x, bins[i], range=ends and ends[2 * i : 2 * i + 2])[1]
+        for i, x in enumerate(columns)
+    ]
+
+
+@composite(
+    *[
+        f"histogramdd{overload}(Tensor self, {bins} bins, float[]? range=None, Tensor? weight=None,"
+        " bool density=False) -> (Tensor hist, Tensor[] bin_edges)"
+        for overload, bins in (
+            ("", "int[]"),
+            (".int_bins", "int"),
+            (".TensorList_bins", "Tensor[]"),
+        )
+    ],
+    expose=Expose.FUNCTION,
+    out=False,
+)
+def histogramdd(self: Tensor, bins: Any, range: Any, weight: Tensor | None, density: bool) -> Any:
+    if self.ndim < 2 or self._shape[-1] == 0:
+        raise RuntimeError(f"expected points in the last dimension, not size {list(self._shape)}")
+    _describe(self[..., 0], 1, weight)
+    columns = list(self.detach().flatten(0, -2).unbind(1))
+    edges = _edges_by_column(columns, bins, range)
+    geometry.check_shape(shape := [each._shape[0] - 1 for each in edges])
+    amounts = aten.ones_like(columns[0]) if weight is None else weight.detach().flatten()
+    places, volumes = 0, self.new_ones((), dtype=dtypes.float64)
+    for x, each, count in zip(columns, edges, shape, strict=True):
+        amounts = aten.where((x >= each[0]) & (x <= each[-1]), amounts, 0)
+        places = places * count + aten.searchsorted(each[1:-1], x, right=True)
+        volumes = volumes.unsqueeze(-1) * each.diff()
+    counts = volumes.new_zeros(prod(shape)).index_add(0, places, amounts.double()).view(shape)
+    return (counts / counts.sum() / volumes if density else counts).to(self._dtype), edges

@@ -211,6 +211,20 @@ ENTRIES = [
         WIDE,
         orders=0,
     ),
+    Entry(
+        "histogramdd",
+        lambda x, bins, range=None, weight=None, density=False: np.histogramdd(
+            x, bins, range and np.reshape(range, (-1, 2)), density, weight
+        ),
+        [
+            call(T(30, 3), 2),
+            call(T(30, 2), (3, 2), (-1, 2, -3, 1), T(30)),
+            call(T(30, 2), [TIMES, TIMES], density=True),
+        ],
+        WIDE,
+        errors=[(RuntimeError, call(T(5, 3), (2, 2))), (RuntimeError, call(T(5), 2))],
+        orders=0,
+    ),
     Entry("dist", lambda x, y, p=2: norm(x - y, p), [call(T(3, 4), T(4)), call(T(3), T(3), 1)]),
     Entry(
         "cdist",
