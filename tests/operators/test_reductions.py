@@ -95,3 +95,11 @@ def test_distances_in_pieces_are_the_same(monkeypatch):
     whole = torch.cdist(x, x, 1)
     monkeypatch.setattr(distances, "_DIFFERENCES_AT_ONCE", 60)
     assert torch.cdist(x, x, 1).equal(whole)
+
+
+@pytest.mark.parametrize("name", ["amax", "argmin", "max", "aminmax"])
+def test_extrema_refuse_an_output_of_another_dtype(name):
+    wide = torch.empty(2, dtype=torch.float64)
+    out = (wide, wide.long()) if name in ("max", "aminmax") else wide
+    with pytest.raises(RuntimeError, match="expected an output of"):
+        getattr(torch, name)(torch.ones(2, 2), dim=0, out=out)

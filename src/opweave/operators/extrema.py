@@ -26,13 +26,17 @@ def _index_dtype(element: dtypes.dtype) -> dtypes.dtype:
 
 def _declare_extreme(name: str, largest: bool, out: str) -> None:
     value = reduction(
-        f"a{name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", empty=RuntimeError
+        f"a{name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+        empty=RuntimeError,
+        casts=False,
     )(_ordered_dtype)
     value.kernel(lambda x, dims, result: reduce.extreme(x, dims, largest))
     value.derivatives(self=shared_among_ties)
 
     index = reduction(
-        f"arg{name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", empty=IndexError
+        f"arg{name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+        empty=IndexError,
+        casts=False,
     )(_index_dtype)
     index.kernel(lambda x, dims, result: reduce.extreme_index(x, dims, largest))
     index.derivatives()
@@ -44,6 +48,7 @@ def _declare_extreme(name: str, largest: bool, out: str) -> None:
     @composite(
         f"{name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
         out=out,
+        casts=False,
         tags=REDUCES,
     )
     def with_indices(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -66,6 +71,7 @@ _declare_extreme("min", False, "dim_min(min, min_indices)")
 @composite(
     "aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
     out="out(min, max)",
+    casts=False,
     tags=REDUCES,
 )
 def aminmax(self: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:

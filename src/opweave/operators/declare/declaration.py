@@ -47,6 +47,8 @@ class Options(TypedDict, total=False):
     # The name of the `out=` overload if aten's is irregular: "out", or with the names of its
     # arguments, "dim_max(max, max_values)". One for each schema, in a tuple. False for none.
     out: Variant | tuple[Variant, ...]
+    # False if an `out=` tensor must have the result's own dtype.
+    casts: bool
     tags: Sequence[Tag]
     # Tensor arguments of the first schema that may be Python numbers.
     numbers: Sequence[str]
@@ -173,6 +175,7 @@ def _define_family(base: str) -> None:
                 declaration.options.get("tags", ()),
                 inplace=_for_schema(declaration.options.get("inplace", False), index),
                 out=_for_schema(declaration.options.get("out", True), index),
+                casts=declaration.options.get("casts", True),
             ):
                 op.declaration = declaration
                 op.number_arguments = numbers - {op._schema.arguments[i].name for i in op.written}

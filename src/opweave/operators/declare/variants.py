@@ -49,8 +49,8 @@ def check_same_shape(result: Shape, target: Tensor) -> None:
 class TensorRuntime:
     """What generated kernels run on."""
 
-    def __init__(self, namespace: str, *, in_place: bool = False) -> None:
-        self.namespace, self.in_place = namespace, in_place
+    def __init__(self, namespace: str, *, in_place: bool = False, casts: bool = True) -> None:
+        self.namespace, self.in_place, self.casts = namespace, in_place, casts
 
     def call(self, name: OperatorName, args: Sequence[Any]) -> Any:
         packet: Any = namespaces.find_packet(self.namespace, str(name.name))
@@ -64,6 +64,8 @@ class TensorRuntime:
         return tensor.clone()
 
     def write_out(self, out: Tensor, value: Tensor) -> None:
+        if not self.casts and out._dtype is not value._dtype:
+            raise RuntimeError(f"expected an output of {value._dtype}, not {out._dtype}")
         check_castable(value._dtype, out)
         if out._shape != value._shape:
             if out.numel():
@@ -109,7 +111,13 @@ def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> lis
 
 
 def define_with_variants(
-    text: str, tags: Sequence[Tag], *, inplace: bool | str, out: bool | str, namespace: str = "aten"
+    text: str,
+    tags: Sequence[Tag],
+    *,
+    inplace: bool | str,
+    out: bool | str,
+    casts: bool = True,
+    namespace: str = "aten",
 ) -> list[tuple[OpOverload, Kernel | None]]:
     """The operators of a schema's family, each with its kernel if it is a generated variant."""
     schema = FunctionSchema.parse(text)
@@ -130,7 +138,7 @@ def define_with_variants(
         if op.written:
             op.functional = ops.get(SchemaKind.functional)
         kernel = _KERNEL_WRITERS[kind](group) if group else None
-        runtime = TensorRuntime(namespace, in_place=kind is SchemaKind.inplace)
+        runtime = TensorRuntime(namespace, in_place=kind is SchemaKind.inplace, casts=casts)
         if kernel and kind is SchemaKind.functional and SchemaKind.inplace in ops:
             kernel = partial(_on_a_mapped_copy, kernel)
         defined.append((op, partial(kernel, runtime) if kernel else None))
