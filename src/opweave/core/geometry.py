@@ -13,7 +13,7 @@ from math import prod
 from typing import Any, SupportsIndex, overload
 
 from opweave.core import devices
-from opweave.core.symbolic import SymInt
+from opweave.core.symbolic import SymInt, expect_true
 from opweave.core.symbolic import statically_known_true as known
 
 Shape = tuple[int, ...]
@@ -98,6 +98,13 @@ def check_shape(shape: Sequence[int]) -> None:
         raise RuntimeError(f"the number of elements in size {list(shape)} overflows")
 
 
+def _stretches(size: int, other: int) -> bool:
+    """Whether `size` is 1 and `other` is not. Two symbolic sizes of 1 are taken to be equal."""
+    if type(size) is int and type(other) is int:
+        return size == 1 != other
+    return _typical(size) == 1 != _typical(other) and bool(size == 1)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of `shapes` expand to."""
     result = [*max(shapes or [()], key=len)]
@@ -106,10 +113,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             other = result[dim]
             if size is other or known(size == 1):
                 continue
-            # Equality is asked first so that two symbolic sizes are not pinned to 1.
-            if known(other == 1) or (size != other and other == 1):
+            if known(other == 1) or _stretches(other, size):
                 result[dim] = size
-            elif size != other and size != 1:
+            elif not (_stretches(size, other) or expect_true(size == other)):
                 listed = " and ".join(str(list(each)) for each in shapes)
                 raise RuntimeError(
                     f"sizes {listed} do not broadcast: "
@@ -119,7 +125,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def check_expands_to(shape: Shape, target: Shape) -> None:
-    if shape != target and broadcast_shapes(shape, target) != tuple(target):
+    # Size by size: comparing the tuples would guard on symbolic sizes that never meet.
+    fits = len(shape) <= len(target)
+    for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+        if size is not wanted and not known(size == 1):
+            fits = fits and (_stretches(size, wanted) or expect_true(size == wanted))
+    if not fits:
         raise RuntimeError(f"size {list(shape)} does not broadcast to {list(target)}")
 
 
@@ -243,11 +254,11 @@ def infer_size(shape: Shape, numel: int) -> Shape:
                 f"invalid shape {list(shape)}: sizes are 0 or more, and one may be -1"
             )
     if unknown is None:
-        if count == numel:
+        if expect_true(count == numel):
             return shape
     elif known(count == 0):
         if known(numel == 0):
             raise RuntimeError(f"shape {list(shape)} is ambiguous for a tensor of 0 elements")
-    elif numel % count == 0:
+    elif expect_true(numel % count == 0):
         return (*shape[:unknown], numel // count, *shape[unknown + 1 :])
     raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {numel}")

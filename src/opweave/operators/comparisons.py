@@ -72,5 +72,5 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
 
 
 @composite(f"allclose({_CLOSE}) -> bool", tags=(Tag.data_dependent_output,))
-def allclose(*args: Any) -> bool:
-    return bool(aten.all(aten.isclose(*args)))
+def allclose(*args: Any) -> Any:
+    return aten.all(aten.isclose(*args)).item()

@@ -300,7 +300,8 @@ def cross_entropy_loss(
 ) -> Tensor:
     if not 0 <= smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0, but got {smoothing}")
-    if self._shape == target._shape and (target._dtype.kind == "f" or self._shape != (1,)):
+    is_same_shape = self.ndim == target.ndim and self._shape == target._shape
+    if is_same_shape and (target._dtype.kind == "f" or self._shape != (1,)):
         if target._dtype.kind != "f":
             raise RuntimeError(
                 "Expected floating point type for target with class probabilities, "

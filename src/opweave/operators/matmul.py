@@ -46,7 +46,7 @@ def common_dtype(first: Tensor, second: Tensor) -> dtypes.dtype:
 
 def _check_addend(addend: Tensor, factor: Tensor, shape: Shape) -> None:
     common_dtype(addend, factor)
-    if addend._shape != shape[-1:]:
+    if len(addend._shape) != 1 or not shape or not known(addend._shape[0] == shape[-1]):
         geometry.check_expands_to(addend._shape, shape)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from opweave.core import devices, dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, wrap_dim
+from opweave.core.symbolic import SymInt, expect_true, sym_ite, sym_max, sym_min
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, Window, composite, view
 from opweave.operators.declare.batching import Batch, along, reshaping
@@ -245,11 +245,11 @@ def select(self: Tensor, dim: int, index: int) -> Window:
     if not shape:
         raise IndexError("a tensor without dimensions can't be indexed: use item()")
     dim = wrap_dim(dim, len(shape))
-    if not -shape[dim] <= index < shape[dim]:
+    if not (expect_true(index < shape[dim]) and expect_true(-shape[dim] <= index)):
         raise IndexError(
             f"index {index} is out of bounds for dimension {dim} with size {shape[dim]}"
         )
-    offset = self._offset + (index + shape[dim] if index < 0 else index) * strides[dim]
+    offset = self._offset + sym_ite(index < 0, index + shape[dim], index) * strides[dim]
     stays_contiguous = self._strides is None and dim == 0
     return (
         self._dtype,
@@ -273,6 +273,8 @@ def _bound(index: int | None, size: int, absent: int) -> int:
         return absent
     if known(index >= _INT64_MAX):
         return size
+    if isinstance(index, SymInt) and index.node.hint is None:
+        return sym_ite(index < 0, sym_max(index + size, 0), sym_min(index, size))
     return sym_max(index + size, 0) if index < 0 else sym_min(index, size)
 
 
