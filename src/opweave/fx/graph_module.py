@@ -7,7 +7,7 @@ import hashlib
 import linecache
 import textwrap
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from opweave.core.tensor import Tensor
 from opweave.fx.graph import Graph
@@ -43,6 +43,8 @@ class GraphModule(Module):
 
     After editing the graph in place, call `recompile`.
     """
+
+    _shared_class: ClassVar[type[GraphModule]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # `forward` is looked up on the class, so each instance has a class of its own.
@@ -96,7 +98,7 @@ class GraphModule(Module):
         linecache.cache[filename] = len(code.src), None, code.src.splitlines(True), filename
         scope = dict(code.globals)
         exec(compile(code.src, filename, "exec"), scope)
-        type(self).forward = scope["forward"]
+        type(self).forward = scope["forward"]  # type: ignore[method-assign]
         self._code = code.src
         return code
 

@@ -154,3 +154,34 @@ def test_script_objects_are_traced_through_their_fakes(lib):
     deregister_fake_class(f"{lib.ns}::Stack")
     assert not traced.graph.eliminate_dead_code() and example.items == []
     assert traced(Stack(), torch.tensor([3.0, 4.0])).tolist() == [6, 8]
+
+
+@every_mode
+def test_pre_dispatch_does_not_freeze_what_a_composite_saved(mode, lib):
+    lib.define("wave(Tensor x) -> Tensor")
+    lib.impl("wave", lambda x: (x * 2).sin(), "CompositeImplicitAutograd")
+
+    def f(x):
+        return torch.autograd.grad(getattr(torch.ops, lib.ns).wave(x).sum(), x)
+
+    with pytest.raises(NotImplementedError, match="inside a composite"):
+        make_fx(f, tracing_mode=mode, pre_dispatch=True)(torch.ones(2, requires_grad=True))
+
+
+def test_indices_may_come_from_data():
+    def f(x, at):
+        return x[at.item() :].sum() + x[at.item()]
+
+    traced = make_fx(f, tracing_mode="symbolic")(torch.ones(3), torch.tensor(0))
+    assert [traced(torch.arange(5.0), torch.tensor(at)).item() for at in (1, -2)] == [11, 10]
+
+
+def test_a_fake_backward_pass_leaves_real_parameters_alone():
+    layer = nn.Linear(2, 1)
+
+    def step(x):
+        layer(x).sum().backward()
+        return layer.weight.grad
+
+    traced = make_fx(step, tracing_mode="symbolic")(torch.ones(1, 2))
+    assert layer.weight.grad is None and traced(torch.ones(3, 2)).tolist() == [[3, 3]]

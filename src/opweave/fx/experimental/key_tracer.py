@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from opweave.core.dispatch.script_objects import FakeScriptObject
 from opweave.core.identity import IdentityMap
 from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import ShapeEnv, Symbolic
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, autograd_state
 from opweave.fake import FakeTensorMode, is_fake
 from opweave.fake.tensor import fake_of
 from opweave.fx._symbolic_trace import Tracer
@@ -31,6 +31,9 @@ class PythonKeyTracer(Tracer):
         self.sizes = SizeNodes(self.graph, self.from_outside)
         self._nodes: IdentityMap[Node] = IdentityMap()
         self._on_storage: WeakKeyDictionary[UntypedStorage, list[Node]] = WeakKeyDictionary()
+        self._captured_grads: list[tuple[Tensor, Tensor | None]] = []
+        # What autograd saved inside calls that were recorded whole.
+        self.saved_inside: WeakSet[UntypedStorage] = WeakSet()
 
     def described(self, value: Any) -> Any:
         """A value as it is now, with fakes for tensors, and outside any autograd graph."""
@@ -72,14 +75,27 @@ class PythonKeyTracer(Tracer):
 
     def from_outside(self, value: Any) -> Node:
         """The node for a value that no traced call made: an attribute of the root."""
+        if isinstance(value, Tensor) and value.untyped_storage() in self.saved_inside:
+            raise NotImplementedError(
+                "a backward pass needs a value from inside a composite that the graph keeps "
+                "whole: use func.grad, or trace without pre_dispatch"
+            )
         if isinstance(value, Symbolic) or is_fake(value):
             raise RuntimeError(
                 f"{value!r} comes from neither the trace's inputs nor a call that it recorded"
             )
         real = value.real_obj if isinstance(value, FakeScriptObject) else value
         node = super().create_arg(real)
+        if isinstance(real, Tensor) and real.is_leaf:
+            self._captured_grads.append((real, real.grad))
         self._track_source(value, node)
         return node
+
+    def restore_grads(self) -> None:
+        """Take back the fake gradients that a backward pass left on captured real tensors."""
+        for tensor, before in self._captured_grads:
+            if is_fake(tensor.grad):
+                autograd_state(tensor).grad = before
 
     def _twin(self, tensor: Tensor) -> Node | None:
         """The node of a tensor that this is a shallow copy of, as `Parameter` makes."""

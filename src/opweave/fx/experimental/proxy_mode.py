@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
+from opweave.autograd.saved import saved_tensors_hooks
 from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
 from opweave.control_flow.base import active_tracer
 from opweave.core import pytree
@@ -90,12 +91,23 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
         if self.pre_dispatch and effective(state.keys) & AUTOCAST != self._autocast:
             raise NotImplementedError("a pre-dispatch graph can't switch autocast on or off")
         is_constant = self._watches_data and self._is_constant(func, args, kwargs)
-        result = self._record(func, args, kwargs, partial(func, *args, **kwargs))
+        result = self._record(func, args, kwargs, partial(self._run, func, args, kwargs))
         if self._watches_data:
             self._note_constancy(func, args, kwargs, result, is_constant)
         if self.pre_dispatch and self._had_grad and not is_grad_enabled():
             self._cut_gradient(func, args, kwargs, result)
         return result
+
+    def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not (self.pre_dispatch and is_grad_enabled()) or state.saved_tensor_hooks:
+            return op(*args, **kwargs)
+
+        def note(tensor: Tensor) -> Tensor:
+            self.tracer.saved_inside.add(tensor.untyped_storage())
+            return tensor
+
+        with saved_tensors_hooks(note, lambda same: same):
+            return op(*args, **kwargs)
 
     def _decomposed(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = NotImplemented

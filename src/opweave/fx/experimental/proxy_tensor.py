@@ -110,9 +110,11 @@ def make_fx(
         ]
         for value, name in zip(inputs, owners, strict=True):
             tracer.add_input(value, name)
-        with nullcontext() if mode.tracing_mode == "real" else fake_mode, mode:
-            result = f(*in_spec.unflatten(inputs))
-            result = pytree.tree_map_only(Tensor, surviving, result)
+        try:
+            with nullcontext() if mode.tracing_mode == "real" else fake_mode, mode:
+                result = pytree.tree_map_only(Tensor, surviving, f(*in_spec.unflatten(inputs)))
+        finally:
+            tracer.restore_grads()
         outputs, out_spec = pytree.tree_flatten(result)
         if not (all(each.is_leaf() for each in in_spec.children()) and _is_literal(out_spec)):
             tracer.graph.trees, result = TreeSignature(tuple(names), in_spec, out_spec), outputs
