@@ -23,6 +23,7 @@ from opweave.operators import (  # noqa: F401
     factories,
     fft,
     floating_point,
+    foreach,
     gathering,
     grids,
     histograms,
@@ -36,6 +37,7 @@ from opweave.operators import (  # noqa: F401
     moments,
     norms,
     numpy_exchange,
+    optimizers,
     padding,
     pickling,
     predicates,
@@ -69,5 +71,6 @@ from opweave.operators import (  # noqa: F401
     uniqueness,
     view_copies,
     views,
+    weight_norm,
     windows,
 )

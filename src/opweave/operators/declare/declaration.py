@@ -49,6 +49,8 @@ class Options(TypedDict, total=False):
     out: Variant | tuple[Variant, ...]
     # False if an `out=` tensor must have the result's own dtype.
     casts: bool
+    # Generate no functional twin of an operator that writes: it is declared separately.
+    alone: bool
     tags: Sequence[Tag]
     # Tensor arguments of the first schema that may be Python numbers.
     numbers: Sequence[str]
@@ -176,6 +178,7 @@ def _define_family(base: str) -> None:
                 inplace=_for_schema(declaration.options.get("inplace", False), index),
                 out=_for_schema(declaration.options.get("out", True), index),
                 casts=declaration.options.get("casts", True),
+                alone=declaration.options.get("alone", False),
             ):
                 op.declaration = declaration
                 op.number_arguments = numbers - {op._schema.arguments[i].name for i in op.written}

@@ -117,12 +117,14 @@ def define_with_variants(
     inplace: bool | str,
     out: bool | str,
     casts: bool = True,
+    alone: bool = False,
     namespace: str = "aten",
 ) -> list[tuple[OpOverload, Kernel | None]]:
     """The operators of a schema's family, each with its kernel if it is a generated variant."""
     schema = FunctionSchema.parse(text)
     source = NativeFunction(schema, frozenset(tag.name for tag in tags) | implied_tags(schema))
-    family = {each.func.kind(): each for each in _family(source, inplace, out)}
+    members = [source] if alone else _family(source, inplace, out)
+    family = {each.func.kind(): each for each in members}
     group = NativeFunctionsGroup.from_dict(family)
     ops: dict[SchemaKind, OpOverload] = {}
     try:

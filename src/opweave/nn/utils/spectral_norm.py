@@ -1,0 +1,55 @@
+"""Spectral normalization by a hook. `parametrizations.spectral_norm` supersedes it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.core.tensor import Tensor
+from opweave.nn.modules import Module
+from opweave.nn.utils.parametrizations import (
+    as_matrix,
+    largest_singular_value,
+    output_dim,
+    power_iterate,
+    singular_vector_guesses,
+)
+from opweave.nn.utils.recomputed import RecomputedWeight
+
+
+class SpectralNorm(RecomputedWeight):
+    suffixes = ("orig", "u", "v")
+    dim: int
+    n_power_iterations: int
+    eps: float
+
+    def compute_weight(self, module: Module) -> Tensor:
+        weight, u, v = self.parts(module)
+        return weight / largest_singular_value(as_matrix(weight, self.dim), u, v)
+
+    def __call__(self, module: Module, inputs: Any) -> None:
+        if module.training:
+            weight, u, v = self.parts(module)
+            # This form updates `v` first, which is to iterate on the transpose.
+            power_iterate(as_matrix(weight, self.dim).mH, v, u, self.n_power_iterations, self.eps)
+        super().__call__(module, inputs)
+
+
+def spectral_norm(
+    module: Module,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> Module:
+    """Replace a parameter by `<name>_orig` over an estimate of its largest singular value."""
+    hook = SpectralNorm(module, name)
+    hook.dim = output_dim(module) if dim is None else dim
+    hook.n_power_iterations, hook.eps, weight = n_power_iterations, eps, getattr(module, name)
+    u, v = singular_vector_guesses(as_matrix(weight, hook.dim), n_power_iterations, eps)
+    hook.attach(module, weight.data, weight, u, v)
+    return module
+
+
+def remove_spectral_norm(module: Module, name: str = "weight") -> Module:
+    """Undo `spectral_norm`, keeping the weight's normalized value."""
+    return SpectralNorm.detach(module, name)

@@ -1,0 +1,142 @@
+"""A loader's worker processes: starting them, taking their batches in turn, ending them."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import socket
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple, NoReturn
+
+from opweave.utils.data import channel
+from opweave.utils.data.worker import Outcome, Recipe, WorkerInfo, rebuild_error, serve
+
+_GRACE_SECONDS = 2.0
+
+
+class _Worker(NamedTuple):
+    process: Any
+    connection: socket.socket
+
+
+def _end(workers: list[_Worker], owner: int, grace: float = _GRACE_SECONDS) -> None:
+    """Hang up, and kill whichever worker has not finished its batch after `grace` seconds."""
+    if os.getpid() != owner:  # a forked child holds a copy of its parent's pools
+        return
+    for _, connection in workers:
+        with contextlib.suppress(OSError):  # some systems refuse if the worker has gone
+            connection.shutdown(socket.SHUT_RDWR)
+        connection.close()
+    deadline = time.monotonic() + grace
+    while workers:
+        process = workers.pop().process
+        process.join(max(0, deadline - time.monotonic()))
+        process.kill()
+        process.join()
+
+
+class WorkerPool:
+    """Yields an epoch's batches from worker processes, which end when it is closed or dropped.
+
+    Each worker answers in order, and gets a new task for each answer that is taken. So taking
+    answers in the order of asking gives the sampler's order.
+    """
+
+    def __init__(self, loader: Any, recipe: Recipe, seed: int) -> None:
+        self._timeout, self._in_order = loader.timeout or None, loader.in_order
+        self._depth, self._is_persistent = loader.prefetch_factor or 2, loader.persistent_workers
+        self._workers: list[_Worker] = []
+        self._asked: deque[_Worker] = deque()
+        self._epoch, self._owner = 0, os.getpid()
+        self.close = weakref.finalize(self, _end, self._workers, self._owner)
+        context = loader.multiprocessing_context or multiprocessing
+        try:
+            for index in range(loader.num_workers):
+                near, far = socket.socketpair()
+                near.settimeout(self._timeout)
+                info = WorkerInfo(index, loader.num_workers, seed + index, recipe.dataset)
+                arguments = (far, recipe, info, loader.worker_init_fn)
+                with far, contextlib.ExitStack() as on_failure:
+                    on_failure.enter_context(near)
+                    process = context.Process(target=serve, args=arguments, daemon=True)
+                    process.start()
+                    on_failure.pop_all()
+                self._workers.append(_Worker(process, near))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self._workers) and self._owner == os.getpid()
+
+    def start_epoch(self, items: Iterator[Any]) -> None:
+        """Begin on a sampler's items. What is still to come of an earlier epoch is discarded."""
+        self._items, self._epoch = items, self._epoch + 1
+        self._asked.clear()
+        for worker in self._workers * self._depth:
+            self._ask(worker)
+
+    def _ask(self, worker: _Worker) -> None:
+        for item in self._items:
+            task = channel.encode((self._epoch, item))
+            with contextlib.suppress(ConnectionError):  # its death is reported on reading
+                worker.connection.sendall(task)
+            self._asked.append(worker)
+            break
+
+    def __next__(self) -> Any:
+        while self._asked:
+            if not self.is_usable:
+                raise RuntimeError("the DataLoader's workers have ended: iterate it afresh")
+            worker, packet = self._next_answer()
+            try:
+                epoch, outcome, value = pickle.loads(packet)
+            except Exception:
+                self.close()
+                raise
+            if epoch != self._epoch:
+                continue
+            self._asked.remove(worker)
+            if outcome is Outcome.EXHAUSTED:
+                continue
+            self._ask(worker)
+            if outcome is Outcome.FAILED:
+                raise rebuild_error(*value)
+            return value
+        if not self._is_persistent:
+            self.close()
+        raise StopIteration
+
+    def _next_answer(self) -> tuple[_Worker, memoryview]:
+        awaited = [self._asked[0]] if self._in_order else list(self._asked)
+        sentinels = {each.process.sentinel: each for each in self._workers}
+        ready = wait([*{each.connection for each in awaited}, *sentinels], self._timeout)
+        for worker in awaited:
+            if worker.connection in ready:
+                try:
+                    return worker, channel.receive(worker.connection)
+                except OSError:
+                    self._report_death(worker)
+                except BaseException:  # interrupted in mid-message, so the rest is unreadable
+                    self.close()
+                    raise
+        if ready:
+            self._report_death(sentinels[ready[0]])
+        self._abort(f"DataLoader timed out after {self._timeout} seconds")
+
+    def _report_death(self, worker: _Worker) -> NoReturn:
+        worker.process.join(_GRACE_SECONDS)
+        code = worker.process.exitcode
+        cause = f"signal {-code}" if code and code < 0 else f"exit code {code}"
+        self._abort(f"DataLoader worker (pid {worker.process.pid}) exited unexpectedly: {cause}")
+
+    def _abort(self, message: str) -> NoReturn:
+        _end(self._workers, self._owner, grace=0)
+        raise RuntimeError(message)
