@@ -24,7 +24,7 @@ def _root_mean_square(tensor: Tensor) -> float:
 
 
 class Adafactor(UpdateRule):
-    """Keeps a matrix's mean squared gradient as a row and a column, and steps relative to its size."""
+    """Keeps a matrix's mean squared gradient as just a row and a column."""
 
     def __init__(
         self,

@@ -38,6 +38,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * level for base in self.base_lrs]
 
     def _update_lr(self, epoch: Any = None) -> None:
+        if epoch is None and self.last_epoch < 0:
+            epoch = 0
         if epoch is None:
             epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
         elif 0 <= epoch < math.inf:

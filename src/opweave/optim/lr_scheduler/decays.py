@@ -64,6 +64,9 @@ class MultiplicativeLR(_FromFunctions):
 class _Scaling(LRScheduler):
     """Follows a curve by scaling the current rate, so that other changes to it are kept."""
 
+    # Whether resuming with `last_epoch` takes the optimizer's rate to be the next epoch's already.
+    _resumes_unchanged = False
+
     def _level(self, epoch: int) -> float:
         """The rate at an epoch, as a multiple of the initial rate."""
         raise NotImplementedError
@@ -76,8 +79,10 @@ class _Scaling(LRScheduler):
     def get_lr(self) -> list[Any]:
         if self.last_epoch == 0:
             change = self._level(0)
+        elif self._is_initial and self._resumes_unchanged:
+            change = 1
         else:
-            change = 1 if self._is_initial else self._change(self.last_epoch)
+            change = self._change(self.last_epoch)
         return [rate * change for rate in self._of_groups("lr")]
 
     def _get_closed_form_lr(self) -> list[Any]:
@@ -125,6 +130,8 @@ class MultiStepLR(_Scaling):
 class ExponentialLR(_Scaling):
     """Multiplies the rate by `gamma` every epoch."""
 
+    _resumes_unchanged = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
@@ -158,6 +165,8 @@ class ConstantLR(_Scaling):
 class LinearLR(_Scaling):
     """Scales the rate by a factor that moves linearly over `total_iters` epochs."""
 
+    _resumes_unchanged = True
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -182,6 +191,8 @@ class LinearLR(_Scaling):
 
 class PolynomialLR(_Scaling):
     """Lowers the rate to zero over `total_iters` epochs, along a power of the share left."""
+
+    _resumes_unchanged = True
 
     def __init__(
         self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
