@@ -105,6 +105,7 @@ compile = _unsupported("compile")
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.
 _LAZY = {
     "autocast": "opweave.amp:autocast",
+    "GradScaler": "opweave.amp:GradScaler",
     "clear_autocast_cache": "opweave.amp.autocast_mode:clear_autocast_cache",
     "get_autocast_dtype": "opweave.amp.autocast_mode:get_autocast_dtype",
     "is_autocast_cache_enabled": "opweave.amp.autocast_mode:is_autocast_cache_enabled",

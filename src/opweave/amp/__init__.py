@@ -7,5 +7,13 @@ from opweave.amp.autocast_mode import (
     custom_fwd,
     is_autocast_available,
 )
+from opweave.amp.grad_scaler import GradScaler
 
-__all__ = ["autocast", "current_autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+__all__ = [
+    "GradScaler",
+    "autocast",
+    "current_autocast",
+    "custom_bwd",
+    "custom_fwd",
+    "is_autocast_available",
+]

@@ -1,1 +1,13 @@
 """Tools around models and tensors."""
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+# Programs reach these with no import of their own. They load on first use.
+_LAZY = ("checkpoint", "data", "dlpack", "hooks")
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

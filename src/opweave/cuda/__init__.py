@@ -1,5 +1,6 @@
 """NVIDIA GPUs, which opweave does not use: probes find none, and the rest raises."""
 
+from opweave.cuda import amp as amp
 from opweave.core.absent_devices import *  # noqa: F403
 from opweave.core.unsupported import unsupported as _unsupported
 

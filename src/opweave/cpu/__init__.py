@@ -1,5 +1,7 @@
 """The CPU, behind the interface that PyTorch's device modules share."""
 
+from opweave.cpu import amp as amp
+
 
 def is_available() -> bool:
     return True
