@@ -1,5 +1,59 @@
-"""Probability distributions."""
+"""Probability distributions. Each loads on first use, as libraries import `constraints` alone."""
 
-from opweave.distributions import constraints
+from importlib import import_module as _import_module
+from typing import Any as _Any
 
-__all__ = ["constraints"]
+_MEMBERS = {
+    "bernoulli": "Bernoulli",
+    "beta": "Beta",
+    "binomial": "Binomial",
+    "categorical": "Categorical",
+    "cauchy": "Cauchy",
+    "chi2": "Chi2",
+    "constraint_registry": "biject_to transform_to",
+    "constraints": "",
+    "dirichlet": "Dirichlet",
+    "distribution": "Distribution",
+    "exponential": "Exponential",
+    "gamma": "Gamma",
+    "geometric": "Geometric",
+    "gumbel": "Gumbel",
+    "half_cauchy": "HalfCauchy",
+    "half_normal": "HalfNormal",
+    "independent": "Independent",
+    "kl": "kl_divergence register_kl",
+    "laplace": "Laplace",
+    "log_normal": "LogNormal",
+    "mixture_same_family": "MixtureSameFamily",
+    "multinomial": "Multinomial",
+    "multivariate_normal": "MultivariateNormal",
+    "negative_binomial": "NegativeBinomial",
+    "normal": "Normal",
+    "one_hot_categorical": "OneHotCategorical OneHotCategoricalStraightThrough",
+    "poisson": "Poisson",
+    "relaxed_bernoulli": "RelaxedBernoulli",
+    "relaxed_categorical": "RelaxedOneHotCategorical",
+    "studentT": "StudentT",
+    "transformed_distribution": "TransformedDistribution",
+    "transforms": """AbsTransform AffineTransform ComposeTransform CumulativeDistributionTransform
+        ExpTransform IndependentTransform LowerCholeskyTransform PositiveDefiniteTransform
+        PowerTransform ReshapeTransform SigmoidTransform SoftmaxTransform SoftplusTransform
+        StickBreakingTransform TanhTransform Transform identity_transform""",
+    "uniform": "Uniform",
+    "utils": "",
+}
+_HOMES = {name: module for module, names in _MEMBERS.items() for name in names.split()}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _MEMBERS:
+        return _import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*_MEMBERS, *_HOMES]
