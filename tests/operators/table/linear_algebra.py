@@ -110,7 +110,7 @@ def svd(a):
 
 
 def lstsq(a, b, driver):
-    solution, residuals, rank, values = np.linalg.lstsq(a, b)
+    solution, residuals, rank, _ = np.linalg.lstsq(a, b)
     if driver == "gels":
         return solution, residuals, np.empty(0), np.empty(0)
     return solution, np.empty(0), rank, np.empty(0)
@@ -178,6 +178,7 @@ ENTRIES = [
             call(T(3, 3, low=1), T(2, 3), upper=False, left=False),
             call(T(101, 101, low=2), T(101, 2), upper=False),
             call(T(0, 0), T(0, 2), upper=True),
+            call(T(3, 3, low=1), T(3, 2, dtype=torch.float64), upper=True),
         ],
         errors=[(RuntimeError, call(T(3, 3), T(3), upper=True))],
     ),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.core import promotion
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
@@ -183,17 +184,19 @@ def _back_substitute(matrix: Array, sides: Array) -> None:
     expose=Expose.NOWHERE,
 )
 def solve_triangular(self: Tensor, B: Tensor, upper: bool, left: bool, unit: bool) -> Spec:
+    if promotion.can_cast(B._dtype, self._dtype):
+        B = Spec(B._shape, self._dtype).abstract()
     return Spec(solution_shape(self, B, left), self._dtype)
 
 
 @solve_triangular.kernel
 def _(out: Spec, self: Array, B: Array, upper: bool, left: bool, unit: bool) -> Array:
-    matrix, sides = (self, np.broadcast_to(B, out.shape))
+    matrix, sides = self, np.broadcast_to(B, out.shape)
     if not left:
         matrix, sides = matrix.mT, sides.mT
     # A lower triangle is an upper one, with the equations and the unknowns in reverse.
     order = slice(None, None, 1 if upper == left else -1)
-    matrix, found = np.triu(matrix[..., order, order]), sides[..., order, :].copy()
+    matrix, found = np.triu(matrix[..., order, order]), sides[..., order, :].astype(self.dtype, "C")
     if unit:
         np.einsum("...ii->...i", matrix)[...] = 1
     if found.size:
