@@ -119,3 +119,11 @@ def test_only_lu_and_ldl_need_scipy(monkeypatch):
     for function in (linalg.lu, linalg.ldl_factor):
         with pytest.raises(ModuleNotFoundError, match=r"opweave\[scipy\]"):
             function(matrix)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_large_triangle_is_solved_in_blocks(upper):
+    rng = np.random.default_rng(0)
+    matrix, sides = rng.random((101, 101)) + 9 * np.eye(101), rng.random((2, 101, 3))
+    found = linalg.solve_triangular(torch.tensor(matrix), torch.tensor(sides), upper=upper)
+    np.testing.assert_allclose((np.triu if upper else np.tril)(matrix) @ found.numpy(), sides)

@@ -176,7 +176,6 @@ ENTRIES = [
             call(T(2, 3, 3, low=1), T(3, 1), upper=False, unitriangular=True),
             call(T(2, 3, 3, low=1), T(2, 2, 3), upper=True, left=False),
             call(T(3, 3, low=1), T(2, 3), upper=False, left=False),
-            call(T(101, 101, low=2), T(101, 2), upper=False),
             call(T(0, 0), T(0, 2), upper=True),
             call(T(3, 3, low=1), T(3, 2, dtype=torch.float64), upper=True),
         ],
