@@ -11,6 +11,7 @@ from opweave.operators import (  # noqa: F401
     comparisons,
     complex_numbers,
     contractions,
+    convolution,
     copies,
     creation,
     cross_entropy,

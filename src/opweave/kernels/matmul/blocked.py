@@ -47,7 +47,7 @@ class _Buffers(NamedTuple):
     bias_row: Matrix
 
 
-def _even_part(total: Value, most: Value | int, multiple: int) -> Value:
+def even_part(total: Value, most: Value | int, multiple: int) -> Value:
     """The size of the fewest equal parts of about `most` at most."""
     return padded(ceil_divide(total, ceil_divide(total, most)), multiple)
 
@@ -57,7 +57,7 @@ def _blocking(products: Products, threads: Value, compute: np.dtype[Any]) -> _Bl
     capacity = target.l2_bytes // compute.itemsize
     # Only the depth affects rounding, so it must not depend on the number of threads.
     narrowest = minimum(padded(products.columns, target.lanes(compute)), width)
-    depth = _even_part(products.depth, capacity * 3 // 8 // narrowest, line_length(compute))
+    depth = even_part(products.depth, capacity * 3 // 8 // narrowest, line_length(compute))
     panels = clamp(capacity // 4 // (depth * width), 1, _MOST_PANELS)
     shares = ceil_divide(threads, products.batch)
     all_panels = ceil_divide(products.columns, width)
@@ -68,7 +68,7 @@ def _blocking(products: Products, threads: Value, compute: np.dtype[Any]) -> _Bl
     # A block of the whole depth stays packed between tasks, so these can be small.
     row_shares = ceil_divide(shares, ceil_divide(products.columns, columns))
     tall = minimum(ceil_divide(products.rows, row_shares), _MOST_REPACKED_ROWS)
-    rows = select(depth < products.depth, _even_part(products.rows, tall, _BAND), _BAND)
+    rows = select(depth < products.depth, even_part(products.rows, tall, _BAND), _BAND)
     return _Blocking(rows, columns, depth)
 
 
@@ -82,7 +82,7 @@ def _buffers(blocking: _Blocking, compute: np.dtype[Any]) -> _Buffers:
     return _Buffers(panels, Var(0), band, sums, Matrix.of_rows(sums.at(blocking.rows), 0))
 
 
-class _Choice:
+class MatrixChoice:
     """A matrix of contiguous rows that is chosen at run time."""
 
     def __init__(self, default: Matrix) -> None:
@@ -100,14 +100,14 @@ def _readable_rows(a: Matrix, rows: Value, depth: Value, band: Matrix) -> Matrix
     if a.data.dtype != band.data.dtype:
         copy_block(band, a, rows, depth)
         return band
-    choice = _Choice(a)
+    choice = MatrixChoice(a)
     with when(a.column_stride != 1):
         copy_block(band, a, rows, depth)
         choice.choose(band)
     return choice.chosen
 
 
-def _store(out: Matrix, sums: Matrix, rows: Value, columns: Value) -> None:
+def store_block(out: Matrix, sums: Matrix, rows: Value, columns: Value) -> None:
     with when(out.row_stride == 1):
         copy_block(out.transposed(), sums.transposed(), columns, rows)
     with otherwise():
@@ -145,7 +145,7 @@ def _run_task(
     read_at_once = ROWS if a.data.dtype == compute else _BAND
     is_one_step = size.depth <= blocking.depth
 
-    addend = _Choice(sums)
+    addend = MatrixChoice(sums)
     with when(bias.row_stride == 0):
         addend.choose(buffers.bias_row)
     copy_block(addend.chosen, bias, select(bias.row_stride == 0, 1, size.rows), size.columns)
@@ -172,7 +172,7 @@ def _run_task(
                     columns = minimum(size.columns - column, width)
                     is_whole = (rows == ROWS) & (columns % lanes == 0)
                     final, partial = out.starting_at(row, column), sums.starting_at(row, column)
-                    written = _Choice(partial)
+                    written = MatrixChoice(partial)
                     if out.data.dtype == compute:
                         with when(is_last & is_direct & is_whole):
                             written.choose(final)
@@ -191,7 +191,7 @@ def _run_task(
                         copy_block(final, partial, rows, columns)
         addend.choose(sums)
     with when(~is_direct):
-        _store(out, sums, size.rows, size.columns)
+        store_block(out, sums, size.rows, size.columns)
 
 
 @kernel

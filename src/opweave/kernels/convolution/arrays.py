@@ -1,0 +1,192 @@
+"""The entry points: each puts its arrays in the layouts that a kernel reads, and picks it.
+
+Arrays are shaped as PyTorch's tensors are, have any strides and are not empty. They share a dtype,
+float32 or float64. `out` is dense, with its channels first or last, and shares no memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from math import gcd, prod
+
+import numpy as np
+from numpy import ndarray
+
+from opweave.kernels.convolution.dense import dense_convolution, dense_weight_gradient
+from opweave.kernels.convolution.depthwise import depthwise_convolution, depthwise_weight_gradient
+from opweave.kernels.convolution.window import RANK, Axis, as_arguments
+from opweave.kernels.elementwise import copy
+from opweave.kernels.matmul import matmul
+from opweave.kernels.memory import empty
+
+Sizes = Sequence[int]
+
+_FEWEST_DEPTHWISE_CHANNELS = 4  # with fewer, most lanes of a vector along the channels are idle
+
+
+def _dense(array: ndarray) -> ndarray:
+    if array.flags.c_contiguous:
+        return array
+    result = empty(array.shape, array.dtype)
+    copy(result, array)
+    return result
+
+
+def _channels_last(array: ndarray) -> ndarray:
+    return array.transpose(0, *range(2, array.ndim), 1)
+
+
+def _channels_first(array: ndarray) -> ndarray:
+    return array.transpose(0, -1, *range(1, array.ndim - 1))
+
+
+def _is_depthwise(images: ndarray, results: ndarray, groups: int) -> bool:
+    return images.shape[1] == results.shape[1] == groups >= _FEWEST_DEPTHWISE_CHANNELS
+
+
+def _for_depthwise(array: ndarray) -> ndarray:
+    """A view that is (batch, three axes, channel)."""
+    return _channels_last(array)[:, *[None] * (RANK + 2 - array.ndim)]
+
+
+def _for_dense(images: ndarray, axes: Sequence[Axis]) -> tuple[ndarray, list[int]]:
+    """The images with three axes, and the window. Axes merge where they can, for longer lines."""
+    axes, sizes = list(axes), list(images.shape[2:])
+    while len(axes) > 1 and axes[-1][:4] == (sizes[-1], 1, 1, 0):
+        line, (outputs, taps, stride, padding, dilation) = sizes[-1], axes[-2]
+        if stride != 1 and line != 1:
+            break
+        axes[-2:] = [Axis(outputs * line, taps, stride, padding * line, dilation * line)]
+        sizes[-2:] = [sizes[-2] * line]
+    shape = (*images.shape[:2], *[1] * (RANK - len(sizes)), *sizes)
+    return _dense(images).reshape(shape), as_arguments(axes)
+
+
+def _as_matrices(weight: ndarray, groups: int) -> tuple[ndarray, bool]:
+    """One matrix for each group, and whether taps come before channels in its rows."""
+    taps_first = not weight.flags.c_contiguous and weight.strides[1] == weight.itemsize
+    ordered = _dense(_channels_last(weight) if taps_first else weight)
+    return ordered.reshape(groups, len(weight) // groups, -1), taps_first
+
+
+def _planes(array: ndarray) -> ndarray:
+    return array.reshape(*array.shape[:2], -1)
+
+
+def _is_pointwise(images: ndarray, axes: Sequence[Axis]) -> bool:
+    return all(axis.taps == 1 and axis.padding == 0 for axis in axes) and all(
+        (axis.outputs - 1) * axis.stride < size
+        for axis, size in zip(axes, images.shape[2:], strict=True)
+    )
+
+
+def _convolve(
+    out: ndarray, images: ndarray, weight: ndarray, bias: ndarray, axes: Sequence[Axis], groups: int
+) -> None:
+    """Here `out` may have any strides."""
+    dtype, is_last = out.dtype, _channels_last(out).flags.c_contiguous
+    if _is_depthwise(images, out, groups):
+        results = _for_depthwise(out)
+        written = results if out.strides[1] == out.itemsize else empty(results.shape, dtype)
+        taps = _dense(weight.reshape(groups, -1).T)
+        source = _dense(_for_depthwise(images))
+        depthwise_convolution(dtype)(written, taps, _dense(bias), source, *as_arguments(axes))
+        if written is not results:
+            copy(results, written)
+    elif is_last and groups == 1 and _is_pointwise(images, axes):
+        used = images[:, :, *(slice(0, a.outputs * a.stride, a.stride) for a in axes)]
+        rows = _dense(_channels_last(used)).reshape(-1, images.shape[1])
+        results = _channels_last(out).reshape(len(rows), -1)
+        matmul(rows, weight.reshape(weight.shape[:2]).T, bias, results)
+    else:
+        written = out if is_last or out.flags.c_contiguous else empty(out.shape, dtype)
+        matrices, taps_first = _as_matrices(weight, groups)
+        source, window = _for_dense(images, axes)
+        dense_convolution(dtype)(_planes(written), matrices, bias, source, taps_first, *window)
+        if written is not out:
+            copy(out, written)
+
+
+def _axes(results: ndarray, weight: ndarray, *geometry: Sizes) -> list[Axis]:
+    return list(map(Axis, results.shape[2:], weight.shape[2:], *geometry))
+
+
+def convolve(
+    out: ndarray,
+    images: ndarray,
+    weight: ndarray,
+    bias: ndarray | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> None:
+    """Fill `out` with a convolution. The result does not depend on the number of threads."""
+    bias = np.zeros(len(weight), out.dtype) if bias is None else bias
+    _convolve(out, images, weight, bias, _axes(out, weight, stride, padding, dilation), groups)
+
+
+def _phases(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
+    """Split an axis of a transposed convolution into ordinary ones that multiply no zeros.
+
+    Outputs that are a stride apart use the same taps. Gives those outputs, taps and their window.
+    """
+    outputs, taps, stride, padding, dilation = axis
+    period = stride // gcd(stride, dilation)
+    for tap in range(min(period, taps)):
+        shift, first = divmod(tap * dilation - padding, stride)
+        if first < outputs:
+            counts = len(range(first, outputs, stride)), len(range(tap, taps, period))
+            window = Axis(*counts, 1, shift, -dilation * period // stride)
+            yield slice(first, None, stride), slice(tap, None, period), window
+
+
+def convolve_transposed(
+    out: ndarray,
+    images: ndarray,
+    weight: ndarray,
+    bias: ndarray | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> None:
+    """Fill `out` with a transposed convolution, which is also the gradient of an input."""
+    bias = np.zeros(out.shape[1], out.dtype) if bias is None else bias
+    phases = [list(_phases(axis)) for axis in _axes(out, weight, stride, padding, dilation)]
+    if prod(sum(part[2].outputs for part in parts) for parts in phases) < prod(out.shape[2:]):
+        _channels_last(out)[...] = bias  # no tap reaches some outputs
+    if _is_depthwise(images, out, groups):
+        images = _channels_first(_dense(_channels_last(images)))
+    else:
+        images = _dense(images)
+    by_group = weight.reshape(groups, -1, *weight.shape[1:])
+    filters = _dense(by_group.transpose(0, *range(2, by_group.ndim), 1))
+    weight = _channels_first(filters.reshape(-1, *filters.shape[2:]))
+    for phase in itertools.product(*phases):
+        outputs, taps, axes = zip(*phase, strict=True)
+        _convolve(out[:, :, *outputs], images, weight[:, :, *taps], bias, axes, groups)
+
+
+def weight_gradient(
+    out: ndarray,
+    grad: ndarray,
+    images: ndarray,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> None:
+    """Fill `out` with the gradient of the weight, given that of the convolution's result."""
+    axes, dtype = _axes(grad, out, stride, padding, dilation), out.dtype
+    if _is_depthwise(images, grad, groups):
+        sums = np.zeros((out.size // groups, groups), dtype)
+        operands = (_dense(_for_depthwise(each)) for each in (grad, images))
+        depthwise_weight_gradient(dtype)(sums, *operands, *as_arguments(axes))
+        copy(out, sums.T.reshape(out.shape))
+        return
+    matrices, taps_first = _as_matrices(out, groups)
+    planes = _planes(grad if _channels_last(grad).flags.c_contiguous else _dense(grad))
+    source, window = _for_dense(images, axes)
+    dense_weight_gradient(dtype)(matrices, planes, source, taps_first, *window)

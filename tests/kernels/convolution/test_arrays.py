@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from opweave.kernels.convolution import convolve, convolve_transposed, weight_gradient
+from opweave.native import host_targets, threads, use_target
+from tests.operators.table.convolution import convolution, grouped, tap_slices
+
+
+def laid_out(array, layout):
+    if layout == "channels last":
+        return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+    return np.flip(np.flip(array).copy()) if layout == "reversed" else array
+
+
+def expected_weight_gradient(grad, x, shape, stride, padding, dilation, groups):
+    x = grouped(np.pad(x, [(0, 0), (0, 0), *((each, each) for each in padding)]), 1, groups)
+    planes = grouped(grad, 1, groups).reshape(len(x), groups, shape[0] // groups, -1)
+    out = grouped(np.zeros(shape), 0, groups)
+    for tap, places in tap_slices(shape[2:], grad.shape[2:], np.array(stride), dilation):
+        out[tap] = (planes @ x[places].reshape(*x.shape[:3], -1).mT).sum(0)
+    return out.reshape(shape)
+
+
+def check(rng, dtype, image, weight, stride, padding, dilation, groups):
+    """Small whole numbers make every sum exact, in any order."""
+
+    def integers(shape):
+        values = rng.integers(-3, 4, shape).astype(dtype)
+        return laid_out(values, rng.choice(["dense", "channels last", "reversed"]))
+
+    def computed(function, shape, *arrays):
+        out = laid_out(np.full(shape, np.nan, dtype), rng.choice(["dense", "channels last"]))
+        function(out, *arrays, *sliding, groups)
+        return out
+
+    sliding, case = (stride, padding, dilation), str((image, weight, stride, padding, dilation))
+    x, w, bias = integers(image), integers(weight), np.arange(weight[0], dtype=dtype)
+    result = convolution(x, w, bias, *sliding, False, 0, groups)
+    assert np.array_equal(computed(convolve, result.shape, x, w, bias), result), case
+    grad = integers(result.shape)
+    unread = (np.add(image[2:], np.multiply(2, padding)) - 1) - np.subtract(
+        weight[2:], 1
+    ) * dilation
+    of_input = convolution(grad, w, None, *sliding, True, unread % stride, groups)
+    assert np.array_equal(computed(convolve_transposed, image, grad, w, None), of_input), case
+    of_weight = expected_weight_gradient(grad, x, weight, *sliding, groups)
+    assert np.array_equal(computed(weight_gradient, weight, grad, x), of_weight), case
+
+
+def check_random_convolutions(dtype, count):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        rank = rng.integers(1, 4)
+        taps, stride, padding, dilation = (
+            rng.choice(choices, rank).tolist()
+            for choices in ([1, 1, 2, 3], [1, 1, 2, 3], [0, 0, 1, 3], [1, 1, 2])
+        )
+        least = np.maximum(np.subtract(taps, 1) * dilation + 1 - np.multiply(2, padding), 1)
+        sizes = least + rng.integers(0, (0, 300, 20, 5)[rank], rank) * (rng.random(rank) < 0.8)
+        groups, channels, filters = [(1, 5, 13), (1, 1, 70), (3, 2, 7), (5, 1, 1), (85, 1, 1)][
+            rng.integers(5)
+        ]
+        image = (int(rng.integers(1, 4)), groups * channels, *sizes.tolist())
+        weight = (groups * filters, channels, *taps)
+        check(rng, dtype, image, weight, stride, padding, dilation, groups)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_convolutions(dtype):
+    check_random_convolutions(np.dtype(dtype), 150)
+
+
+def test_the_narrowest_target():
+    with use_target(host_targets()[-1]):
+        check_random_convolutions(np.dtype(np.float32), 40)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight"),
+    [
+        ((2, 500, 5, 5), (7, 500, 3, 3)),
+        ((3, 2, 9, 9), (600, 2, 2, 2)),
+        ((1, 2, 2600), (3, 2, 2500)),
+    ],
+)
+def test_problems_of_several_blocks(image, weight):
+    ones = [1] * (len(image) - 2)
+    for seed in range(3):
+        check(np.random.default_rng(seed), np.float32, image, weight, ones, ones, ones, 1)
+
+
+def test_the_thread_count_changes_no_bit():
+    rng, results, before = np.random.default_rng(0), [], threads.get_num_threads()
+    x, w = (rng.standard_normal(shape, np.float32) for shape in [(2, 200, 9, 9), (40, 200, 3, 3)])
+    try:
+        for count in (1, 3):
+            threads.set_num_threads(count)
+            out, of_weight = np.empty((2, 40, 9, 9), np.float32), np.empty_like(w)
+            convolve(out, x, w, None, (1, 1), (1, 1), (1, 1), 1)
+            weight_gradient(of_weight, out, x, (1, 1), (1, 1), (1, 1), 1)
+            results.append(out.tobytes() + of_weight.tobytes())
+    finally:
+        threads.set_num_threads(before)
+    assert results[0] == results[1]
