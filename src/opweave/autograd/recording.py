@@ -19,7 +19,7 @@ from opweave.core.tensor import Tensor
 from opweave.operators.declare.declaration import Derivative
 from opweave.schema import SchemaKind
 
-_SUPPLIED = ("grad", "grads", "needs")
+_SUPPLIED = ("grad", "grads", "given_grads", "needs")
 _FACTS: dict[str, Callable[[Tensor], Any]] = {
     "shape": attrgetter("_shape"),
     "dtype": attrgetter("_dtype"),
@@ -45,7 +45,7 @@ class Formula:
     def __init__(self, derivative: Derivative, names: Sequence[str]) -> None:
         code = derivative.rule.__code__
         self.rule = derivative.rule
-        self.parameters = code.co_varnames[: code.co_argcount]
+        self.parameters = derivative.parameters or code.co_varnames[: code.co_argcount]
         self.positions = [names.index(each) for each in derivative.arguments]
         self.arguments: dict[str, int] = {}
         self.facts: dict[str, tuple[int, str]] = {}
@@ -115,6 +115,8 @@ class OperatorBackward(Node):
     def _supply(self, name: str, grads: Gradients, needs: tuple[bool, ...]) -> Any:
         if name == "grad":
             return grads[0]
+        if name == "given_grads":
+            return grads
         if name == "grads":
             device = next(each for each in grads if each is not None).device
             return [
@@ -203,7 +205,7 @@ def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) ->
     changes_data = in_place and Tag.inplace_view not in op.tags
     differentiable = {position for each in formulas for position in each.positions}
     positions = sorted(differentiable | {0} if in_place else differentiable)
-    all_results = any("grads" in each.parameters for each in formulas)
+    all_results = any({"grads", "given_grads"} & {*each.parameters} for each in formulas)
     title = "".join(word.capitalize() for word in op._opname.split("_"))
     node_class = type(f"{title}Backward0", (OperatorBackward,), {})
 

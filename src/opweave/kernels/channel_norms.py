@@ -35,6 +35,7 @@ from opweave.native import (
     reduce_sum,
     require,
     scalar_arg,
+    scratch,
     select,
     value_type,
     vectors,
@@ -129,13 +130,10 @@ def _map_vector(
     (out + at).store(values, mask)
 
 
-@kernel
-def affine_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
-    """`run(x, [grad], terms, out)`: `(x - terms[0]) * terms[1] + terms[2] [+ grad * terms[3]]`."""
-    x, grad = _data_args(dtype, with_grad)
-    samples, channels, length = _sizes(x, interleaved)
-    count, lanes = 3 + with_grad, current_target().lanes(dtype)
-    table = _table_arg("terms", compute_dtype(dtype), count, samples, channels)
+def _map_all(x: Array, grad: Pointer | None, table: Array, interleaved: bool) -> None:
+    """Declare the argument `out`, and fill it."""
+    samples, dtype = x.shape[0], x.data.dtype
+    count, lanes = 3 + (grad is not None), current_target().lanes(dtype)
     out = array_arg("out", dtype, 3, writable=True, contiguous=True)
     require_shape(out, *x.shape)
     _, rows, width = x.shape
@@ -148,6 +146,35 @@ def affine_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
                     if interleaved:
                         terms = [(place + index).load(lanes, mask) for place in places]
                     _map_vector(out.data, x.data, grad, row * width + index, mask, terms)
+
+
+@kernel
+def affine_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
+    """`run(x, [grad], terms, out)`: `(x - terms[0]) * terms[1] + terms[2] [+ grad * terms[3]]`."""
+    x, grad = _data_args(dtype, with_grad)
+    samples, channels, _ = _sizes(x, interleaved)
+    table = _table_arg("terms", compute_dtype(dtype), 3 + with_grad, samples, channels)
+    _map_all(x, grad, table, interleaved)
+
+
+@kernel
+def frozen_kernel(dtype: DType, interleaved: bool, given: DType, present: tuple[bool, ...]) -> None:
+    """`run(x, eps, mean, variance, [weight], [bias], out)`: all of inference in one call."""
+    x, _ = _data_args(dtype, False)
+    channels, type = _sizes(x, interleaved)[1], value_type(dtype)
+    eps, lanes = scalar_arg("eps", type), current_target().lanes(dtype)
+    arrays = [array_arg("a parameter", given, 1, contiguous=True) if on else None for on in present]
+    for array in filter(None, arrays):
+        require_shape(array, channels)
+    terms = scratch(compute_dtype(dtype), 3 * channels)
+    for at, mask in vectors(channels, lanes):
+        mean, variance, weight, bias = (
+            cast(default if array is None else (array.data + at).load(lanes, mask), type.vector(lanes))
+            for array, default in zip(arrays, (0, 1, 1, 0), strict=True)
+        )
+        for row, term in enumerate((mean, weight / math.sqrt(variance + eps), bias)):
+            (terms + row * channels + at).store(term, mask)
+    _map_all(x, None, x._replace(data=terms, strides=(cast(0, i64), channels)), interleaved)
 
 
 @kernel
@@ -222,6 +249,10 @@ class _Sweeps:
             table[:, index] = term
         out = empty(x.shape, x.dtype)
         affine_kernel(*self.variant)(*self.arrays, table, out)
+        return self.restored(out)
+
+    def restored(self, out: np.ndarray) -> np.ndarray:
+        """A kernel's result with the axes of the input."""
         out = out.reshape(self.stored_shape)
         return out.transpose(0, -1, *range(1, out.ndim - 1)) if self.interleaved else out
 
@@ -234,23 +265,38 @@ def inverse_deviation(variance: np.ndarray, eps: float) -> np.ndarray:
     return 1 / np.sqrt(_double(variance) + eps)  # type: ignore[no-any-return]
 
 
+def frozen_norm(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    eps: float,
+    channels_last: bool,
+) -> np.ndarray:
+    """Batch norm with given statistics. The four vectors share a dtype."""
+    sweeps = _Sweeps(x, None, channels_last)
+    out, present = empty(sweeps.arrays[0].shape, x.dtype), (weight is not None, bias is not None)
+    given = [contiguous(each) for each in (mean, variance, weight, bias) if each is not None]
+    run = frozen_kernel(x.dtype, sweeps.interleaved, mean.dtype, (True, True, *present))
+    run(sweeps.arrays[0], eps, *given, out)
+    return sweeps.restored(out)
+
+
 def batch_norm(
     x: np.ndarray,
     weight: np.ndarray | None,
     bias: np.ndarray | None,
-    moments: tuple[np.ndarray, np.ndarray] | None,
     eps: float,
     channels_last: bool,
 ) -> tuple[np.ndarray, ...]:
-    """The result, mean, inverse deviation and variance: from `moments` or else from the batch."""
+    """The result, and the mean, inverse deviation and variance of each channel."""
     sweeps = _Sweeps(x, None, channels_last)
-    if moments is None:
-        first = _double(sweeps.first_values()[:1])
-        offset, square = sweeps.sums(first)[:, 0] / (sweeps.samples * sweeps.length)
-        moments = first[0] + offset, np.maximum(square - offset * offset, 0)
-    mean, variance = moments
+    first = _double(sweeps.first_values()[:1])
+    offset, square = sweeps.sums(first)[:, 0] / (sweeps.samples * sweeps.length)
+    mean, variance = first[0] + offset, np.maximum(square - offset * offset, 0)
     scale = inverse_deviation(variance, eps)
-    out = sweeps.mapped(1, mean, scale * _double(weight, 1), 0 if bias is None else bias)
+    out = sweeps.mapped(1, mean, scale * _double(weight, 1), _double(bias))
     return out, mean, scale, variance
 
 

@@ -1,7 +1,7 @@
 """Maxima and means over windows of one to three axes, and their gradients.
 
 A table for each axis says where its windows lie, so the same loops serve sliding and adaptive
-windows. The lanes of a vector are channels: neighbours in memory, or else a stride apart.
+windows. The lanes of a vector are channels, or neighbouring windows of a row.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from math import inf, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,11 @@ from opweave.native import (
     cast,
     current_target,
     f64,
+    first_lanes,
     fma,
+    iota,
+    parallel_ranges,
+    shuffle,
     i64,
     kernel,
     loop,
@@ -37,108 +41,150 @@ from opweave.native import (
 )
 from opweave.native.values import truncated_divmod
 
-# The columns of a table, which has a row for each window.
+# The rows of a table, which has a column for each window.
 _START, _STOP, _STEP, _DIVISOR = range(4)
+# The lanes of a kernel's vectors are one of these, or else windows at that positive stride.
+_NEIGHBOURING_CHANNELS, _SPACED_CHANNELS = 0, -1
+_WIDEST_STRIDE, _FEWEST_WINDOWS = 4, 4
+
+
+class Windows(NamedTuple):
+    """The windows of one axis. If they slide, also their stride, width, padding and dilation."""
+
+    table: np.ndarray
+    stride: int = 0
+    shape: tuple[int, int, int] = (0, 0, 0)
 
 
 def _table(start: Any, stop: Any, step: Any, divisor: Any) -> np.ndarray:
-    return np.stack(np.broadcast_arrays(start, stop, step, divisor), 1).astype(np.int64)
+    return np.array(np.broadcast_arrays(start, stop, step, divisor), np.int64)
 
 
 @lru_cache(256)
 def sliding(
     size: int, count: int, width: int, stride: int, padding: int, step: int, pad_counts: bool
-) -> np.ndarray:
+) -> Windows:
     """`count` windows of `width` elements that are `step` apart, cut to an axis of `size`."""
     first = np.arange(count) * stride - padding
-    end = np.minimum(first + min((width - 1) * step + 1, size + 2 * padding), size + padding)
+    end = np.minimum(first + (width - 1) * step + 1, size + padding)
     start, stop = np.where(first < 0, first % step, first), np.minimum(end, size)
-    return _table(start, stop, min(step, size), end - first if pad_counts else stop - start)
+    table = _table(start, stop, step, end - first if pad_counts else stop - start)
+    return Windows(table, stride if width <= size else 0, (width, padding, step))
 
 
 @lru_cache(256)
-def adaptive(size: int, count: int) -> np.ndarray:
+def adaptive(size: int, count: int) -> Windows:
     """`count` windows that cover an axis of `size` as evenly as they can."""
     edges = np.arange(count + 1) * size
     start, stop = edges[:-1] // (count or 1), -(-edges[1:] // (count or 1))
-    return _table(start, stop, 1, stop - start)
+    return Windows(_table(start, stop, 1, stop - start))
 
 
-def _covering(table: np.ndarray, size: int) -> np.ndarray:
+def _covering(table: np.ndarray, size: int) -> Windows:
     """For each position of an axis, the run of windows that it lies in."""
-    bounds = [np.searchsorted(table[:, each], np.arange(size), "right") for each in (_STOP, _START)]
-    return _table(*bounds, 1, 1)
+    bounds = (np.searchsorted(table[row], np.arange(size), "right") for row in (_STOP, _START))
+    return Windows(_table(next(bounds), next(bounds), 1, 1))
 
 
-class _Windows:
-    """The arguments `out, x, *tables`, and the loops over them."""
+class _Loops:
+    """The arguments `out, x, *tables, *shape of the last axis's windows`, and loops over them."""
 
-    def __init__(self, dtype: DType, interleaved: bool) -> None:
+    def __init__(self, dtype: DType, mode: int, registers: int) -> None:
         self.out, self.x = array_arg("out", dtype, 5, writable=True), array_arg("x", dtype, 5)
         self.tables = [array_arg("windows", np.int64, 2, contiguous=True) for _ in range(3)]
-        self.interleaved, self.lanes = interleaved, current_target().lanes(dtype)
-        require_shape(self.out, *self.x.shape[:2], *(table.shape[0] for table in self.tables))
+        self.shape = [scalar_arg(name, i64) for name in ("width", "padding", "dilation")]
+        self.mode, self.lanes = mode, min(current_target().lanes(dtype), 16)
+        if mode == _NEIGHBOURING_CHANNELS:
+            self.lanes *= registers  # spreads the cost of walking a window
+        require_shape(self.out, *self.x.shape[:2], *(table.shape[1] for table in self.tables))
         for table, size in zip(self.tables, self.x.shape[2:], strict=True):
-            require(table.shape[1] == 4, "a window takes four numbers")
-            for row in loop(table.shape[0]):
-                window = table.at(row)
-                inside = (window[_START] >= 0) & (window[_STOP] <= size) & (window[_STEP] > 0)
-                require(inside, "a window lies outside the input")
+            require(table.shape[0] == 4, "a window takes four numbers")
+            for at in loop(table.shape[1]):
+                start, stop, step = (table.at(row)[at] for row in (_START, _STOP, _STEP))
+                require((start >= 0) & (stop <= size) & (step > 0), "a window is out of range")
+        self.require_spacing(self.out)
+        self.require_spacing(self.x)
 
-    def spacing(self, array: Array) -> Any:
-        """The distance between the lanes of a vector."""
-        return 1 if self.interleaved else array.strides[1]
+    def require_spacing(self, array: Array) -> None:
+        if self.mode != _SPACED_CHANNELS:
+            require(array.strides[4 if self.mode else 1] == 1, "the lanes must be neighbours")
+
+    def _spacing(self, array: Array) -> Any:
+        return array.strides[1] if self.mode == _SPACED_CHANNELS else 1
 
     def results(self) -> Iterator[tuple[tuple[Value, ...], Value | None]]:
         """The position and the mask of each vector of the result."""
         samples, channels, depth, height, width = self.out.shape
-        block = channels if self.interleaved else self.lanes
-        blocks, rows = (channels + block - 1) // block, depth * height
-        tasks = samples * blocks * rows
-        work = samples * channels * prod(self.x.shape[2:]) // tasks + width * block
-        for task in parallel(tasks, rows_per_task(work)):
-            sample, first = task // rows // blocks, task // rows % blocks * block
-            z, y = task % rows // height, task % height
-            for column in loop(width):
-                for channel, mask in vectors(math.minimum(block, channels - first), self.lanes):
-                    yield (sample, first + channel, z, y, column), mask
+        block: Any = {_NEIGHBOURING_CHANNELS: channels, _SPACED_CHANNELS: self.lanes}.get(self.mode, 1)
+        blocks, planes = (channels + block - 1) // block, samples * depth
+        work = block * prod(self.x.shape[2:]) // (depth * height) + width * block
+        for start, stop in parallel_ranges(planes * blocks * height, rows_per_task(work)):
+            for plane in loop(start // height, (stop - 1) // height + 1):
+                sample, first = plane // depth // blocks, plane // depth % blocks * block
+                z, base = plane % depth, plane * height
+                for y in loop(math.maximum(start - base, 0), math.minimum(stop - base, height)):
+                    if self.mode > 0:
+                        for column, mask in vectors(width, self.lanes):
+                            yield (sample, first, z, y, column), mask
+                        continue
+                    for column in loop(width):
+                        for at, mask in vectors(math.minimum(block, channels - first), self.lanes):
+                            yield (sample, first + at, z, y, column), mask
 
-    def windows(self, place: Sequence[Value]) -> list[Pointer]:
-        return [table.data + 4 * at for table, at in zip(self.tables, place[2:], strict=True)]
+    def fields(self, row: int, place: Sequence[Value], mask: Any) -> list[Value]:
+        """One row of the tables, for the windows at `place`."""
+        z, y, column = (each.at(row) + at for each, at in zip(self.tables, place[2:], strict=True))
+        return [z.load(), y.load(), column.load(self.lanes, mask, 1) if self.mode > 0 else column.load()]
 
-    def members(self, place: Sequence[Value], mask: Any) -> Iterator[tuple[Value, list[Value]]]:
-        """The values in a window, with their positions."""
-        zs, ys, columns = ([each[field] for field in range(3)] for each in self.windows(place))
+    def members(
+        self, place: Sequence[Value], mask: Any, padding: Any = 0
+    ) -> Iterator[tuple[Value, list[Value]]]:
+        """The values in the windows at `place`, with their positions."""
+        zs, ys, columns = (
+            [table.at(row)[at] for row in (_START, _STOP, _STEP)]
+            for table, at in zip(self.tables, place[2:], strict=True)
+        )
         for z in loop(*zs):
             for y in loop(*ys):
                 row = self.x.at(*place[:2], z, y)
+                if self.mode > 0:
+                    for values, column in self._along_row(row, place[4], padding):
+                        yield values, [z, y, column]
+                    continue
                 for column in loop(*columns):
                     at = row + column * self.x.strides[4]
-                    yield at.load(self.lanes, mask, 0, self.spacing(self.x)), [z, y, column]
+                    yield at.load(self.lanes, mask, 0, self._spacing(self.x)), [z, y, column]
+
+    def _along_row(self, row: Pointer, first: Value, padding: Any) -> Iterator[tuple[Value, Value]]:
+        """Loading a whole stretch and picking from it is much faster than a gather."""
+        (width, margin, dilation), stride = self.shape, self.mode
+        span = self.lanes << (stride - 1).bit_length()
+        for tap in loop(width):
+            column = first * stride - margin + tap * dilation
+            inside = first_lanes(self.x.shape[4] - column, span) & ~first_lanes(-column, span)
+            stretch = (row + column).load(span, inside, padding)
+            picked = shuffle(stretch, range(0, self.lanes * stride, stride))
+            yield picked, iota(self.lanes, i64) * stride + column
 
     def store(self, array: Array, place: Sequence[Value], values: Value, mask: Any) -> None:
-        array.at(*place).store(values, mask, self.spacing(array))
-
-    def require_spacing(self, *arrays: Array) -> None:
-        for array in arrays if self.interleaved else ():
-            require(array.strides[1] == 1, "the channels must be neighbours")
+        array.at(*place).store(values, mask, self._spacing(array))
 
 
 @kernel
-def max_kernel(dtype: DType, interleaved: bool) -> None:
-    """`run(out, x, *tables, indices)`. The first maximum wins, or else the last NaN."""
-    pool, type = _Windows(dtype, interleaved), value_type(dtype)
+def max_kernel(dtype: DType, mode: int) -> None:
+    """`run(..., indices)`. The first maximum wins, or else the last NaN."""
+    pool, type = _Loops(dtype, mode, 2), value_type(dtype)
     indices = array_arg("indices", np.int64, 5, writable=True)
     require_shape(indices, *pool.out.shape)
-    pool.require_spacing(pool.out, pool.x, indices)
+    pool.require_spacing(indices)
     depth, height, width = pool.x.shape[2:]
+    lowest = -inf if type.kind == "f" else int(np.iinfo(dtype).min)
     for place, mask in pool.results():
-        z, y, column = (each[_START] for each in pool.windows(place))
+        z, y, column = pool.fields(_START, place, mask)
         # A dilated window may hold nothing but padding.
         first = math.minimum((z * height + y) * width + column, depth * height * width - 1)
-        best = Var(-inf if type.kind == "f" else int(np.iinfo(dtype).min), type.vector(pool.lanes))
-        index = Var(first, i64.vector(pool.lanes))
-        for values, (z, y, column) in pool.members(place, mask):
+        best, index = Var(lowest, type.vector(pool.lanes)), Var(first, i64.vector(pool.lanes))
+        for values, (z, y, column) in pool.members(place, mask, lowest):
             wins = (values > best.value) | (values != values)
             best.value = select(wins, values, best.value)
             index.value = select(wins, (z * height + y) * width + column, index.value)
@@ -147,28 +193,25 @@ def max_kernel(dtype: DType, interleaved: bool) -> None:
 
 
 @kernel
-def mean_kernel(dtype: DType, interleaved: bool) -> None:
-    """`run(out, x, *tables, divisor)`. A divisor of 0 leaves it to the tables."""
-    pool, type = _Windows(dtype, interleaved), value_type(dtype)
-    fixed = scalar_arg("divisor", i64)
-    pool.require_spacing(pool.out, pool.x)
+def mean_kernel(dtype: DType, mode: int) -> None:
+    """`run(..., divisor)`. A divisor of 0 leaves it to the tables."""
+    pool, fixed = _Loops(dtype, mode, 4), scalar_arg("divisor", i64)
+    type = value_type(dtype).vector(pool.lanes)
     for place, mask in pool.results():
-        total = Var(0, type.vector(pool.lanes))
+        total = Var(0, type)
         for values, _ in pool.members(place, mask):
             total.value += values
-        z, y, column = (each[_DIVISOR] for each in pool.windows(place))
-        divisor = cast(select(fixed == 0, z * y * column, fixed), type.vector(pool.lanes))
-        whole = total.value
+        z, y, column = pool.fields(_DIVISOR, place, mask)
+        whole, divisor = total.value, cast(select(fixed == 0, z * y * column, fixed), type)
         mean = whole / divisor if type.kind == "f" else truncated_divmod(whole, divisor)[0]
         pool.store(pool.out, place, mean, mask)
 
 
 @kernel
-def weighted_kernel(dtype: DType, interleaved: bool) -> None:
-    """`run(out, x, *tables, *weights)`: sums, with a weight for each position of each axis."""
-    pool, type = _Windows(dtype, interleaved), value_type(dtype)
+def weighted_kernel(dtype: DType, mode: int) -> None:
+    """`run(..., *weights)`: sums, with a weight for each position of each axis."""
+    pool, type = _Loops(dtype, mode, 4), value_type(dtype)
     weights = [array_arg("weights", f64.dtype, 1, contiguous=True) for _ in range(3)]
-    pool.require_spacing(pool.out, pool.x)
     for axis, size in zip(weights, pool.x.shape[2:], strict=True):
         require_shape(axis, size)
     for place, mask in pool.results():
@@ -206,51 +249,49 @@ def route_kernel(dtype: DType, interleaved: bool) -> None:
                 place.store(place.load() + grad.at(sample, channel, position).load())
 
 
-_WHOLE_AXIS = np.array([[0, 1, 1, 1]], np.int64)
+_SINGLE = np.array([[0], [1], [1], [1]], np.int64)
 
 
 def _run(
-    make: Callable[..., Any], arrays: Sequence[np.ndarray], tables: Sequence[np.ndarray], *rest: Any
+    make: Callable[..., Any], arrays: Sequence[np.ndarray], axes: Sequence[Windows], *rest: Any
 ) -> None:
-    """Call a kernel with `out, x, *others`, each shown as a batch of volumes."""
+    """Call a kernel on `out, x, *others`, each shown as a batch of volumes."""
     if not arrays[0].size:
         return
-    rank, missing = len(tables), 3 - len(tables)
-    axis = -rank - 1
-    interleaved = all(each.strides[axis] == each.itemsize for each in arrays)
-    leading = (1, *arrays[0].shape[:axis], arrays[0].shape[axis])[-2:]
-    interleaved = interleaved and leading[1] > 1
-    if all(each.flags.c_contiguous for each in arrays) and not interleaved:
+    rank, missing, last = len(axes), 3 - len(axes), axes[-1]
+    leading, mode = (1, *arrays[0].shape[:-rank])[-2:], _SPACED_CHANNELS
+    if leading[1] > 1 and all(each.strides[-rank - 1] == each.itemsize for each in arrays):
+        mode = _NEIGHBOURING_CHANNELS
+    elif all(each.flags.c_contiguous for each in arrays):
         leading = (1, prod(leading))  # more planes to fill the lanes with
-    out, x, *others = (
-        each.reshape(leading + (1,) * missing + each.shape[-rank:]) for each in arrays
-    )
-    make(x.dtype, interleaved)(out, x, *[_WHOLE_AXIS] * missing, *tables, *others, *rest)
+        if 0 < last.stride <= _WIDEST_STRIDE and arrays[0].shape[-1] >= _FEWEST_WINDOWS:
+            mode = last.stride
+    out, x, *others = (each.reshape(leading + (1,) * missing + each.shape[-rank:]) for each in arrays)
+    if mode != _SPACED_CHANNELS and x.strides[4 if mode else 1] != x.itemsize:
+        mode = _SPACED_CHANNELS  # an axis of one element may have any stride
+    tables = [_SINGLE] * missing + [axis.table for axis in axes]
+    make(x.dtype, mode)(out, x, *tables, *last.shape, *others, *rest)
 
 
-def maxima(
-    out: np.ndarray, indices: np.ndarray, x: np.ndarray, tables: Sequence[np.ndarray]
-) -> None:
+def maxima(out: np.ndarray, indices: np.ndarray, x: np.ndarray, axes: Sequence[Windows]) -> None:
     """The largest element of each window, and its position in its flattened channel."""
-    _run(max_kernel, (out, x, indices), tables)
+    _run(max_kernel, (out, x, indices), axes)
 
 
-def means(out: np.ndarray, x: np.ndarray, tables: Sequence[np.ndarray], divisor: int) -> None:
-    _run(mean_kernel, (out, x), tables, divisor)
+def means(out: np.ndarray, x: np.ndarray, axes: Sequence[Windows], divisor: int) -> None:
+    _run(mean_kernel, (out, x), axes, divisor)
 
 
-def means_backward(
-    out: np.ndarray, grad: np.ndarray, tables: Sequence[np.ndarray], divisor: int
-) -> None:
+def means_backward(out: np.ndarray, grad: np.ndarray, axes: Sequence[Windows], divisor: int) -> None:
     """Share each gradient among the members of its window."""
     if not grad.size:
         out[...] = 0
         return
-    sizes = out.shape[-len(tables) :]
-    weights = [np.ones(len(each)) if divisor else 1 / each[:, _DIVISOR] for each in tables]
+    tables, sizes = [axis.table for axis in axes], out.shape[-len(axes) :]
+    weights = [np.ones(each.shape[1]) if divisor else 1 / each[_DIVISOR] for each in tables]
     weights[0] /= divisor or 1
-    covering = [_covering(table, size) for table, size in zip(tables, sizes, strict=True)]
-    _run(weighted_kernel, (out, grad), covering, *[np.ones(1)] * (3 - len(tables)), *weights)
+    covering = list(map(_covering, tables, sizes))
+    _run(weighted_kernel, (out, grad), covering, *[np.ones(1)] * (3 - len(axes)), *weights)
 
 
 def maxima_backward(out: np.ndarray, grad: np.ndarray, indices: np.ndarray, rank: int) -> None:

@@ -11,6 +11,7 @@ FUNCTIONS = {
     "frozen_batch_norm": lambda x: F.batch_norm(x, torch.arange(20.0), torch.ones(20)),
     "group_norm": lambda x: F.group_norm(x, 4, torch.arange(20.0), torch.ones(20)),
     "max_pool": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "bicubic": lambda x: F.interpolate(x, (20, 50), mode="bicubic"),
     "avg_pool": lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
     "adaptive_avg_pool": lambda x: F.adaptive_avg_pool2d(x, (7, 5)),
 }

@@ -1,6 +1,7 @@
 """The computations of `nn`'s layers, as functions."""
 
 from opweave.core.dispatch import public as _public
+from opweave.nn.functional.vision import affine_grid, fold, grid_sample, interpolate, unfold, upsample, upsample_bilinear, upsample_nearest
 from opweave.nn.functional.normalization import instance_norm, local_response_norm
 from opweave.nn.functional.pooling import (
     adaptive_avg_pool1d,

@@ -1,5 +1,7 @@
 """The layers."""
 
+from opweave.nn.modules.fold import Unfold, Fold
+from opweave.nn.modules.upsampling import Upsample, UpsamplingNearest2d, UpsamplingBilinear2d
 from opweave.nn.modules.normalization import LocalResponseNorm
 from opweave.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
 from opweave.nn.modules.pooling import (

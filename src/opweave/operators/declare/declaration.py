@@ -61,6 +61,8 @@ class Derivative(NamedTuple):
 
     arguments: tuple[str, ...]
     rule: Callable[..., Any]
+    # In place of the names of the rule's own parameters.
+    parameters: tuple[str, ...] = ()
 
 
 declared: dict[str, list[Declaration]] = {}
@@ -108,6 +110,7 @@ class Declaration:
         """Declare the gradient of one argument, or those of several, returned as a tuple.
 
         The rule's parameters are chosen from: `grad` (of the first result) or `grads` (of all),
+        `given_grads` (the same, with `None` and not zeros for results that were not used),
         `needs` (which of `arguments` are wanted), an argument's name, that name followed by
         `_shape`, `_dtype`, `_strides` or `_offset`, and `result`, `result1` and so on. Only what
         it names is kept alive. Autograd undoes broadcasting and converts the dtype.
@@ -123,6 +126,14 @@ class Declaration:
         """`derivative` for short rules. With none, the results never require grad."""
         single = (Derivative((argument,), rule) for argument, rule in rules.items())
         self.gradients = [*(self.gradients or ()), *single]
+
+    def derivative_by(self, argument: str, operator: str, *saved: str) -> None:
+        """The gradient of `argument` is an aten operator's result for `grad` and `saved`."""
+
+        def rule(*args: Any) -> Any:
+            return getattr(namespaces.aten, operator).default(*args)
+
+        self.gradients = [*(self.gradients or ()), Derivative((argument,), rule, ("grad", *saved))]
 
     def decomposition(self, function: Rule) -> Rule:
         """Declare the same operator in terms of others.

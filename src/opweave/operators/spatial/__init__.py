@@ -1,3 +1,3 @@
 """Operators on signals, images and volumes: `(samples, channels, *positions)`."""
 
-from opweave.operators.spatial import batch_norm, group_norm, pooling  # noqa: F401
+from opweave.operators.spatial import batch_norm, group_norm, patches, pooling, sampling, upsampling  # noqa: F401

@@ -49,7 +49,7 @@ def by_batch(input: Tensor, weight: Optional, bias: Optional, eps: float) -> tup
 
 @by_batch.kernel
 def _(out: Any, input: Array, weight: Any, bias: Any, eps: float) -> Any:
-    return kernels.batch_norm(input, weight, bias, None, eps, out[0].strides is not None)
+    return kernels.batch_norm(input, weight, bias, eps, out[0].strides is not None)
 
 
 @by_batch.decomposition
@@ -95,8 +95,8 @@ def by_statistics(
 def _(
     out: Any, x: Array, weight: Any, bias: Any, mean: Array, variance: Array, _: float, eps: float
 ) -> Any:
-    result = kernels.batch_norm(x, weight, bias, (mean, variance), eps, out[0].strides is not None)
-    return result[0], mean[:0].copy(), mean[:0].copy()
+    result = kernels.frozen_norm(x, weight, bias, mean, variance, eps, out[0].strides is not None)
+    return result, out[1].allocate(), out[2].allocate()
 
 
 @by_statistics.decomposition
@@ -182,11 +182,10 @@ def _training(input: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *
         input, weight=weight, bias=bias, running_mean=mean, running_var=variance
     )
     out, centre, scale, spread = aten._batch_norm_by_batch.default(input, weight, bias, eps)
-    centre, scale = centre.detach(), scale.detach()
     if mean is not None:
         count = _count(input)
         blend_into(mean, centre, momentum)
-        blend_into(variance, spread.detach() * count / (count - 1), momentum)
+        blend_into(variance, spread * count / (count - 1), momentum)
     return out, centre.to(dtype), scale.to(dtype)
 
 

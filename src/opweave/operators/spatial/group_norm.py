@@ -57,7 +57,7 @@ def _(input: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
 
 @native_group_norm.derivative("input", "weight", "bias")
 def _(
-    grads: Sequence[Tensor | None],
+    given_grads: Sequence[Tensor | None],
     needs: Sequence[bool],
     input: Tensor,
     weight: Tensor | None,
@@ -66,7 +66,7 @@ def _(
     result2: Tensor,
 ) -> Any:
     sizes = (*input._shape[:2], prod(input._shape[2:]), group)
-    grad, of_mean, of_scale = grads
+    grad, of_mean, of_scale = given_grads
     grad = input.new_zeros(input._shape) if grad is None else grad
     saved = (result1.detach(), result2.detach(), weight)
     of_input, *others = aten.native_group_norm_backward(grad, input, *saved, *sizes, needs)

@@ -141,11 +141,8 @@ def _declare_max(rank: int) -> None:
     def _(out: Spec, grad: Array, self: Array, indices: Array) -> Array:
         return _filled(out, kernels.maxima_backward, grad, indices, rank)
 
-    def routed(grad: Tensor, self: Tensor, result1: Tensor) -> Any:
-        return getattr(aten, backward.name).default(grad, self.detach(), result1)
-
-    sliding.derivatives(self=routed)
-    adaptive.derivatives(self=routed)
+    sliding.derivative_by("self", backward.name, "self", "result1")
+    adaptive.derivative_by("self", backward.name, "self", "result1")
     backward.derivatives(grad_output=lambda grad, indices: _taken(grad, indices, rank))
     for each in (sliding, adaptive, backward):
         each.batching(_BY_SAMPLES)
@@ -158,7 +155,7 @@ def _declare_max(rank: int) -> None:
         f" {axes} padding, {axes} dilation, bool ceil_mode, Tensor indices) -> Tensor",
         expose=Expose.NOWHERE,
         out="grad_input(grad_input)",
-    )(lambda grad, self, *rest: routed(grad, self, rest[-1]))
+    )(lambda grad, self, *rest: getattr(aten, backward.name)(grad, self, rest[-1]))
     composite(
         f"fractional_max_pool{rank}d(Tensor self, {axes} kernel_size, {axes} output_size,"
         " Tensor random_samples) -> (Tensor, Tensor)",
@@ -204,25 +201,10 @@ def _declare_average(rank: int) -> None:
         tables = _slid_tables(self.shape, grad.shape, rank, rest[4], *rest[:3])
         return _filled(out, kernels.means_backward, grad, tables, rest[5] or 0)
 
-    def gradient_by(operator: str) -> Callable[..., Any]:
-        def rule(
-            grad: Tensor,
-            self: Tensor,
-            kernel_size: Shape,
-            stride: Shape,
-            padding: Shape,
-            ceil_mode: bool,
-            count_include_pad: bool,
-            divisor_override: int | None,
-        ) -> Any:
-            tensors = (grad,) if operator == name else (grad, self.detach())
-            options = (kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-            return getattr(aten, operator).default(*tensors, *options)
-
-        return rule
-
-    forward.derivatives(self=gradient_by(backward.name))
-    backward.derivatives(grad_output=gradient_by(name))
+    window = ("kernel_size", "stride", "padding", "ceil_mode")
+    saved = (*window, "count_include_pad", "divisor_override")
+    forward.derivative_by("self", backward.name, "self", *saved)
+    backward.derivative_by("grad_output", name, *saved)
     forward.batching(_BY_SAMPLES)
     backward.batching(_BY_SAMPLES)
 
@@ -250,7 +232,7 @@ def _declare_adaptive_average(rank: int) -> None:
         tables = _adapted_tables(self.shape, grad.shape, rank)
         return _filled(out, kernels.means_backward, grad, tables, 0)
 
-    forward.derivatives(self=lambda grad, self: getattr(aten, backward.name)(grad, self.detach()))
+    forward.derivative_by("self", backward.name, "self")
     backward.derivatives(
         grad_output=lambda grad, grad_output_shape: getattr(aten, name)(
             grad, grad_output_shape[-rank:]
