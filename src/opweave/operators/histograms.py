@@ -163,7 +163,8 @@ def histogramdd(self: Tensor, bins: Any, range: Any, weight: Tensor | None, dens
     edges = _edges_by_column(columns, bins, range)
     geometry.check_shape(shape := [each._shape[0] - 1 for each in edges])
     amounts = aten.ones_like(columns[0]) if weight is None else weight.detach().flatten()
-    places, volumes = 0, self.new_ones((), dtype=dtypes.float64)
+    places = self.new_zeros((), dtype=dtypes.int64)
+    volumes = self.new_ones((), dtype=dtypes.float64)
     for x, each, count in zip(columns, edges, shape, strict=True):
         amounts = aten.where((x >= each[0]) & (x <= each[-1]), amounts, 0)
         places = places * count + aten.searchsorted(each[1:-1], x, right=True)
