@@ -15,7 +15,8 @@ from opweave.core.tensor import Tensor
 
 
 def _fitted(grad: Tensor, shape: Shape, element: dtype) -> Tensor:
-    if grad._shape != shape:
+    # Without data, sizes may be symbolic, and comparing them would pin a batch of one.
+    if grad._array is None or grad._shape != shape:
         grad = grad.sum_to_size(shape)
     if grad._dtype is not element:
         grad = (aten.real(grad) if grad.is_complex() and not element.is_complex else grad).to(

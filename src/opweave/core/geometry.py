@@ -13,7 +13,7 @@ from math import prod
 from typing import Any, SupportsIndex, overload
 
 from opweave.core import devices
-from opweave.core.symbolic import SymInt, expect_true
+from opweave.core.symbolic import SymInt, evaluate, expect_true, free_symbols
 from opweave.core.symbolic import statically_known_true as known
 
 Shape = tuple[int, ...]
@@ -98,11 +98,15 @@ def check_shape(shape: Sequence[int]) -> None:
         raise RuntimeError(f"the number of elements in size {list(shape)} overflows")
 
 
+def _hint(size: Any) -> int | None:
+    return size.node.hint if isinstance(size, SymInt) else size
+
+
 def _stretches(size: int, other: int) -> bool:
     """Whether `size` is 1 and `other` is not. Two symbolic sizes of 1 are taken to be equal."""
     if type(size) is int and type(other) is int:
         return size == 1 != other
-    return _typical(size) == 1 != _typical(other) and bool(size == 1)
+    return _hint(size) == 1 != _hint(other) and bool(size == 1)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -182,7 +186,13 @@ def _typical(size: Any) -> int:
     """A value to order strides by. The order never changes a result, so it needs no guard."""
     if not isinstance(size, SymInt):
         return int(size)
-    return 1 << 32 if size.node.hint is None else int(size.node.hint)
+    # Sizes of 0 and 1 make strides tie, and the order must be the one that larger inputs get.
+    term, hints = size.node.expr, size.node.shape_env.hints
+    sizes = {each: max(hints.get(each, 1 << 16), 2) for each in free_symbols(term)}
+    try:
+        return int(evaluate(term, sizes))
+    except ArithmeticError:  # those sizes are ones that a guard rules out
+        return size.node.hint or 0
 
 
 def memory_order(ndim: int, *operands: tuple[Shape, Strides]) -> list[int]:

@@ -185,3 +185,17 @@ def test_a_fake_backward_pass_leaves_real_parameters_alone():
 
     traced = make_fx(step, tracing_mode="symbolic")(torch.ones(1, 2))
     assert layer.weight.grad is None and traced(torch.ones(3, 2)).tolist() == [[3, 3]]
+
+
+def test_a_trace_at_size_one_lays_results_out_as_larger_sizes_do():
+    def f(x):
+        return (x.transpose(0, 1) + 1).reshape(-1)
+
+    x = torch.randn(3, 4, 2)
+    assert close(make_fx(f, tracing_mode="symbolic")(torch.ones(1, 1, 2))(x), f(x))
+
+
+def test_the_gradient_of_a_broadcast_does_not_pin_a_batch_of_one():
+    bias = torch.ones(1, 2, requires_grad=True)
+    trace = make_fx(lambda x: torch.autograd.grad((x + bias).sum(), bias), tracing_mode="symbolic")
+    assert trace(torch.ones(1, 2))(torch.ones(3, 2))[0].tolist() == [[3, 3]]
