@@ -182,7 +182,7 @@ def format_order(memory_format: devices.memory_format, ndim: int) -> tuple[int, 
     return (0, *range(2, ndim), 1)
 
 
-def _typical(size: Any) -> int:
+def typical(size: Any) -> int:
     """A value to order strides by. The order never changes a result, so it needs no guard."""
     if not isinstance(size, SymInt):
         return int(size)
@@ -199,7 +199,7 @@ def memory_order(ndim: int, *operands: tuple[Shape, Strides]) -> list[int]:
     """Dimensions from outermost to innermost. The first operand with an opinion decides."""
     opinions = [
         [0] * (ndim - len(shape))
-        + [0 if known(n == 1) else _typical(s) for n, s in zip(shape, strides, strict=True)]
+        + [0 if known(n == 1) else typical(s) for n, s in zip(shape, strides, strict=True)]
         for shape, strides in operands
     ]
 

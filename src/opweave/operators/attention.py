@@ -9,9 +9,8 @@ from opweave.core import dtypes, flags, state
 from opweave.core.dispatch.interpreters import may_need_grad
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
-from opweave.core.geometry import Shape, broadcast_shapes, check_expands_to
+from opweave.core.geometry import Shape, broadcast_shapes, check_expands_to, typical
 from opweave.core.storage import Array
-from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max, sym_sqrt
 from opweave.core.tensor import Tensor
 from opweave.kernels import attention as kernels
@@ -142,7 +141,7 @@ def _laid_out_like(model: Tensor, features: int) -> Spec:
     """Heads stay inside positions if the model's are, so that merging them again is free."""
     batch, heads, length, _ = model._shape
     strides = model._strides
-    if strides is None or not known(strides[1] < strides[2]):
+    if strides is None or typical(strides[1]) >= typical(strides[2]):
         return Spec((batch, heads, length, features), model._dtype)
     row = heads * features
     return Spec((batch, heads, length, features), model._dtype, (length * row, features, row, 1))
@@ -275,11 +274,18 @@ def _(grad_out: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any) -
             per_head = per_head.reshape(batch, shared_heads, heads // shared_heads, *matrix).sum(2)
         return per_head.to(query._dtype)
 
-    return (
+    def as_the_rule_says(result: Tensor, model: Tensor) -> Tensor:
+        # A traced graph may view the result as the rule's strides allow.
+        if _laid_out_like(model, model._shape[3]).strides is None:
+            return result
+        return result.transpose(1, 2).contiguous().transpose(1, 2)
+
+    grads = (
         of_products.matmul(keys).to(query._dtype),
         summed_over_groups(of_products.transpose(2, 3).matmul(widened(query))),
         summed_over_groups(weights.transpose(2, 3).matmul(grad)),
     )
+    return tuple(map(as_the_rule_says, grads, (query, key, value)))
 
 
 def _in_four_dimensions(tensor: Tensor, batch: Shape) -> Tensor:

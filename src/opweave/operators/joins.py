@@ -27,7 +27,7 @@ def channels_last_format(tensor: Tensor) -> devices.memory_format | None:
         return None
     layout, reach = devices.channels_last if len(shape) == 4 else devices.channels_last_3d, 1
     for dim in reversed(geometry.format_order(layout, len(shape))):
-        if not known(strides[dim] >= reach) or known(shape[dim] == 0):
+        if geometry.typical(strides[dim]) < geometry.typical(reach) or known(shape[dim] == 0):
             return None
         reach = strides[dim] * shape[dim]
     return layout

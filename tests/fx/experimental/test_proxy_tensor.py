@@ -199,3 +199,13 @@ def test_the_gradient_of_a_broadcast_does_not_pin_a_batch_of_one():
     bias = torch.ones(1, 2, requires_grad=True)
     trace = make_fx(lambda x: torch.autograd.grad((x + bias).sum(), bias), tracing_mode="symbolic")
     assert trace(torch.ones(1, 2))(torch.ones(3, 2))[0].tolist() == [[3, 3]]
+
+
+def test_attention_keeps_heads_inside_positions_as_it_does_eagerly():
+    def f(x):
+        heads = x.transpose(1, 2)
+        y = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        return y.flatten(2).sum() + torch.autograd.grad(y.sum(), x)[0].flatten(2)
+
+    x, example = (torch.randn(*size, 3, 4, requires_grad=True) for size in ((2, 5), (1, 1)))
+    assert close(make_fx(f, tracing_mode="symbolic")(example)(x), f(x))
