@@ -1,8 +1,8 @@
 """NVIDIA GPUs, which opweave does not use: probes find none, and the rest raises."""
 
-from opweave.cuda import amp as amp
 from opweave.core.absent_devices import *  # noqa: F403
 from opweave.core.unsupported import unsupported as _unsupported
+from opweave.cuda import amp as amp
 
 CUDAGraph = _unsupported("cuda.CUDAGraph")
 Event = _unsupported("cuda.Event")

@@ -11,7 +11,6 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import composite
 
-
 _UNARY = (
     "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 "
     "neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"
