@@ -9,8 +9,7 @@ from opweave.core import dtypes
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import adam
-from opweave.operators.declare import primitive
-from opweave.operators.declare.primitive import check_writable
+from opweave.operators.declare.primitive import check_writable, primitive
 
 FUSED_DTYPES = frozenset({dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64})
 _ADAM_SCHEMA = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import opweave
 from opweave.core.tensor import Tensor
-from opweave.nn import Module
+from opweave.nn.modules import Module
 from opweave.nn.modules.batchnorm import _BatchNorm
 from opweave.optim.lr_scheduler.base import LRScheduler, per_group
 from opweave.optim.lr_scheduler.decays import cosine_fall

@@ -135,7 +135,7 @@ def serve(
     info: WorkerInfo,
     prepare: Callable[[int], Any] | None,
 ) -> None:
-    """A worker's life: answer each task `(epoch, item)` with `(epoch, outcome, value)`, in order."""
+    """Answer each task `(epoch, item)` with `(epoch, outcome, value)`, in order."""
     global _worker_info
     _worker_info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the loader's process to handle
