@@ -1,6 +1,6 @@
 """Automatic differentiation."""
 
-from opweave.autograd import graph, members, recording  # noqa: F401
+from opweave.autograd import functional, graph, members, recording  # noqa: F401
 from opweave.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from opweave.autograd.checking import gradcheck, gradgradcheck
 from opweave.autograd.function import Function
@@ -12,6 +12,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

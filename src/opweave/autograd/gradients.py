@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from opweave.autograd import engine
@@ -63,6 +64,23 @@ def _run(
         return engine.run(roots, seeds, targets, create if retain is None else retain)
 
 
+def _run_batched(
+    outputs: Tensors, grads: Any, targets: list[Edge], retain: bool | None, create: bool
+) -> dict[Edge, Tensor | None]:
+    if grads is None or any(each is None for each in _listed(grads)):
+        raise RuntimeError("is_grads_batched=True needs a batch of gradients for every output")
+    reached: list[Edge] = []
+
+    def run_one(*seeds: Tensor) -> list[Tensor | None]:
+        arrived = _run(outputs, seeds, targets, retain, create)
+        reached.extend(edge for edge in targets if arrived[edge] is not None)
+        return [arrived[edge] for edge in reached]
+
+    # `func` is built on this package, and would add to every program's start-up.
+    stacks = import_module("opweave.func").vmap(run_one)(*_listed(grads))
+    return dict.fromkeys(targets) | dict(zip(reached, stacks, strict=True))
+
+
 @overridable
 def backward(
     tensors: Tensors,
@@ -90,18 +108,26 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to `inputs`. No `grad` attribute changes."""
+    """The gradients of `outputs` with respect to `inputs`. No `grad` attribute changes.
+
+    With `is_grads_batched`, `grad_outputs` and the results have a first dimension more.
+    """
     if materialize_grads and allow_unused is False:
         raise ValueError("materialize_grads=True contradicts allow_unused=False")
     wanted = _listed(inputs)
     targets = _targets(wanted)
-    arrived = _run(outputs, grad_outputs, targets, retain_graph, create_graph)
+    run = _run_batched if is_grads_batched else _run
+    arrived = run(outputs, grad_outputs, targets, retain_graph, create_graph)
+    batch = _listed(grad_outputs)[0].shape[:1] if is_grads_batched else ()
     found = [arrived[edge] for edge in targets]
     for index, tensor in enumerate(wanted):
         if found[index] is None and materialize_grads:
-            found[index] = aten.zeros_like(tensor).requires_grad_(create_graph)
+            found[index] = aten.zeros_like(
+                tensor.expand((*batch, *tensor.shape)) if batch else tensor
+            ).requires_grad_(create_graph)
         elif found[index] is None and not allow_unused:
             raise RuntimeError(
                 f"The differentiated Tensor at index {index} appears to not have been used in the "

@@ -31,7 +31,7 @@ class Constraint:
 class _Dependent(Constraint):
     """Stands for a set that only an instance of the distribution can name."""
 
-    def __init__(self, *, is_discrete: bool | None = None, event_dim: int | None = None) -> None:
+    def __init__(self, *, is_discrete: Any = None, event_dim: Any = None) -> None:
         known = {"is_discrete": is_discrete, "event_dim": event_dim}
         self._known = {name: value for name, value in known.items() if value is not None}
 

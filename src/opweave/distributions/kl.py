@@ -70,7 +70,7 @@ def _outcome_term(p_chance: Tensor, q_chance: Tensor, log_ratio: Tensor) -> Tens
 @register_kl(Bernoulli, Bernoulli)
 def _one_trial(p: Trials, q: Trials) -> Tensor:
     def term(sign: int) -> Tensor:
-        chances = [
+        p_chance, q_chance = [
             (sign * each.logits).sigmoid()
             if each._given == "logits"
             else each.probs
@@ -79,7 +79,7 @@ def _one_trial(p: Trials, q: Trials) -> Tensor:
             for each in (p, q)
         ]
         ratio = aten.log_sigmoid(sign * p.logits) - aten.log_sigmoid(sign * q.logits)
-        return _outcome_term(*chances, ratio)
+        return _outcome_term(p_chance, q_chance, ratio)
 
     return term(1) + term(-1)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.tensor import Tensor, disabled_torch_function
+from opweave.core.dispatch.overrides import without_subclass_overrides
+from opweave.core.tensor import CLASS_KEYS, Tensor, disabled_torch_function
 from opweave.operators.pickling import set_state
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 class _Marked(type):
@@ -91,3 +92,99 @@ class Buffer(Tensor, metaclass=_Marked):
         leaf: Any = data.detach().requires_grad_(data.requires_grad)
         leaf.persistent, leaf._is_buffer = persistent, True
         return leaf
+
+
+# What needs no shape: moving a tensor, converting it, and asking about its kind.
+_SHAPELESS = frozenset(
+    (
+        "to",
+        "type",
+        "cpu",
+        "half",
+        "bfloat16",
+        "float",
+        "double",
+        "detach",
+        "empty_like",
+        "__get__",
+        "__set__",
+        "requires_grad_",
+        "is_floating_point",
+        "is_complex",
+    )
+)
+
+
+class UninitializedTensorMixin(Tensor):
+    """A tensor that has a dtype and a device, and gets its shape from `materialize`."""
+
+    cls_to_become: ClassVar[type[Tensor]]
+
+    def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: Any = None) -> Any:
+        return Tensor._make_subclass(
+            cls, aten.empty((0,), device=device, dtype=dtype), requires_grad
+        )
+
+    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Become an ordinary tensor of arbitrary contents. It stays the same object."""
+        sizes = (shape,) if isinstance(shape, int) else shape
+        with without_subclass_overrides():
+            self.data = aten.empty(sizes, device=device or self.device, dtype=dtype or self.dtype)
+        self._keys &= ~CLASS_KEYS
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+
+    @classmethod
+    def _refusal(cls, what: str) -> str:
+        return f"can't use {what} of an {cls.__name__}: call its module once to give it a shape"
+
+    @property
+    def shape(self) -> NoReturn:
+        raise RuntimeError(self._refusal("shape"))
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in _SHAPELESS:
+            raise ValueError(cls._refusal(func.__name__))
+        with without_subclass_overrides():
+            result = func(*args, **(kwargs or {}))
+            if type(result) is not Tensor:
+                return result
+            converted = Tensor._make_subclass(cls, result.detach(), args[0].requires_grad)
+        vars(converted).update(vars(args[0]))
+        return converted
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self), (self.requires_grad, self.device, self.dtype), vars(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.detach()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether it still waits for its shape."""
+    return isinstance(param, UninitializedTensorMixin)
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return super().__new__(cls, requires_grad, device, dtype)
+
+
+class UninitializedBuffer(UninitializedTensorMixin):
+    cls_to_become = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        persistent: bool = True,
+    ) -> Any:
+        buffer = super().__new__(cls, requires_grad, device, dtype)
+        buffer.persistent, buffer._is_buffer = persistent, True
+        return buffer

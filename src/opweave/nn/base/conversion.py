@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from opweave.autograd import no_grad
 from opweave.core import devices, dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.nn.base.traversal import Traversal
-from opweave.nn.parameter import Parameter
+from opweave.nn.parameter import Parameter, is_lazy
 
 Convert = Callable[[Tensor], Tensor]
 
@@ -46,7 +46,9 @@ def _converted(parameter: Parameter, convert: Convert) -> Parameter:
         data = convert(parameter)
         new_grad = None if grad is None else convert(grad)
     if data.is_meta != parameter.is_meta or type(data) not in (Tensor, type(parameter)):
-        parameter = Parameter(data, parameter.requires_grad)
+        parameter = (
+            cast(Parameter, data) if is_lazy(data) else Parameter(data, parameter.requires_grad)
+        )
     elif data is not parameter:
         parameter.data = data
     parameter.grad = new_grad

@@ -10,7 +10,7 @@ from opweave.autograd import no_grad
 from opweave.core.handles import RemovableHandle
 from opweave.core.tensor import Tensor
 from opweave.nn.base.members import Hook, HookTable, Members
-from opweave.nn.parameter import Parameter
+from opweave.nn.parameter import Parameter, UninitializedTensorMixin, is_lazy
 
 EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
@@ -141,6 +141,10 @@ class State(Members):
         for name, own in tensors.items():
             if (key := prefix + name) not in state_dict:
                 continue
+            if isinstance(own, UninitializedTensorMixin):
+                if is_lazy(state_dict[key]):
+                    continue
+                own.materialize(state_dict[key].shape)
             shape = getattr(state_dict[key], "shape", own.shape)
             if shape != own.shape and (own.shape, shape) != ((), (1,)):
                 error_msgs.append(

@@ -1,31 +1,5 @@
 """The layers."""
 
-from opweave.nn.modules.fold import Unfold, Fold
-from opweave.nn.modules.upsampling import Upsample, UpsamplingNearest2d, UpsamplingBilinear2d
-from opweave.nn.modules.normalization import LocalResponseNorm
-from opweave.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
-from opweave.nn.modules.pooling import (
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    LPPool1d,
-    LPPool2d,
-    LPPool3d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d,
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3d,
-    MaxUnpool1d,
-    MaxUnpool2d,
-    MaxUnpool3d,
-    FractionalMaxPool2d,
-    FractionalMaxPool3d,
-)
 from opweave.nn.modules.activation import (
     CELU,
     ELU,
@@ -56,8 +30,9 @@ from opweave.nn.modules.activation import (
     Tanhshrink,
     Threshold,
 )
+from opweave.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss
 from opweave.nn.modules.attention import MultiheadAttention
-from opweave.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from opweave.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm
 from opweave.nn.modules.container import (
     ModuleDict,
     ModuleList,
@@ -83,6 +58,23 @@ from opweave.nn.modules.dropout import (
     FeatureAlphaDropout,
 )
 from opweave.nn.modules.flatten import Flatten, Unflatten
+from opweave.nn.modules.fold import Fold, Unfold
+from opweave.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
+from opweave.nn.modules.lazy import (
+    LazyBatchNorm1d,
+    LazyBatchNorm2d,
+    LazyBatchNorm3d,
+    LazyConv1d,
+    LazyConv2d,
+    LazyConv3d,
+    LazyConvTranspose1d,
+    LazyConvTranspose2d,
+    LazyConvTranspose3d,
+    LazyInstanceNorm1d,
+    LazyInstanceNorm2d,
+    LazyInstanceNorm3d,
+    LazyLinear,
+)
 from opweave.nn.modules.linear import Bilinear, Identity, Linear
 from opweave.nn.modules.loss import (
     BCELoss,
@@ -95,6 +87,7 @@ from opweave.nn.modules.loss import (
     HuberLoss,
     KLDivLoss,
     L1Loss,
+    LinearCrossEntropyLoss,
     MarginRankingLoss,
     MSELoss,
     MultiLabelMarginLoss,
@@ -108,7 +101,7 @@ from opweave.nn.modules.loss import (
     TripletMarginWithDistanceLoss,
 )
 from opweave.nn.modules.module import Module
-from opweave.nn.modules.normalization import GroupNorm, LayerNorm, RMSNorm
+from opweave.nn.modules.normalization import GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
 from opweave.nn.modules.padding import (
     CircularPad1d,
     CircularPad2d,
@@ -126,6 +119,28 @@ from opweave.nn.modules.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from opweave.nn.modules.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    FractionalMaxPool2d,
+    FractionalMaxPool3d,
+    LPPool1d,
+    LPPool2d,
+    LPPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+)
 from opweave.nn.modules.rnn import LSTM
 from opweave.nn.modules.sparse import Embedding, EmbeddingBag
 from opweave.nn.modules.transformer import (
@@ -135,5 +150,6 @@ from opweave.nn.modules.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from opweave.nn.modules.upsampling import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 
 __all__ = [name for name in dir() if name[0].isupper()]

@@ -105,3 +105,44 @@ class BatchNorm2d(_BatchNorm):
 
 class BatchNorm3d(_BatchNorm):
     _input_ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Would pool its statistics over processes. There is one, so it uses that one's batch."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if process_group is not None:
+            raise NotImplementedError("SyncBatchNorm does not support process groups")
+        options = (eps, momentum, affine, track_running_stats)
+        super().__init__(num_features, *options, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Any, process_group: Any = None) -> Any:
+        """`module` with each batch norm replaced by one of these, which has the same tensors."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            options = (module.eps, module.momentum, module.affine, module.track_running_stats)
+            converted = cls(module.num_features, *options, process_group).train(module.training)
+            converted._parameters.update(module._parameters)
+            converted._buffers.update(module._buffers)
+        for name, child in list(module._modules.items()):
+            if child is not None:
+                converted.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return converted

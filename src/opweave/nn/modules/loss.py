@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, ClassVar
 
+from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
-from opweave.nn.base.layers import FunctionLayer
+from opweave.nn.base.layers import FunctionLayer, describe
 from opweave.nn.functional.losses import reduction_name
+from opweave.nn.modules.linear import Linear
 
 _REDUCTION: dict[str, Any] = {"size_average": None, "reduce": None, "reduction": "mean"}
 _CLASSES: dict[str, Any] = {
@@ -63,6 +66,59 @@ class HuberLoss(_Loss, function=F.huber_loss, reduction="mean", delta=1.0): ...
 class CrossEntropyLoss(
     _WeightedLoss, function=F.cross_entropy, **_CLASSES, label_smoothing=0.0
 ): ...
+
+
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """A linear layer, which it owns, followed by `CrossEntropyLoss`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: None = None,
+    ) -> None:
+        if weight is not None and weight.shape != (num_classes,):
+            raise RuntimeError(f"expected a weight for {num_classes} classes, not {weight.shape}")
+        super().__init__(weight, reduction=reduction)
+        self.num_classes, self.out_features = num_classes, out_features
+        self.ignore_index, self.label_smoothing, self.options = (
+            ignore_index,
+            label_smoothing,
+            options,
+        )
+        self.linear = Linear(in_features, num_classes * prod(out_features), bias, device, dtype)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, outputs),
+            target,
+            linear_bias=None if bias is None else bias.view(outputs),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            options=self.options,
+        )
+
+    def extra_repr(self) -> str:
+        parts = [
+            describe(self.linear, "in_features"),
+            describe(self, "num_classes", "out_features"),
+            f"bias={self.linear.bias is not None}",
+            describe(self, "reduction", "ignore_index", "label_smoothing", "options"),
+        ]
+        return ", ".join(parts)
 
 
 class NLLLoss(_WeightedLoss, function=F.nll_loss, **_CLASSES): ...
