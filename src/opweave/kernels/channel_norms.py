@@ -169,7 +169,10 @@ def frozen_kernel(dtype: DType, interleaved: bool, given: DType, present: tuple[
     terms = scratch(compute_dtype(dtype), 3 * channels)
     for at, mask in vectors(channels, lanes):
         mean, variance, weight, bias = (
-            cast(default if array is None else (array.data + at).load(lanes, mask), type.vector(lanes))
+            cast(
+                default if array is None else (array.data + at).load(lanes, mask),
+                type.vector(lanes),
+            )
             for array, default in zip(arrays, (0, 1, 1, 0), strict=True)
         )
         for row, term in enumerate((mean, weight / math.sqrt(variance + eps), bias)):

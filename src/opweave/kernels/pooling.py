@@ -115,7 +115,9 @@ class _Loops:
     def results(self) -> Iterator[tuple[tuple[Value, ...], Value | None]]:
         """The position and the mask of each vector of the result."""
         samples, channels, depth, height, width = self.out.shape
-        block: Any = {_NEIGHBOURING_CHANNELS: channels, _SPACED_CHANNELS: self.lanes}.get(self.mode, 1)
+        block: Any = {_NEIGHBOURING_CHANNELS: channels, _SPACED_CHANNELS: self.lanes}.get(
+            self.mode, 1
+        )
         blocks, planes = (channels + block - 1) // block, samples * depth
         work = block * prod(self.x.shape[2:]) // (depth * height) + width * block
         for start, stop in parallel_ranges(planes * blocks * height, rows_per_task(work)):
@@ -134,7 +136,11 @@ class _Loops:
     def fields(self, row: int, place: Sequence[Value], mask: Any) -> list[Value]:
         """One row of the tables, for the windows at `place`."""
         z, y, column = (each.at(row) + at for each, at in zip(self.tables, place[2:], strict=True))
-        return [z.load(), y.load(), column.load(self.lanes, mask, 1) if self.mode > 0 else column.load()]
+        return [
+            z.load(),
+            y.load(),
+            column.load(self.lanes, mask, 1) if self.mode > 0 else column.load(),
+        ]
 
     def members(
         self, place: Sequence[Value], mask: Any, padding: Any = 0
@@ -266,7 +272,9 @@ def _run(
         leading = (1, prod(leading))  # more planes to fill the lanes with
         if 0 < last.stride <= _WIDEST_STRIDE and arrays[0].shape[-1] >= _FEWEST_WINDOWS:
             mode = last.stride
-    out, x, *others = (each.reshape(leading + (1,) * missing + each.shape[-rank:]) for each in arrays)
+    out, x, *others = (
+        each.reshape(leading + (1,) * missing + each.shape[-rank:]) for each in arrays
+    )
     if mode != _SPACED_CHANNELS and x.strides[4 if mode else 1] != x.itemsize:
         mode = _SPACED_CHANNELS  # an axis of one element may have any stride
     tables = [_SINGLE] * missing + [axis.table for axis in axes]
@@ -282,7 +290,9 @@ def means(out: np.ndarray, x: np.ndarray, axes: Sequence[Windows], divisor: int)
     _run(mean_kernel, (out, x), axes, divisor)
 
 
-def means_backward(out: np.ndarray, grad: np.ndarray, axes: Sequence[Windows], divisor: int) -> None:
+def means_backward(
+    out: np.ndarray, grad: np.ndarray, axes: Sequence[Windows], divisor: int
+) -> None:
     """Share each gradient among the members of its window."""
     if not grad.size:
         out[...] = 0

@@ -49,6 +49,7 @@ from opweave.operators import (  # noqa: F401
     ranks,
     rare_functions,
     rearranging,
+    recurrent,
     reductions,
     reshaping,
     resizing,

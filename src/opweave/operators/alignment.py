@@ -1,101 +1,104 @@
-"""Connectionist temporal classification: the loss over all alignments of a sequence."""
+"""The loss of connectionist temporal classification."""
 
 from __future__ import annotations
 
-import math
+from math import inf
 from typing import Any
+
+import numpy as np
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape
+from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
-from opweave.operators.creation import tensor
-from opweave.operators.declare import Expose, composite
+from opweave.kernels.ctc import alignments
+from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.losses import MEAN, reduced
+from opweave.operators.softmax import check_floating, widened
 
-# Stands for log(0), whose differences would make the gradients NaN.
-_IMPOSSIBLE = -1e30
-_SEQUENCES = "Tensor log_probs, Tensor targets"
+_ARGUMENTS = "Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths"
 _OPTIONS = "int blank=0, int reduction=Mean, bool zero_infinity=False"
 
 
-def _padded(targets: Tensor, lengths: Tensor, blank: int, longest: int) -> Tensor:
-    """One row for each target, with blanks after its end."""
-    positions = aten.arange(longest, device=targets.device)
-    unused = positions >= lengths.unsqueeze(1)
-    if targets.ndim == 1:
-        starts = lengths.cumsum(0) - lengths
-        targets = targets[(starts.unsqueeze(1) + positions).masked_fill(unused, 0)]
-    return targets[:, :longest].long().masked_fill(unused, blank)
-
-
-def _log_likelihoods(
-    log_probs: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
-) -> Tensor:
-    # The states are the labels with a blank before, between and after them.
-    states = aten.stack([aten.full_like(labels, blank), labels], 2).flatten(1)
-    states = aten.pad(states, (0, 1), "constant", blank)
-    count = states.size(1)
-    cannot_skip = states == aten.pad(states, (2, 0), "constant", blank)[:, :count]
-    paths = aten.pad(log_probs.new_zeros(len(states), 1), (0, count - 1), "constant", _IMPOSSIBLE)
-    emissions = log_probs.gather(2, states.expand(len(log_probs), -1, -1)).clamp_min(_IMPOSSIBLE)
-    for time, emitted in enumerate(emissions.unbind()):
-        earlier = aten.pad(paths, (2, 0), "constant", _IMPOSSIBLE)
-        skipping = earlier[:, :count].masked_fill(cannot_skip, _IMPOSSIBLE)
-        arriving = aten.stack([paths, earlier[:, 1:-1], skipping]).logsumexp(0)
-        paths = aten.where((time < frames).unsqueeze(1), arriving + emitted, paths)
-    ends = aten.stack([2 * lengths, 2 * lengths + 1], 1)
-    return aten.pad(paths, (1, 0), "constant", _IMPOSSIBLE).gather(1, ends).logsumexp(1)
-
-
-@composite(
-    f"ctc_loss.IntList({_SEQUENCES}, int[] input_lengths, int[] target_lengths, {_OPTIONS})"
-    " -> Tensor",
-    expose=Expose.FUNCTION,
+@primitive(
+    f"_ctc_alignments({_ARGUMENTS}, int blank, bool with_shares) -> (Tensor, Tensor)",
+    expose=Expose.NOWHERE,
     out=False,
 )
-def ctc_loss(
+def _ctc_alignments(
+    scores: Tensor, targets: Tensor, steps: Shape, counts: Shape, blank: int, with_shares: bool
+) -> tuple[Spec, Spec]:
+    """Each sample's loss and, `with_shares`, the chance of each class at each step."""
+    check_floating(scores._dtype)
+    if scores.ndim != 3 or scores.numel() == 0:
+        raise RuntimeError(f"log_probs must be (steps, batch, classes), not {list(scores._shape)}")
+    longest, samples, classes = scores._shape
+    if not 0 <= blank < classes:
+        raise RuntimeError(f"blank={blank} must be one of the {classes} classes")
+    if len(steps) != samples or len(counts) != samples:
+        raise RuntimeError(f"input_lengths and target_lengths must each have {samples} elements")
+    if min(*steps, *counts) < 0 or max(steps) > longest:
+        raise RuntimeError(
+            f"lengths can't be negative or exceed {longest} steps: {steps}, {counts}"
+        )
+    shape = targets._shape
+    is_padded = len(shape) == 2 and shape[0] == samples and shape[1] >= max(counts)
+    if not is_padded and shape != (sum(counts),):
+        raise RuntimeError(f"targets of size {list(shape)} can't have the lengths {list(counts)}")
+    kept = scores._shape if with_shares else (0,)
+    return Spec((samples,), scores._dtype), Spec(kept, scores._dtype)
+
+
+@_ctc_alignments.kernel
+def _(out: Any, scores: Array, targets: Array, *rest: Any) -> Any:
+    steps, counts, blank, with_shares = rest
+    labels = np.full((len(counts), 2 * max(counts) + 1), blank, np.int64)
+    used = np.arange(max(counts)) < np.array(counts)[:, None]
+    labels[:, 1::2][used] = targets if targets.ndim == 1 else targets[:, : max(counts)][used]
+    lengths = np.array([(n, 2 * m + 1) for n, m in zip(steps, counts, strict=True)], np.int64)
+    return alignments(scores, labels, lengths, with_shares=with_shares)
+
+
+@_ctc_alignments.derivative("log_probs")
+def _(
+    given_grads: Any,
     log_probs: Tensor,
     targets: Tensor,
-    input_lengths: tuple[int, ...],
-    target_lengths: tuple[int, ...],
+    input_lengths: Shape,
+    target_lengths: Shape,
     blank: int,
-    reduction: int,
-    zero_infinity: bool,
-) -> Tensor:
-    batched = log_probs.ndim == 3
-    log_probs = log_probs if batched else log_probs.unsqueeze(1)
-    longest = max(target_lengths, default=0)
-    if not (
-        log_probs.ndim == 3
-        and log_probs.size(1) == len(input_lengths) == len(target_lengths)
-        and all(0 <= length <= len(log_probs) for length in input_lengths)
-        and all(length >= 0 for length in target_lengths)
-        and targets.size(-1) >= (sum(target_lengths) if targets.ndim == 1 else longest)
-    ):
-        raise RuntimeError(
-            f"the lengths {input_lengths} and {target_lengths} do not fit log_probs of "
-            f"{log_probs.shape} and targets of {targets.shape}"
-        )
-    frames, lengths = (
-        tensor(each, dtype=dtypes.int64, device=log_probs.device)
-        for each in (input_lengths, target_lengths)
-    )
-    labels = _padded(targets, lengths, blank, longest)
-    losses = -_log_likelihoods(log_probs, labels, frames, lengths, blank)
-    losses = losses.masked_fill(losses > -_IMPOSSIBLE / 2, 0 if zero_infinity else math.inf)
-    if reduction == MEAN:
-        losses = losses / lengths.clamp_min(1)
-    return reduced(losses if batched else losses.squeeze(0), reduction)
+    with_shares: bool,
+) -> Any:
+    if with_shares:
+        raise NotImplementedError("ctc_loss has no second derivative")
+    shares = aten._ctc_alignments(log_probs, targets, input_lengths, target_lengths, blank, True)[1]
+    return shares * -given_grads[0].unsqueeze(1)
+
+
+def _listed(lengths: Any) -> Any:
+    if not isinstance(lengths, Tensor):
+        return lengths
+    if lengths._dtype.kind not in "iu":
+        raise RuntimeError(f"lengths must be integers, not {lengths._dtype}")
+    return lengths.flatten().tolist()
 
 
 @composite(
-    f"ctc_loss.Tensor({_SEQUENCES}, Tensor input_lengths, Tensor target_lengths, {_OPTIONS})"
-    " -> Tensor",
-    expose=Expose.FUNCTION,
+    f"ctc_loss.IntList({_ARGUMENTS}, {_OPTIONS}) -> Tensor",
+    f"ctc_loss.Tensor({_ARGUMENTS.replace('int[]', 'Tensor')}, {_OPTIONS}) -> Tensor",
     out=False,
 )
-def ctc_loss_of_tensors(
-    log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, *options: Any
-) -> Tensor:
-    lengths = (each.reshape(-1).tolist() for each in (input_lengths, target_lengths))
-    return aten.ctc_loss(log_probs, targets, *lengths, *options)
+def ctc_loss(log_probs: Tensor, targets: Tensor, steps: Any, counts: Any, *options: Any) -> Tensor:
+    blank, reduction, zero_infinity = options
+    is_batch, counts = log_probs.ndim != 2, _listed(counts)
+    scores = widened(log_probs if is_batch else log_probs.unsqueeze(1))
+    targets = targets.to(dtypes.int64)
+    if not is_batch and targets.ndim == 1:
+        targets = targets.unsqueeze(0)
+    losses = aten._ctc_alignments(scores, targets, _listed(steps), counts, blank, False)[0]
+    if zero_infinity:
+        losses = losses.masked_fill(losses == inf, 0)
+    if reduction == MEAN:
+        losses = losses / losses.new_tensor(counts).clamp_min(1)
+    return reduced(losses if is_batch else losses.squeeze(0), reduction, log_probs._dtype)

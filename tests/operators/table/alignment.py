@@ -36,5 +36,6 @@ ENTRIES = [
         ],
         (torch.float32, torch.float64),
         errors=[(RuntimeError, call(SCORES, labels(1, 2), (5, 4), (1, 1)))],
+        orders=1,
     )
 ]

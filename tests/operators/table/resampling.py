@@ -88,7 +88,10 @@ ENTRIES = [
             call(IMAGE, [7, 19], None, "bilinear", True),
             call(T(1, 1, 2, 3, 4), [3, 2, 5], None, "trilinear"),
             call(IMAGE, [8, 4], None, "bicubic"),
-            *(call(IMAGE, [7, 4], None, m, antialias=True) for m in ("bilinear", "bicubic", "lanczos")),
+            *(
+                call(IMAGE, [7, 4], None, m, antialias=True)
+                for m in ("bilinear", "bicubic", "lanczos")
+            ),
             call(T(0, 2, 3), [4]),
         ],
         DTYPES,

@@ -141,7 +141,7 @@ from opweave.nn.modules.pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from opweave.nn.modules.rnn import LSTM
+from opweave.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from opweave.nn.modules.sparse import Embedding, EmbeddingBag
 from opweave.nn.modules.transformer import (
     Transformer,

@@ -1,6 +1,6 @@
 """Tools that act on a module's parameters and gradients."""
 
-from opweave.nn.utils import parametrizations, parametrize
+from opweave.nn.utils import parametrizations, parametrize, rnn
 from opweave.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
