@@ -33,6 +33,7 @@ from opweave.core.generator import Generator, default_generator
 from opweave.core.geometry import Size
 from opweave.core.keys import DispatchKey, DispatchKeySet
 from opweave.core.promotion import can_cast, promote_types, result_type
+from opweave.core.quantization import qscheme
 from opweave.core.state import is_grad_enabled, is_inference_mode_enabled
 from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import (
@@ -151,4 +152,4 @@ ops.load_library = lambda path: __getattr__("library").load_library(path)
 
 # Last, because these hide builtins such as `abs`, `bool` and `max` from the code above.
 globals().update(_dtypes.BY_NAME | _TENSOR_TYPES | _STORAGE_TYPES)
-globals().update(_functions)
+globals().update(_functions | qscheme.__members__)

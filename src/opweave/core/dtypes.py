@@ -62,6 +62,9 @@ float32 = dtype("float32", np.float32, "f")
 float64 = dtype("float64", np.float64, "f")
 complex64 = dtype("complex64", np.complex64, "c")
 complex128 = dtype("complex128", np.complex128, "c")
+quint8 = dtype("quint8", np.uint8, "q")
+qint8 = dtype("qint8", np.int8, "q")
+qint32 = dtype("qint32", np.int32, "q")
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, dtype))
 BY_NAME = {each.name: each for each in ALL} | {
@@ -74,13 +77,13 @@ BY_NAME = {each.name: each for each in ALL} | {
     "cfloat": complex64,
     "cdouble": complex128,
 }
-_BY_NUMPY = {each.numpy: each for each in ALL}
+_BY_NUMPY = {each.numpy: each for each in ALL if each.kind != "q"}
 _default = float32
 
 
 def from_numpy(element: np.dtype[Any]) -> dtype:
     if (found := _BY_NUMPY.get(element)) is None:
-        supported = ", ".join(each.name for each in ALL)
+        supported = ", ".join(each.name for each in _BY_NUMPY.values())
         raise TypeError(f"can't convert NumPy's {element}: the supported types are {supported}")
     return found
 

@@ -270,6 +270,8 @@ def adopt(
     array: Array, shape: Shape, dtype: dtypes.dtype, strides: Strides | None = None
 ) -> Tensor:
     """A CPU tensor that takes over a dense array, to which nothing else refers."""
+    if dtype.kind == "q" and array is not None:
+        raise NotImplementedError(f"a {dtype} tensor needs a scale: use quantize_per_tensor")
     tensor = _new(Tensor)
     tensor._array = array
     tensor._shape = shape
@@ -318,6 +320,8 @@ def take_data(tensor: Tensor, source: Tensor) -> None:
     tensor._array, tensor._dtype = source._array, source._dtype
     tensor._shape, tensor._strides, tensor._offset = source._shape, source._strides, source._offset
     tensor._keys = tensor._keys & own | source._keys & ~own
+    if source._dtype.kind == "q":
+        vars(tensor)["_quantizer"] = vars(source).get("_quantizer")
 
 
 def shallow_copy(source: Tensor, cls: type[AnyTensor]) -> AnyTensor:

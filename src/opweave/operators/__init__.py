@@ -44,6 +44,7 @@ from opweave.operators import (  # noqa: F401
     predicates,
     printing,
     profiling,
+    quantized,
     random,
     ranges,
     ranks,

@@ -60,6 +60,8 @@ def _element_type(capsule: Any) -> Any:
 def _export(tensor: Tensor, **options: Any) -> Any:
     if (array := tensor._array) is None:
         raise BufferError(f"can't export a {tensor.device} tensor, which has no data")
+    if tensor.is_quantized:
+        raise BufferError(f"DLPack has no {tensor._dtype}: use dequantize() or int_repr() first")
     if (code := _CODES.get(tensor._dtype)) is None:
         return array.__dlpack__(**options)
     capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)

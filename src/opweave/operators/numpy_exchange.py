@@ -53,13 +53,15 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
         raise TypeError(
             f"can't convert a {self.device} {type(self).__name__} without data to NumPy"
         )
+    if self.is_quantized:
+        raise TypeError(f"NumPy has no {self._dtype}: use dequantize() or int_repr() first")
     return self._array.view()
 
 
 @tensor_method
 @overridable
 def tolist(self: Tensor) -> Any:
-    if self._array is not None:
+    if self._array is not None and not self.is_quantized:
         return self._array.tolist()
     return [row.tolist() for row in self] if self._shape else self.item()
 

@@ -128,6 +128,8 @@ def _has_storage(tensor: Tensor) -> bool:
 
 def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
     dtype, layout = tensor._dtype, (tensor._shape, tensor.stride(), tensor.requires_grad)
+    if tensor.is_quantized:
+        raise NotImplementedError("can't pickle a quantized tensor: save its int_repr() and scale")
     if not _has_storage(tensor):
         raise TypeError(f"can't pickle a {type(tensor).__name__}, which has no data of its own")
     if tensor._array is None:
@@ -157,7 +159,7 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
             "protocol: detach() this one first"
         )
     with without_overrides():
-        if _has_storage(self):
+        if _has_storage(self) and not self.is_quantized:
             storage = copy.deepcopy(self.untyped_storage(), memo)
             plain = on_storage(storage, self._dtype, self._shape, self._strides, self._offset)
             twin = plain if type(self) is Tensor else shallow_copy(plain, type(self))

@@ -10,6 +10,7 @@ import numpy as np
 from opweave.core import dtypes
 from opweave.core.dispatch.overrides import overridable, without_overrides
 from opweave.core.dispatch.public import tensor_method
+from opweave.core.quantization import quantizer_of
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 
@@ -124,6 +125,14 @@ class _Grid:
         return f"[{separator.join(items)}]"
 
 
+def _quantization_notes(tensor: Tensor) -> list[str]:
+    quantizer = scale, zero_point, axis = quantizer_of(tensor)
+    if axis is not None:
+        scale, zero_point = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+    notes = [f"quantization_scheme={quantizer.scheme}", f"scale={scale}", f"zero_point={zero_point}"]
+    return notes if axis is None else [*notes, f"axis={axis}"]
+
+
 def _notes(tensor: Tensor) -> list[str]:
     """What the values alone don't show."""
     default = dtypes.get_default_dtype()
@@ -134,10 +143,12 @@ def _notes(tensor: Tensor) -> list[str]:
         shows_size = _options.edgeitems > 0
     else:
         shows_size = tensor._array is not None and tensor.ndim == 1
-    if not shows_size:
+    if not shows_size or tensor.is_quantized:
         notes.append(f"size={tensor._shape}")
     if tensor._dtype not in implied:
         notes.append(f"dtype={tensor._dtype}")
+    if tensor.is_quantized and tensor._array is not None:
+        notes += _quantization_notes(tensor)
     if (node := tensor.grad_fn) is not None:
         notes.append(f"grad_fn=<{type(node).__name__}>")
     elif tensor.requires_grad:
@@ -148,10 +159,11 @@ def _notes(tensor: Tensor) -> list[str]:
 def _describe(tensor: Tensor, contents: str | None) -> str:
     opening = "tensor(" if type(tensor) is Tensor else f"{type(tensor).__name__}("
     if contents is None:
-        if (array := tensor._array) is None:
+        shown = tensor.dequantize() if tensor.is_quantized else tensor
+        if (array := shown._array) is None:
             contents = "..."
         else:
-            contents = _Grid(array, tensor._dtype.kind).text(len(opening)) if array.size else "[]"
+            contents = _Grid(array, shown._dtype.kind).text(len(opening)) if array.size else "[]"
     text = opening + contents
     used = len(text.rpartition("\n")[2]) + 2
     for note in _notes(tensor):

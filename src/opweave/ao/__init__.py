@@ -1,0 +1,3 @@
+"""Models that compute with quantized tensors."""
+
+from opweave.ao import nn

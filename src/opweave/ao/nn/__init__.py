@@ -1,0 +1,3 @@
+"""Layers for quantized models."""
+
+from opweave.ao.nn import quantized
