@@ -1,15 +1,14 @@
 import pytest
-from typer.testing import CliRunner
 
-from opweave.cli.commands import app
+from opweave.cli.commands import run_command
 from opweave.native import current_target
 from opweave.version import opweave as opweave_version
 from tests.interpreters import environment, python
 
 
 def test_version():
-    result = CliRunner().invoke(app, ["--version"])
-    assert (result.exit_code, result.output) == (0, f"opweave {opweave_version}\n")
+    result = python("-m", "opweave", "--version")
+    assert (result.returncode, result.stdout) == (0, f"opweave {opweave_version}\n")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
@@ -20,20 +19,20 @@ def test_help(arguments):
 
 
 def test_an_unknown_command_is_named():
-    result = CliRunner().invoke(app, ["train.py"])
-    assert result.exit_code == 2
-    assert "train.py" in result.output
+    result = python("-m", "opweave", "train.py")
+    assert result.returncode == 2
+    assert "train.py" in result.stderr
 
 
-def test_info(tmp_path):
+def test_info(tmp_path, monkeypatch, capsys):
     folder = tmp_path / "[bold]cache"
     folder.mkdir()
     (folder / "a.kernel").write_bytes(bytes(300_000))
-    result = CliRunner().invoke(
-        app, ["info"], env={"OPWEAVE_CACHE_DIR": str(folder), "COLUMNS": "500"}
-    )
+    monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(folder))
+    run_command(["info"])
+    output = capsys.readouterr().out
     for fact in opweave_version, current_target().name, str(folder), "1 (0.3 MB)":
-        assert fact in result.output
+        assert fact in output
 
 
 def test_info_explains_a_bad_setting():

@@ -37,7 +37,9 @@ def test_vmap_matches_a_loop(entry):
                 for i, xs in enumerate(zip(*rows, strict=True))
             ]
             in_dims = tuple(0 if i in mapped else None for i in range(count))
-            found = torch.vmap(lambda *xs, s=sample: leaves(s.run(xs)), in_dims)(*operands)
+            found = torch.vmap(lambda *xs, s=sample: leaves(s.run(xs)), in_dims, 0, "different")(
+                *operands
+            )
             assert_agree(found, [torch.stack(ys) for ys in zip(*results, strict=True)], sample)
 
 

@@ -10,6 +10,6 @@ def main() -> None:
     if is_run_command(arguments):
         run_program(arguments[1:])
     else:
-        from opweave.cli.commands import app  # typer and rich would delay every user's script.
+        from opweave.cli.commands import run_command  # It would delay every user's script.
 
-        app(arguments, prog_name="opweave")
+        run_command(arguments)
