@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEER ?= .venv-peer
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint stubs bench
+.PHONY: demo test lint stubs bench parity coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -18,6 +19,18 @@ lint: $(VENV)/.dev
 
 stubs: $(VENV)/.dev
 	$(BIN)/python tools/generate_stubs.py
+
+parity: $(VENV)/.demo $(PEER)/.installed
+	$(BIN)/python -m tools.parity --peer $(PEER)/bin/python $(PARITY)
+
+coverage: $(VENV)/.demo $(PEER)/.installed
+	$(BIN)/python tools/name_coverage.py --peer $(PEER)/bin/python
+
+# PyTorch, in an environment of its own, with the transformers that opweave's has.
+$(PEER)/.installed: $(VENV)/.demo
+	test -x $(PEER)/bin/pip || $(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install --quiet torch==2.13.0 $$($(BIN)/pip freeze | grep '^transformers==')
+	touch $@
 
 # One stamp for each extra that has been installed.
 $(VENV)/.%: pyproject.toml

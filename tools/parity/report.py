@@ -1,0 +1,121 @@
+"""The text of docs/parity.md."""
+
+from __future__ import annotations
+
+import statistics
+import textwrap
+from collections import defaultdict
+from typing import Any
+
+from tools.parity.comparison import GRADIENT_FLOOR, GRADIENT_TOLERANCE, OUTPUT_TOLERANCE
+
+Verdicts = dict[str, dict[str, Any]]
+
+_METHOD = f"""\
+## Method
+
+There is one architecture for each folder of `transformers.models` that the auto classes can load.
+Nothing is downloaded.
+
+1. Its default configuration is shrunk by the names of its fields, typically to two layers of width
+   32. Inputs are guessed from the model's signature: a padded batch of text, images, video, sound
+   or time series, with labels for a language model.
+2. PyTorch builds the model, with a task's head if it has one. Noise is added to every weight, so
+   that no zero or one hides a mistake. The model runs in float32 and in evaluation mode.
+3. opweave builds the same model, loads those weights and runs the same inputs with the same seed.
+
+| Compared | Tolerance |
+|---|---|
+| Every tensor that the model returns | {OUTPUT_TOLERANCE:g} |
+| Every parameter's gradient, for a random weighting of all the outputs | {GRADIENT_TOLERANCE:g} |
+| The tokens and logits of three steps of greedy `generate` | {OUTPUT_TOLERANCE:g} |
+
+An error is a tensor's largest difference divided by its largest value under PyTorch. A gradient
+is measured against at least {GRADIENT_FLOOR:g} of the model's largest, since some are only rounding noise.
+Shapes, dtypes and integers must be equal. Gradients and generation are compared wherever they run
+under PyTorch. The models are tiny, so this checks operators' meaning, and not the kernels that
+only large tensors reach.
+
+```sh
+make parity                        # installs PyTorch in .venv-peer, and rewrites this page
+make parity PARITY="--only llama"  # records and replays one architecture
+make parity PARITY=--failures      # replays only what did not agree
+```
+
+PyTorch's results are kept in `.parity_cache`. Each architecture runs in a forked process with
+limits on time and memory.
+"""
+
+
+def _names(names: list[str]) -> str:
+    return textwrap.fill(f"`{' '.join(names)}`", 100, break_on_hyphens=False) if names else "None."
+
+
+def _reasons(verdicts: Verdicts) -> str:
+    if not verdicts:
+        return "None."
+    grouped = defaultdict(list)
+    for name, verdict in verdicts.items():
+        grouped[verdict["reason"].replace("|", "\\|").replace("`", "'")].append(name)
+    rows = [f"| {', '.join(names)} | `{reason}` |" for reason, names in grouped.items()]
+    return "\n".join(["| Architectures | Reason |", "|---|---|", *rows])
+
+
+def _errors(agreeing: Verdicts) -> str:
+    rows = [
+        "| Among those that agree | Architectures | Median error | Largest |",
+        "|---|--:|--:|--:|",
+    ]
+    for kind in ("outputs", "gradients", "generation"):
+        if errors := [v["errors"][kind] for v in agreeing.values() if kind in v["errors"]]:
+            figures = f"{len(errors)} | {statistics.median(errors):.0e} | {max(errors):.0e}"
+            rows.append(f"| {kind.capitalize()} | {figures} |")
+    return "\n".join(rows)
+
+
+def page(verdicts: Verdicts, torch_version: str, transformers_version: str) -> str:
+    agreeing, disagreeing, failing, unbuilt = (
+        {name: verdict for name, verdict in verdicts.items() if verdict["status"] == status}
+        for status in ("agrees", "disagrees", "fails", "unbuilt")
+    )
+    partial = [name for name, verdict in agreeing.items() if verdict["partial"]]
+    return f"""\
+# Parity with PyTorch on transformers
+
+**{len(agreeing)} of the {len(verdicts) - len(unbuilt)} architectures** of transformers \
+{transformers_version} that this sweep can run under PyTorch {torch_version}
+give the same results under opweave. `make parity` writes this page.
+
+| Result | Architectures |
+|---|--:|
+| Agrees | {len(agreeing) - len(partial)} |
+| Agrees on text, and was not given the images or sound that it also takes | {len(partial)} |
+| Disagrees | {len(disagreeing)} |
+| Raises an error under opweave | {len(failing)} |
+| Could not be built or run under PyTorch, so not compared | {len(unbuilt)} |
+
+{_errors(agreeing)}
+
+{_METHOD}
+## Disagrees
+
+{_reasons(disagreeing)}
+
+## Raises an error under opweave
+
+{_reasons(failing)}
+
+## Not compared
+
+The guessed configuration or inputs do not suit these, or they need another package.
+
+{_names(list(unbuilt))}
+
+## Agrees on text only
+
+{_names(partial)}
+
+## Agrees
+
+{_names([name for name in agreeing if name not in partial])}
+"""
