@@ -23,11 +23,15 @@ from opweave.core.tensor import Tensor
 from opweave.core.tensor import disabled_torch_dispatch as _disabled_torch_dispatch_impl
 from opweave.core.tensor import disabled_torch_function as _disabled_torch_function_impl
 from opweave.core.tensor_methods import TensorMethods as TensorBase
+from opweave.core.unsupported import unsupported as _unsupported
 from opweave.operators.linalg.matrices import LinAlgError as _LinAlgError
 from opweave.schema import FunctionSchema as _Declared
 from opweave.schema import Signature as FunctionSchema
 
 _TensorBase = TensorBase
+# For the annotations of `symbolic` methods, which only TorchScript's exporter calls.
+Graph = _unsupported("_C.Graph")
+Value = _unsupported("_C.Value")
 
 
 def parse_schema(text: str) -> FunctionSchema:

@@ -1,7 +1,26 @@
-"""A name that transformers imports for masks that are built with `vmap`."""
+"""What transformers enters while it builds attention masks with `vmap`."""
 
-from opweave.core.unsupported import unsupported
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-TransformGetItemToIndex = unsupported(
-    "_dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex"
-)
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overrides import TorchFunctionMode
+from opweave.core.tensor import Tensor
+
+
+class TransformGetItemToIndex(TorchFunctionMode):
+    """Inside, indexing by tensors alone never reads them as numbers, so they may be batched."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is Tensor.__getitem__:
+            source, key = args
+            items = key if isinstance(key, tuple) else (key,)
+            if items and all(isinstance(item, Tensor) for item in items):
+                return aten.index(source, list(items))
+        return func(*args, **kwargs or {})
