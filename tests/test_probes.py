@@ -20,3 +20,15 @@ def test_unsupported_names_say_so_when_used():
         torch.cuda.Stream()
     with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
         torch.jit.trace(abs, ())
+
+
+def test_device_modules_by_name():
+    assert (torch.get_device_module(), torch.get_device_module("cuda:0")) == (torch.cpu, torch.cuda)
+    with pytest.raises(RuntimeError, match="meta"):
+        torch.get_device_module("meta")
+
+
+def test_older_autocast_probes():
+    with torch.autocast("cpu", torch.float16):
+        assert torch.is_autocast_cpu_enabled()
+        assert torch.get_autocast_cpu_dtype() is torch.float16

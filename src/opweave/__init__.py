@@ -46,6 +46,7 @@ from opweave.core.symbolic import (
     sym_max,
     sym_min,
     sym_not,
+    sym_sqrt,
 )
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
@@ -67,6 +68,7 @@ from opweave.operators.fft.short_time import stft
 from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
 from opweave.operators.indexing import nonzero, unravel_index
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
+from opweave.operators.legacy import set_default_tensor_type, typename
 from opweave.operators.linalg.low_rank import pca_lowrank, svd_lowrank
 from opweave.operators.linalg.lu import lu
 from opweave.operators.linalg.products import chain_matmul
@@ -77,11 +79,15 @@ from opweave.operators.predicates import (
     _check_index,
     _check_is_size,
     _check_not_implemented,
+    _check_tensor_all,
+    _check_tensor_all_with,
     _check_type,
     _check_value,
     _check_with,
+    get_device,
     is_complex,
     is_floating_point,
+    is_inference,
     is_signed,
     is_tensor,
     numel,
@@ -101,22 +107,33 @@ from opweave.torch_version import __version__
 
 __opweave__ = version.opweave
 newaxis = None
+legacy_contiguous_format = contiguous_format
 compile = _unsupported("compile")
 
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.
 _LAZY = {
     "autocast": "opweave.amp:autocast",
     "GradScaler": "opweave.amp:GradScaler",
-    "clear_autocast_cache": "opweave.amp.autocast_mode:clear_autocast_cache",
-    "get_autocast_dtype": "opweave.amp.autocast_mode:get_autocast_dtype",
-    "is_autocast_cache_enabled": "opweave.amp.autocast_mode:is_autocast_cache_enabled",
+    "OutOfMemoryError": "opweave.cuda:OutOfMemoryError",
+    "get_device_module": "opweave.accelerator:_get_device_module",
     "load": "opweave.serialization:load",
     "save": "opweave.serialization:save",
     "vmap": "opweave.func:vmap",
     "cond": "opweave.control_flow:cond",
     "while_loop": "opweave.control_flow:while_loop",
-    "is_autocast_enabled": "opweave.amp.autocast_mode:is_autocast_enabled",
     "as_torch": "opweave.compat.alias:as_torch",
+    **{
+        name: f"opweave.amp.autocast_mode:{name}"
+        for name in (
+            "clear_autocast_cache",
+            "get_autocast_cpu_dtype",
+            "get_autocast_dtype",
+            "get_autocast_gpu_dtype",
+            "is_autocast_cache_enabled",
+            "is_autocast_cpu_enabled",
+            "is_autocast_enabled",
+        )
+    },
     **{
         name: f"opweave.backends.numerics:{name}"
         for name in (

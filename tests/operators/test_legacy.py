@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import pytest
 
 import opweave as torch
@@ -41,3 +43,15 @@ def test_new_follows_the_tensor():
     tensor = torch.ones(1, dtype=torch.int8, device="meta")
     for made in (tensor.new(2), tensor.new([1, 2]), tensor.new_tensor([1.5, 2])):
         assert (made.shape, made.dtype, made.is_meta) == ((2,), torch.int8, True)
+
+
+def test_the_default_tensor_type_is_the_default_dtype():
+    try:
+        torch.set_default_tensor_type("torch.DoubleTensor")
+        assert torch.typename(torch.ones(1)) == "torch.DoubleTensor"
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    for refused in (torch.LongTensor, "torch.cuda.FloatTensor"):
+        with pytest.raises(TypeError):
+            torch.set_default_tensor_type(refused)
+    assert [torch.typename(x) for x in (3, list, Fraction)] == ["int", "list", "fractions.Fraction"]

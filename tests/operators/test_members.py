@@ -19,3 +19,10 @@ def test_layout_questions():
     assert not tensor.is_pinned()
     with pytest.raises(RuntimeError, match="accelerator"):
         tensor.pin_memory()
+
+
+def test_every_tensor_is_dense():
+    tensor = torch.ones(2, 3)
+    assert (tensor.dense_dim(), tensor.sparse_dim()) == (2, 0)
+    assert tensor.to_dense() is tensor
+    assert tensor.to_dense(torch.float64).dtype is torch.float64

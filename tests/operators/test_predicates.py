@@ -37,3 +37,17 @@ def test_assert_and_size_check():
         torch._assert(torch.tensor(False), "empty")
     with pytest.raises(RuntimeError):
         torch._check_is_size(5, max=4)
+
+
+def test_a_check_of_every_element():
+    torch._check_tensor_all(torch.tensor([True, True]))
+    with pytest.raises(ValueError, match="mixed"):
+        torch._check_tensor_all_with(ValueError, torch.tensor([True, False]), lambda: "mixed")
+    with pytest.raises(TypeError, match="float32"):
+        torch._check_tensor_all(torch.ones(2))
+
+
+def test_methods_that_are_functions_too():
+    with torch.inference_mode():
+        tensor = torch.ones(1)
+    assert (torch.get_device(tensor), torch.is_inference(tensor)) == (-1, True)

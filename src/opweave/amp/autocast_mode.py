@@ -100,6 +100,12 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     return _settings.dtype if is_autocast_available(device_type) else dtypes.float16
 
 
+# The spellings from before these two took a device.
+is_autocast_cpu_enabled = functools.partial(is_autocast_enabled, "cpu")
+get_autocast_cpu_dtype = functools.partial(get_autocast_dtype, "cpu")
+get_autocast_gpu_dtype = functools.partial(get_autocast_dtype, "cuda")
+
+
 def is_autocast_cache_enabled() -> bool:
     return _settings.caches
 

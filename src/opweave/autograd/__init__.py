@@ -6,9 +6,11 @@ from opweave.autograd.checking import gradcheck, gradgradcheck
 from opweave.autograd.function import Function
 from opweave.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from opweave.autograd.gradients import backward, grad
+from opweave.autograd.variable import Variable
 
 __all__ = [
     "Function",
+    "Variable",
     "backward",
     "detect_anomaly",
     "enable_grad",

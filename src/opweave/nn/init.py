@@ -196,3 +196,10 @@ def sparse_(
     order = _uniform(tensor.new_empty(tensor.shape), 0, 1, generator).argsort(0)
     with no_grad():
         return tensor.masked_fill_(order < math.ceil(sparsity * tensor.size(0)), 0)
+
+
+# The spellings from before in-place functions ended with an underscore.
+constant, dirac, eye, normal, uniform = constant_, dirac_, eye_, normal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
+orthogonal, sparse = orthogonal_, sparse_

@@ -122,6 +122,23 @@ _type.__name__ = "type"
 tensor_method(overridable(_type))
 
 
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """`set_default_dtype`, given a type such as `DoubleTensor` or its name."""
+    found = TENSOR_TYPES.get(t.removeprefix("torch.")) if isinstance(t, str) else t
+    if not isinstance(found, TensorType):
+        raise TypeError(f"expected a CPU tensor type such as torch.FloatTensor, not {t!r}")
+    dtypes.set_default_dtype(found.dtype)
+
+
+def typename(obj: Any) -> str:
+    """What `type()` calls a tensor, or else the full name of a function, a class or its class."""
+    if isinstance(obj, Tensor):
+        return _type(obj)
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    module = getattr(named, "__module__", None)
+    return named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}"
+
+
 @tensor_method
 def storage(self: Tensor) -> TypedStorage:
     """This tensor's storage, as a row of its dtype."""

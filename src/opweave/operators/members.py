@@ -36,6 +36,25 @@ def is_set_to(self: Tensor, other: Tensor) -> bool:
     return first == second
 
 
+@composite("dense_dim(Tensor self) -> int", expose=Expose.METHOD)
+def dense_dim(self: Tensor) -> int:
+    return self.ndim
+
+
+@composite("sparse_dim(Tensor self) -> int", expose=Expose.METHOD)
+def sparse_dim(self: Tensor) -> int:
+    return 0
+
+
+@composite(
+    "to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor",
+    expose=Expose.METHOD,
+    out=False,
+)
+def to_dense(self: Tensor, dtype: Any, masked_grad: bool | None) -> Tensor:
+    return self.to(dtype or self._dtype)
+
+
 @tensor_method
 def const_data_ptr(self: Tensor) -> int:
     return self.data_ptr()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from opweave.core import dtypes
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.symbolic import SymBool, expect_true
 from opweave.core.tensor import Tensor
@@ -35,6 +36,8 @@ is_floating_point = _function_of(Tensor.is_floating_point)
 is_complex = _function_of(Tensor.is_complex)
 is_signed = _function_of(Tensor.is_signed)
 numel = _function_of(Tensor.numel)
+get_device = _function_of(Tensor.get_device)
+is_inference = _function_of(Tensor.is_inference)
 
 
 @composite("is_nonzero(Tensor self) -> bool")
@@ -74,6 +77,19 @@ _check_index = partial(_check_with, IndexError)
 _check_value = partial(_check_with, ValueError)
 _check_type = partial(_check_with, TypeError)
 _check_not_implemented = partial(_check_with, NotImplementedError)
+
+
+def _check_tensor_all_with(
+    error_type: type[Exception], cond: Tensor, message: Message = None
+) -> None:
+    """Raise `error_type` unless every element of `cond` is true."""
+    if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool:
+        found = cond.dtype if isinstance(cond, Tensor) else type(cond).__name__
+        raise TypeError(f"cond must be a tensor of bools, not {found}")
+    _check_with(error_type, cond.all().item(), message)
+
+
+_check_tensor_all = partial(_check_tensor_all_with, RuntimeError)
 
 
 def _check_is_size(i: Any, message: Message = None, *, max: Any = None) -> None:

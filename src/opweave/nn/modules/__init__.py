@@ -119,6 +119,7 @@ from opweave.nn.modules.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from opweave.nn.modules.pixelshuffle import ChannelShuffle, PixelShuffle, PixelUnshuffle
 from opweave.nn.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,

@@ -1,0 +1,16 @@
+"""Layers that move elements between channels and positions."""
+
+from opweave.nn import functional as F
+from opweave.nn.base.layers import REQUIRED, FunctionLayer
+
+
+class PixelShuffle(FunctionLayer, function=F.pixel_shuffle, upscale_factor=REQUIRED):
+    """Trades channels for height and width."""
+
+
+class PixelUnshuffle(FunctionLayer, function=F.pixel_unshuffle, downscale_factor=REQUIRED):
+    """Trades height and width for channels."""
+
+
+class ChannelShuffle(FunctionLayer, function=F.channel_shuffle, groups=REQUIRED):
+    """Interleaves the groups of channels."""
