@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 import os
 import struct
@@ -13,13 +14,14 @@ import numpy as np
 from opweave.core import devices, dtypes
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, adopt
+from opweave.kernels.random import WORDS, draw_words
 
-_WORDS = 624
-_FEW = 1024  # up to this many values, the raw words come sooner than `randint` starts
+_MANY = 4096  # fewer words are not worth loading a kernel for
+_HALF, _PAIR = np.dtype(">u4"), np.dtype(">u8")  # the first word of a pair is the high one
 _FIRST_SEED = 67280421310721
 # The seed, the count of words left, "is seeded", the next word's index, the words, and then a
 # spare normal value with a flag that it is there.
-_STATE = struct.Struct(f"=QiiQ{_WORDS}Q8xd8xi12x")
+_STATE = struct.Struct(f"=QiiQ{WORDS}Q8xd8xi12x")
 
 # Held for the whole of a draw. One lock serves every generator, so that a fork can wait for it
 # and no child starts in the middle of another thread's draw.
@@ -71,31 +73,40 @@ class Generator:
 
     def _bits(self, count: int, *, wide: bool) -> Array:
         """The next `count` integers of 32 bits, or of 64 if `wide`."""
-        end, element = (1 << 64, np.uint64) if wide else (1 << 32, np.uint32)
         with drawing:
-            stream = self._stream()
-            if count > _FEW:
-                return stream.randint(0, end, count, element)
+            if self._twister is None:
+                self._stream()
+            if count << wide >= _MANY:
+                out = np.empty(count, np.uint64 if wide else np.uint32)
+                draw_words(out.dtype)(out, self._engine_state())
+                return out
             words: Any = self._engine.random_raw(count << wide)
-        return words[::2] << 32 | words[1::2] if wide else words.astype(np.uint32)
+        return (
+            words.astype(_HALF).view(_PAIR).astype(np.uint64) if wide else words.astype(np.uint32)
+        )
+
+    def _engine_state(self) -> Array:
+        """The memory of NumPy's twister, so that it and the kernel advance one stream."""
+        address = self._engine.ctypes.state_address
+        return np.asarray((ctypes.c_uint32 * (WORDS + 1)).from_address(address))
 
     def __getstate__(self) -> bytes:
         with drawing:
             _, words, index, *_ = self._stream().get_state()
             spare = (self._spare_normal or 0.0, self._spare_normal is not None)
-            left = _WORDS + 1 - index
-            return _STATE.pack(self._seed, left, 1, index % _WORDS, *words.tolist(), *spare)
+            left = WORDS + 1 - index
+            return _STATE.pack(self._seed, left, 1, index % WORDS, *words.tolist(), *spare)
 
     def __setstate__(self, data: bytes) -> None:
         if len(data) != _STATE.size:
             raise RuntimeError(f"a generator's state has {_STATE.size} bytes, not {len(data)}")
         seed, left, is_seeded, _, *words, spare, has_spare = _STATE.unpack(data)
-        if not (is_seeded and 0 < left <= _WORDS and any(words)):
+        if not (is_seeded and 0 < left <= WORDS and any(words)):
             raise RuntimeError("these bytes are not a generator's state")
         key = np.array(words, np.uint64).astype(np.uint32)
         with drawing:
             self._device = devices.CPU
-            self.manual_seed(seed)._stream().set_state(("MT19937", key, _WORDS + 1 - left))
+            self.manual_seed(seed)._stream().set_state(("MT19937", key, WORDS + 1 - left))
             self._spare_normal = spare if has_spare else None
 
     def get_state(self) -> Tensor:

@@ -6,6 +6,8 @@ seed give the numbers that it gives in PyTorch.
 
 from __future__ import annotations
 
+import cmath
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +16,20 @@ import numpy as np
 from opweave.core.dispatch.tags import Tag
 from opweave.core.generator import Generator, default_generator, drawing
 from opweave.core.storage import Array
+from opweave.kernels.random import shuffle
 
 Source = Generator | None
 GENERATOR = "Generator? generator=None"
 SEEDED = (Tag.nondeterministic_seeded,)
 _BLOCK = 16  # normal values are made this many at a time
 _CHUNK = 1 << 15  # elements whose temporaries stay in cache
+_LONG = 1024  # shorter permutations are not worth loading a kernel for
+# The signed integer, the mask of the bits that a float can hold, and the value of the lowest.
+# NumPy takes arrays sooner than Python numbers.
+_GRIDS: dict[bool, tuple[Any, Array, Array]] = {
+    False: (np.int32, np.array((1 << 24) - 1, np.int32), np.array(2.0**-24, np.float32)),
+    True: (np.int64, np.array((1 << 53) - 1, np.int64), np.array(2.0**-53, np.float64)),
+}
 
 
 def bits(source: Source, count: int, *, wide: bool) -> Array:
@@ -33,18 +43,23 @@ def numpy_sampler(source: Source) -> Any:
 
 def fractions(source: Source, count: int, *, wide: bool = True) -> Array:
     """Uniform values in [0, 1): float64 if `wide`, else float32."""
-    digits, signed, real = (53, np.int64, np.float64) if wide else (24, np.int32, np.float32)
+    signed, mask, step = _GRIDS[wide]
     words: Array = bits(source, count, wide=wide).view(signed)
-    words &= (1 << digits) - 1
-    return np.multiply(words, 2.0**-digits, dtype=real)
+    words &= mask
+    values = words.astype(step.dtype)
+    values *= step
+    return values
 
 
 def integers(source: Source, count: int, low: int, span: int) -> Array:
     """Integers from `low` up to `low + span`, wrapped around into int64."""
     words = bits(source, count, wide=span >= 1 << 28)
     if span < 1 << 64:
-        words %= span
-    return (words + np.uint64(low % (1 << 64))).view(np.int64)
+        words -= words // span * span  # NumPy has vector code for this division, but not for `%`
+    values = words.astype(np.uint64, copy=False)
+    if low:
+        values += np.uint64(low % (1 << 64))
+    return values.view(np.int64)
 
 
 def normals(source: Source, count: int) -> Array:
@@ -59,12 +74,32 @@ def normals(source: Source, count: int) -> Array:
     return values[:count]
 
 
+def _few_normals(source: Source, count: int) -> list[float]:
+    """`normals` for so few values that NumPy's calls would cost more than the arithmetic."""
+    generator = source or default_generator
+    with drawing:
+        values = [] if generator._spare_normal is None else [generator._spare_normal]
+        drawn = iter(fractions(generator, (count - len(values) + 1) // 2 * 2).tolist())
+        for turn in drawn:
+            point = cmath.rect(math.sqrt(-2 * math.log1p(-next(drawn))), math.tau * turn)
+            values += point.real, point.imag
+        generator._spare_normal = values.pop() if len(values) > count else None
+    return values
+
+
 def _block_normals(source: Source, count: int, wide: bool) -> Array:
-    halves = fractions(source, count, wide=wide).reshape(-1, 2, _BLOCK // 2)
-    radius, angle = np.sqrt(-2 * np.log(1 - halves[:, 0])), 2 * np.pi * halves[:, 1]
-    np.multiply(radius, np.cos(angle), out=halves[:, 0])
-    np.multiply(radius, np.sin(angle), out=halves[:, 1])
-    return halves.ravel()
+    """In each block, the first half of the fractions give radii and the second half angles."""
+    values = fractions(source, count, wide=wide)
+    # Halves move as single elements, since NumPy is slow on rows as short as these.
+    halves = values.view(f"V{values.itemsize * _BLOCK // 2}").reshape(-1, 2).T
+    sorted_halves = halves.copy()
+    parts = sorted_halves.view(values.dtype)
+    radius, angle = np.sqrt(-2 * np.log(1 - parts[0])), math.tau * parts[1]
+    np.cos(angle, out=parts[0])
+    np.sin(angle, out=parts[1])
+    parts *= radius
+    halves[...] = sorted_halves
+    return values
 
 
 def in_memory_order(array: Array, like: Array) -> Array:
@@ -75,7 +110,7 @@ def in_memory_order(array: Array, like: Array) -> Array:
 def fill(array: Array, draw: Callable[[int], Any]) -> None:
     """Write `draw(count)` over an array's elements, in the order that they have in memory."""
     ordered = array if array.flags.c_contiguous else in_memory_order(array, array)
-    if not ordered.flags.c_contiguous:
+    if ordered.size <= _CHUNK or not ordered.flags.c_contiguous:
         ordered[...] = draw(ordered.size).reshape(ordered.shape)
         return
     flat = ordered.reshape(-1)
@@ -92,7 +127,10 @@ def real_parts(array: Array) -> Array:
 def fill_normal(array: Array, mean: float, std: float, source: Source) -> None:
     if array.dtype.kind == "c":
         array, std = real_parts(array), std * 0.5**0.5
-    if array.size < _BLOCK or not array.flags.c_contiguous:
+    if array.size < _BLOCK and array.flags.c_contiguous:
+        array.ravel()[:] = [each * std + mean for each in _few_normals(source, array.size)]
+        return
+    if not array.flags.c_contiguous:
         fill(array, lambda count: normals(source, count) * std + mean)
         return
 
@@ -110,29 +148,15 @@ def fill_normal(array: Array, mean: float, std: float, source: Source) -> None:
 
 
 def permutation(source: Source, count: int) -> Array:
-    """The result of swapping each position in turn with a random one at or after it.
-
-    Step `i` takes the value that the last earlier step with the same target left there, which is
-    what that step found at its own position, and so on back. Pointer jumping follows all those
-    chains at once.
-    """
-    steps = np.arange(count)
-    if count < 2:
-        return steps
+    """The result of swapping each position in turn with a random one at or after it."""
     # The bias of 32 bits would show in very long permutations.
-    words = bits(source, count - 1, wide=count >= (1 << 32) // 20)
-    targets = steps.copy()
-    targets[:-1] += (words % np.arange(count, 1, -1, dtype=words.dtype)).astype(np.int64)
-    if count < 1 << 31:  # sorting packed pairs is many times faster than a stable argsort
-        order = np.sort(targets << 32 | steps) & 0xFFFFFFFF
-    else:
-        order = np.argsort(targets, kind="stable")
-    ranked = targets[order]
-    repeated = ranked[1:] == ranked[:-1]
-    last = order[np.append(~repeated, True)]
-    found = steps.copy()
-    found[targets[last]] = last
-    while not np.array_equal(further := found[found], found):
-        found = further
-    targets[order[1:][repeated]] = found[order[:-1][repeated]]
-    return targets
+    words = bits(source, max(count - 1, 0), wide=count >= (1 << 32) // 20)
+    if count >= _LONG:
+        shuffled = np.arange(count, dtype=np.int64)
+        shuffle(words.dtype)(shuffled, words)
+        return shuffled
+    items = list(range(count))
+    for index, word in enumerate(words.tolist()):
+        other = index + word % (count - index)
+        items[index], items[other] = items[other], items[index]
+    return np.array(items, np.int64)

@@ -3,38 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.resolution import Kernel
 from opweave.core.geometry import Shape
-from opweave.core.storage import Array
+from opweave.core.keys import Key
+from opweave.core.storage import Array, allocate
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, adopt
 from opweave.operators.declare import Expose, Spec, composite, primitive
+from opweave.operators.declare.primitive import Composite, Mutation
 from opweave.operators.factories import LIKE_OPTIONS, OPTIONS
 from opweave.operators.random import draws
 from opweave.operators.random.draws import SEEDED, Source
-from opweave.operators.random.fills import integer_range
+from opweave.operators.random.fills import check_kind, integer_range, normal_, uniform_
 
 _LONG_OPTIONS = OPTIONS.replace("dtype=None", "dtype=long")
 
 
+class _Factory(Composite):
+    """May have a CPU kernel as well, since two more dispatches cost as much as a small draw."""
+
+    on_cpu: Kernel | None = None
+
+    def install(self, op: OpOverload) -> None:
+        super().install(op)
+        if self.on_cpu is not None:
+            op.register(Key.CPU, self.on_cpu)
+
+
+def _standard(fill: Mutation, size: Shape, generator: Source, dtype: Any, *options: Any) -> Tensor:
+    """A new tensor from the kernel of `uniform_` or `normal_`, with the parameters 0 and 1."""
+    geometry.check_shape(size)
+    dtype = dtype or dtypes.get_default_dtype()
+    result = adopt(allocate(size, dtype.numpy), size, dtype)
+    check_kind(result, "fc")
+    fill.compute(result._array, 0.0, 1.0, generator)
+    return result
+
+
 def _factory(
-    plain: str, seeded: str, parameters: str, options: str
+    plain: str, seeded: str, parameters: str, options: str, fill: Mutation | None = None
 ) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     """Declare the overloads without and with a generator, which follows `parameters`."""
     count = parameters.count(",") + 1
 
-    def declare(body: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def by_default(*args: Any) -> Tensor:
-            return body(*args[:count], None, *args[count:])
+    def by_default(kernel: Kernel) -> Kernel:
+        return lambda *args: kernel(*args[:count], None, *args[count:])
 
-        for schema, each in (
-            (f"{plain}({parameters}, *, {options}) -> Tensor", by_default),
-            (f"{seeded}({parameters}, *, Generator? generator, {options}) -> Tensor", body),
-        ):
-            composite(schema, expose=Expose.FUNCTION, tags=SEEDED)(each).derivatives()
+    def declare(body: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        overloads: dict[str, Callable[[Kernel], Kernel]] = {
+            f"{plain}({parameters}, *, {options}) -> Tensor": by_default,
+            f"{seeded}({parameters}, *, Generator? generator, {options}) -> Tensor": lambda f: f,
+        }
+        for schema, adapt in overloads.items():
+            declared = _Factory([schema], adapt(body), expose=Expose.FUNCTION, tags=SEEDED)
+            declared.on_cpu = None if fill is None else adapt(partial(_standard, fill))
+            declared.derivatives()
         return body
 
     return declare
@@ -48,24 +77,24 @@ def _empty_like(self: Tensor, options: tuple[Any, ...]) -> Tensor:
     return aten.empty_like.default.call((self, *options))
 
 
-@_factory("rand", "rand.generator", "SymInt[] size", OPTIONS)
+@_factory("rand", "rand.generator", "SymInt[] size", OPTIONS, uniform_)
 def rand(size: Shape, generator: Source, *options: Any) -> Tensor:
-    return _empty(size, options).uniform_(generator=generator)
+    return aten.uniform_.default.call((_empty(size, options), 0.0, 1.0, generator))
 
 
 @_factory("rand_like", "rand_like.generator", "Tensor self", LIKE_OPTIONS)
 def rand_like(self: Tensor, generator: Source, *options: Any) -> Tensor:
-    return _empty_like(self, options).uniform_(generator=generator)
+    return aten.uniform_.default.call((_empty_like(self, options), 0.0, 1.0, generator))
 
 
-@_factory("randn", "randn.generator", "SymInt[] size", OPTIONS)
+@_factory("randn", "randn.generator", "SymInt[] size", OPTIONS, normal_)
 def randn(size: Shape, generator: Source, *options: Any) -> Tensor:
-    return _empty(size, options).normal_(generator=generator)
+    return aten.normal_.default.call((_empty(size, options), 0.0, 1.0, generator))
 
 
 @_factory("randn_like", "randn_like.generator", "Tensor self", LIKE_OPTIONS)
 def randn_like(self: Tensor, generator: Source, *options: Any) -> Tensor:
-    return _empty_like(self, options).normal_(generator=generator)
+    return aten.normal_.default.call((_empty_like(self, options), 0.0, 1.0, generator))
 
 
 @_factory(

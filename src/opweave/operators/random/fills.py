@@ -57,13 +57,14 @@ def uniform_(self: Tensor, low: float, high: float, generator: Source) -> None:
 def _(self: Array, low: float, high: float, generator: Source) -> None:
     parts = draws.real_parts(self)
     wide = parts.itemsize == 8
+    if (low, high) == (0, 1) and parts.itemsize >= 4:
+        return draws.fill(parts, lambda count: draws.fractions(generator, count, wide=wide))
     start, end = np.array([low, high], np.float64 if wide else np.float32)
 
     def draw(count: int) -> Array:
         values = draws.fractions(generator, count, wide=wide)
-        if (low, high) != (0, 1) or parts.itemsize < 4:
-            values = (values * (end - start) + start).astype(parts.dtype, copy=False)
-            values[values == end.astype(parts.dtype)] = start  # rounding can reach the open end
+        values = (values * (end - start) + start).astype(parts.dtype, copy=False)
+        values[values == end.astype(parts.dtype)] = start  # rounding can reach the open end
         return values
 
     draws.fill(parts, draw)
