@@ -70,7 +70,7 @@ def test_spawned_workers_unpickle_classes_of_the_script(tmp_path):
 
 
 def test_runs_a_module_by_its_torch_name():
-    assert outcome(opweave_run("-m", "torch.version")) == (0, "", "")
+    assert outcome(opweave_run("-m", "torch.overrides")) == (0, "", "")
 
 
 @pytest.mark.parametrize("flags", ["-I", "-uE", "-S"])
