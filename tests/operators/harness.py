@@ -68,6 +68,8 @@ class Sample:
 
     def run(self, operands, function=None, **extra):
         args, kwargs = self.arguments(operands)
+        if self.entry.seeded:
+            torch.manual_seed(0)
         return (function or self.entry.function)(*args, **kwargs, **extra)
 
     def expected(self):

@@ -12,6 +12,7 @@ from tests.operators.harness import (
     leaves,
     samples,
     scattered,
+    values_of,
 )
 
 
@@ -38,7 +39,11 @@ def test_matches_numpy_and_leaves_its_arguments_alone(entry):
     for sample in samples(entry):
         operands = sample.tensors()
         result = sample.run(operands)
-        assert_agree(result, sample.expected(), sample)
+        if entry.seeded:
+            (low, high), drawn = sample.expected(), values_of(leaves(result)[0])
+            assert low <= drawn.min() < drawn.max() <= high, sample
+        else:
+            assert_agree(result, sample.expected(), sample)
         for first in tensors_of(result)[:1]:
             assert first.dtype is (entry.result or (lambda same: same))(sample.dtype), sample
         for operand, array in zip(operands, sample.arrays, strict=True):
@@ -47,7 +52,11 @@ def test_matches_numpy_and_leaves_its_arguments_alone(entry):
                 assert not np.may_share_memory(each.numpy(), operand.numpy()), sample
 
 
-@entries_where(lambda entry: entry.name not in ("Tensor.view", "Tensor.view_as", "as_strided"))
+@entries_where(
+    lambda entry: (
+        not entry.seeded and entry.name not in ("Tensor.view", "Tensor.view_as", "as_strided")
+    )
+)
 def test_strides_do_not_change_the_result(entry):
     for sample in samples(entry, entry.dtypes[:1]):
         assert_agree(sample.run(sample.tensors(scattered)), sample.run(sample.tensors()), sample)

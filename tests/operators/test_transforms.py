@@ -20,7 +20,7 @@ def small(entry):
     return [each for each in chosen if each.arrays and max(x.size for x in each.arrays) < 1000]
 
 
-@entries_where(lambda entry: not entry.needs_data)
+@entries_where(lambda entry: not (entry.needs_data or entry.seeded))
 def test_vmap_matches_a_loop(entry):
     for sample in small(entry):
         draws = [Sample(entry, sample.call, sample.dtype, seed).tensors() for seed in range(BATCH)]

@@ -76,6 +76,9 @@ class Entry:
     needs_data: bool = False
     # Multiplies the tolerance, for ill-conditioned operators.
     slack: float = 1
+    # Whether the results are random. Each call then starts from one seed, and the reference gives
+    # the lowest and the highest values that they may have.
+    seeded: bool = False
 
     @property
     def function(self):

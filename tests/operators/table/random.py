@@ -1,11 +1,40 @@
-"""The random operators where they leave nothing to chance. test_random.py has the rest."""
+"""The random operators. test_random.py checks their seeded values and distributions."""
 
 import numpy as np
 
 import opweave as torch
-from tests.operators.table import Entry, T, call
+from tests.operators.table import Entry, T, always, call
+
+MANY, POSITIVE = T(20), T(20, low=1)
+
+
+def drawing(name, low, high, arguments, **options):
+    bounds = lambda *args, **kwargs: (low, high)  # noqa: E731
+    return Entry(name, bounds, [arguments], (torch.float32,), orders=0, seeded=True, **options)
+
 
 ENTRIES = [
+    drawing("rand", 0, 1, call((20,))),
+    drawing("randn", -6, 6, call((20,))),
+    drawing("randint", 2, 4, call(2, 5, (20,)), result=always(torch.int64)),
+    drawing("randperm", 0, 9, call(10), result=always(torch.int64)),
+    drawing("rand_like", 0, 1, call(MANY)),
+    drawing("randn_like", -6, 6, call(MANY)),
+    drawing("randint_like", 0, 4, call(MANY, 5)),
+    drawing("multinomial", 0, 19, call(POSITIVE, 9), result=always(torch.int64)),
+    drawing("poisson", 0, 30, call(POSITIVE)),
+    drawing("binomial", 0, 9, call(T(values=[9] * 20), T(20, low=0.2, high=0.8))),
+    drawing("_standard_gamma", 0, 30, call(POSITIVE)),
+    drawing("_sample_dirichlet", 0, 1, call(POSITIVE)),
+    drawing("native_dropout", 0, 6, call(POSITIVE, 0.5, True)),
+    drawing("feature_dropout", 0, 6, call(T(4, 5, 2, low=1), 0.5, True)),
+    drawing("alpha_dropout", -2, 6, call(POSITIVE, 0.5, True)),
+    drawing("feature_alpha_dropout", -2, 6, call(T(4, 5, 2, low=1), 0.5, True)),
+    drawing("ops.aten.random", 0, 4, call(MANY, 5)),
+    drawing("ops.aten.exponential", 0, 30, call(MANY)),
+    drawing("ops.aten.geometric", 1, 50, call(MANY, 0.5)),
+    drawing("ops.aten.log_normal", 0, 1e5, call(MANY)),
+    drawing("ops.aten.cauchy", -1e5, 1e5, call(MANY)),
     Entry("ops.aten.bernoulli", lambda p: p, [call(T(values=[[0, 1], [1, 1]], grad=False))]),
     Entry(
         "ops.aten.normal",

@@ -9,7 +9,7 @@ from typing import Any
 
 from opweave.core import promotion
 from opweave.core.dispatch import namespaces
-from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.arguments import map_tensors, tensors_in
 from opweave.core.dispatch.interpreters import may_need_grad
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel
@@ -84,7 +84,7 @@ class TensorRuntime:
 
 
 def _on_a_mapped_copy(kernel: Kernel, runtime: TensorRuntime, first: Any, *rest: Any) -> Any:
-    return kernel(runtime, mapped_like(first, rest) if isinstance(first, Tensor) else first, *rest)
+    return kernel(runtime, map_tensors(lambda each: mapped_like(each, rest), first), *rest)
 
 
 def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> list[NativeFunction]:

@@ -1,0 +1,47 @@
+"""The table reaches every built-in operator, so that a new one can't go untested."""
+
+import opweave as torch
+from opweave.core.dispatch.overload import get_cached_ops, reset_cached_ops
+from opweave.operators.declare.declaration import declared
+from tests.operators.harness import leaves, samples
+from tests.operators.table import cases
+
+# What a call on plain tensors with a NumPy reference can't describe. Each has tests of its own.
+ELSEWHERE = {
+    "uninitialised": {"empty_permuted", "empty_strided", "new_empty_strided"},
+    "about layout": {
+        *("resize", "resize_as", "set", "is_set_to", "as_strided_copy", "view_as_complex"),
+        *("sym_stride", "sym_storage_offset"),
+    },
+    "only in place": {"_fused_adam", "_fused_adamw", "_native_batch_norm_legit", "fill_diagonal"},
+    "ragged": {"_pack_padded_sequence", "_pad_packed_sequence"},
+    "quantized": {
+        *("quantize_per_tensor", "quantize_per_channel", "dequantize", "int_repr", "qscheme"),
+        *("q_scale", "q_zero_point", "q_per_channel_axis", "q_per_channel_scales"),
+        "q_per_channel_zero_points",
+    },
+}
+
+
+def run_with_backward(sample):
+    operands = sample.tensors()
+    for operand, slot in zip(operands, sample.slots, strict=True):
+        operand.requires_grad_(
+            bool(sample.entry.orders) and slot.grad and operand.dtype.kind in "fc"
+        )
+    results = [
+        each for each in leaves(sample.run(operands)) if getattr(each, "requires_grad", False)
+    ]
+    if results:
+        torch.autograd.backward(results, [torch.ones_like(each) for each in results])
+
+
+def test_every_operator_is_in_the_table_or_reached_from_it():
+    reset_cached_ops()
+    for entry in cases().values():
+        for sample in samples(entry, entry.dtypes[:1]):
+            if all(array.size < 1000 for array in sample.arrays):
+                run_with_backward(sample)
+    reached = {op._opname.removesuffix("_") for op in get_cached_ops()}
+    missing = declared.keys() - reached.union(*ELSEWHERE.values())
+    assert sorted(name for name in missing if not name.endswith(("_backward", "_grad"))) == []
