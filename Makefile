@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 stubs: $(VENV)/.dev
 	$(BIN)/python tools/generate_stubs.py
 
+bench: $(VENV)/.demo $(PEER)/.installed
+	$(BIN)/python benchmarks/compare.py --peer $(PEER)/bin/python
+
 parity: $(VENV)/.demo $(PEER)/.installed
 	$(BIN)/python -m tools.parity --peer $(PEER)/bin/python $(PARITY)
 
