@@ -103,7 +103,7 @@ def test_hardswish_requantizes(device):
     ],
 )
 def test_everything_else_is_refused(misuse):
-    with pytest.raises(RuntimeError, match="quant|quint8|affine"):
+    with pytest.raises(RuntimeError, match=r"quant|quint8|affine"):
         misuse(per_tensor())
 
 

@@ -1,3 +1,5 @@
 """Models that compute with quantized tensors."""
 
 from opweave.ao import nn
+
+__all__ = ["nn"]

@@ -159,7 +159,7 @@ def affine_kernel(dtype: DType, interleaved: bool, with_grad: bool) -> None:
 
 @kernel
 def frozen_kernel(dtype: DType, interleaved: bool, given: DType, present: tuple[bool, ...]) -> None:
-    """`run(x, eps, mean, variance, [weight], [bias], out)`: all of inference in one call."""
+    """`run(x, eps, [mean], variance, [weight], [bias], out)`: all of inference in one call."""
     x, _ = _data_args(dtype, False)
     channels, type = _sizes(x, interleaved)[1], value_type(dtype)
     eps, lanes = scalar_arg("eps", type), current_target().lanes(dtype)
@@ -265,23 +265,24 @@ def _double(array: np.ndarray | None, default: float = 0.0) -> Any:
 
 
 def inverse_deviation(variance: np.ndarray, eps: float) -> np.ndarray:
-    return 1 / np.sqrt(_double(variance) + eps)  # type: ignore[no-any-return]
+    return 1 / np.sqrt(_double(variance) + eps)
 
 
 def frozen_norm(
     x: np.ndarray,
     weight: np.ndarray | None,
     bias: np.ndarray | None,
-    mean: np.ndarray,
+    mean: np.ndarray | None,
     variance: np.ndarray,
     eps: float,
     channels_last: bool,
 ) -> np.ndarray:
     """Batch norm with given statistics. The four vectors share a dtype."""
     sweeps = _Sweeps(x, None, channels_last)
-    out, present = empty(sweeps.arrays[0].shape, x.dtype), (weight is not None, bias is not None)
-    given = [contiguous(each) for each in (mean, variance, weight, bias) if each is not None]
-    run = frozen_kernel(x.dtype, sweeps.interleaved, mean.dtype, (True, True, *present))
+    out, parameters = empty(sweeps.arrays[0].shape, x.dtype), (mean, variance, weight, bias)
+    given = [contiguous(each) for each in parameters if each is not None]
+    present = (mean is not None, True, weight is not None, bias is not None)
+    run = frozen_kernel(x.dtype, sweeps.interleaved, variance.dtype, present)
     run(sweeps.arrays[0], eps, *given, out)
     return sweeps.restored(out)
 

@@ -28,7 +28,7 @@ from opweave.native import (
 def _log_sum(*terms: Value) -> Value:
     peak = math.maximum(math.maximum(terms[0], terms[1]), terms[-1])
     peak = select(peak == -inf, 0.0, peak)
-    return math.log(sum(math.exp(term - peak) for term in terms)) + peak  # type: ignore[no-any-return]
+    return math.log(sum(math.exp(term - peak) for term in terms)) + peak
 
 
 @kernel
@@ -60,7 +60,7 @@ def ctc_kernel(dtype: DType, with_shares: bool) -> None:
         def arriving(
             row: Pointer, at: Value, way: int, label: Pointer = label, count: Value = count
         ) -> Value:
-            """The paths into a label: staying, moving on, or skipping a blank between two symbols."""
+            """The paths into a label: staying, moving on, or skipping a blank."""
             near, far = at - way, at - 2 * way
             has_near, has_far = (near >= 0) & (near < count), (far >= 0) & (far < count)
             skips = has_far & ((label + far).load(1, has_far) != label[at])

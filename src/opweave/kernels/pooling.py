@@ -25,17 +25,17 @@ from opweave.native import (
     f64,
     first_lanes,
     fma,
-    iota,
-    parallel_ranges,
-    shuffle,
     i64,
+    iota,
     kernel,
     loop,
     math,
     parallel,
+    parallel_ranges,
     require,
     scalar_arg,
     select,
+    shuffle,
     value_type,
     vectors,
 )
@@ -177,9 +177,9 @@ class _Loops:
 
 
 @kernel
-def max_kernel(dtype: DType, mode: int) -> None:
-    """`run(..., indices)`. The first maximum wins, or else the last NaN."""
-    pool, type = _Loops(dtype, mode, 2), value_type(dtype)
+def max_kernel(dtype: DType, mode: int, counter: DType) -> None:
+    """`run(..., indices)`. The first maximum wins, or else the last NaN. Positions fit `counter`."""
+    pool, type = _Loops(dtype, mode, 4), value_type(dtype)
     indices = array_arg("indices", np.int64, 5, writable=True)
     require_shape(indices, *pool.out.shape)
     pool.require_spacing(indices)
@@ -189,11 +189,16 @@ def max_kernel(dtype: DType, mode: int) -> None:
         z, y, column = pool.fields(_START, place, mask)
         # A dilated window may hold nothing but padding.
         first = math.minimum((z * height + y) * width + column, depth * height * width - 1)
-        best, index = Var(lowest, type.vector(pool.lanes)), Var(first, i64.vector(pool.lanes))
+        best, index = (
+            Var(lowest, type.vector(pool.lanes)),
+            Var(first, value_type(counter).vector(pool.lanes)),
+        )
         for values, (z, y, column) in pool.members(place, mask, lowest):
             wins = (values > best.value) | (values != values)
             best.value = select(wins, values, best.value)
-            index.value = select(wins, (z * height + y) * width + column, index.value)
+            index.value = select(
+                wins, cast((z * height + y) * width + column, counter), index.value
+            )
         pool.store(pool.out, place, best.value, mask)
         pool.store(indices, place, index.value, mask)
 
@@ -283,7 +288,8 @@ def _run(
 
 def maxima(out: np.ndarray, indices: np.ndarray, x: np.ndarray, axes: Sequence[Windows]) -> None:
     """The largest element of each window, and its position in its flattened channel."""
-    _run(max_kernel, (out, x, indices), axes)
+    counter = np.dtype(np.int32 if x.size < 1 << 31 else np.int64)
+    _run(lambda *variant: max_kernel(*variant, counter), (out, x, indices), axes)
 
 
 def means(out: np.ndarray, x: np.ndarray, axes: Sequence[Windows], divisor: int) -> None:

@@ -106,7 +106,7 @@ def _fixed_point(positions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         weights[tap, repeats] += weights[tap - 1, repeats]
         weights[tap - 1, repeats] = 0
     bits = next((n for n in range(22) if weights.max() * 2 ** (n + 1) + 0.5 >= 1 << 15), 22)
-    return np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits  # type: ignore[no-any-return]
+    return np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
 
 
 def _transposed(positions: np.ndarray, weights: np.ndarray, size: int) -> Taps:

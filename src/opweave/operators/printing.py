@@ -129,7 +129,11 @@ def _quantization_notes(tensor: Tensor) -> list[str]:
     quantizer = scale, zero_point, axis = quantizer_of(tensor)
     if axis is not None:
         scale, zero_point = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
-    notes = [f"quantization_scheme={quantizer.scheme}", f"scale={scale}", f"zero_point={zero_point}"]
+    notes = [
+        f"quantization_scheme={quantizer.scheme}",
+        f"scale={scale}",
+        f"zero_point={zero_point}",
+    ]
     return notes if axis is None else [*notes, f"axis={axis}"]
 
 

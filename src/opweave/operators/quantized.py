@@ -42,7 +42,9 @@ def _register(op: OpOverload, rule: Kernel, compute: Kernel) -> None:
 class _Operator(Declaration):
     """Like a primitive, but its kernel gets tensors, since their quantizers matter."""
 
-    def __init__(self, schema: str, rule: Kernel, compute: Kernel, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, schema: str, rule: Kernel, compute: Kernel, **options: Unpack[Options]
+    ) -> None:
         super().__init__([schema], **options)
         self.rule, self.compute = rule, compute
         self.derivatives()
@@ -64,7 +66,7 @@ def _parameters(quantizer: Quantizer, rank: int) -> list[Array]:
 def _real_values(self: Tensor) -> Array:
     scale, zero_point = _parameters(quantizer_of(self), self.ndim)
     shifted = self._array.astype(np.float32) - zero_point.astype(np.float32)
-    return shifted * scale.astype(np.float32)  # type: ignore[no-any-return]
+    return shifted * scale.astype(np.float32)
 
 
 def _encode(out: Spec, values: Array, quantizer: Quantizer) -> Tensor:
@@ -73,11 +75,10 @@ def _encode(out: Spec, values: Array, quantizer: Quantizer) -> Tensor:
     if np.any((zero_point < limits.min) | (zero_point > limits.max)):
         raise RuntimeError(f"zero_point {quantizer.zero_point} is out of range for {out.dtype}")
     inverse = 1 / scale.astype(np.float32)
-    # Bytes are rounded as by one fused multiply-add in float32, which decides near ties.
-    if out.dtype.itemsize == 1:
-        levels = np.rint((values * inverse.astype(np.float64) + zero_point).astype(np.float32))
-    else:
-        levels = np.rint(values * inverse + zero_point)
+    # Near ties, the precision of each step decides. These are PyTorch's.
+    is_fused = out.dtype.itemsize == 1 and quantizer.axis is None
+    levels = values * inverse.astype(np.float64 if is_fused else np.float32) + zero_point
+    levels = np.rint(levels.astype(np.float32) if out.dtype.itemsize == 1 else levels)
     levels = np.fmax(np.fmin(levels, limits.max), limits.min)
     integers = Spec(out.shape, integer_dtype(out.dtype), out.strides).realize(levels)
     return quantized(integers, out.dtype, quantizer)
@@ -85,7 +86,9 @@ def _encode(out: Spec, values: Array, quantizer: Quantizer) -> Tensor:
 
 def _quantizing(self: Tensor, *rest: Any) -> Spec:
     if self._dtype is not dtypes.float32 or rest[-1].kind != "q":
-        raise RuntimeError(f"can only turn float32 into a quantized dtype: {self._dtype}, {rest[-1]}")
+        raise RuntimeError(
+            f"can only turn float32 into a quantized dtype: {self._dtype}, {rest[-1]}"
+        )
     return Spec.like(self, rest[-1])
 
 
@@ -213,7 +216,11 @@ def _followed(op: OpOverload, self: Tensor, rest: Sequence[Any], count: int) -> 
             raise refusal
         if dims:
             kept = view._offset + np.arange(view._shape[dims[0]]) * view.stride(dims[0])
-            found.append(Quantizer(scale.take(kept, mode="clip"), zero_point.take(kept, mode="clip"), dims[0]))
+            found.append(
+                Quantizer(
+                    scale.take(kept, mode="clip"), zero_point.take(kept, mode="clip"), dims[0]
+                )
+            )
         else:
             found.append(Quantizer(float(scale[view._offset]), int(zero_point[view._offset])))
     return found

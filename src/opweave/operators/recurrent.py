@@ -13,18 +13,15 @@ from typing import Any, NamedTuple
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
+from opweave.operators import lstm
 from opweave.operators.declare import composite
+
+# Below this, packing the weights costs more than a fused loop saves.
+_FEWEST_FUSED_STEPS = 4
 
 State = Sequence[Tensor]
 # From the projected input, the projected hidden state and the state, to the next state.
 Step = Callable[[Tensor, Tensor, State], State]
-
-
-def _lstm_step(inputs: Tensor, hidden: Tensor, state: State) -> State:
-    gates, size = inputs + hidden, state[1]._shape[1]
-    admit, keep, _, emit = gates.sigmoid().split(size, 1)
-    cell = (keep * state[1]).addcmul(admit, gates.narrow(1, 2 * size, size).tanh())
-    return emit * cell.tanh(), cell
 
 
 def _gru_step(inputs: Tensor, hidden: Tensor, state: State) -> State:
@@ -44,7 +41,7 @@ _CELLS = {
     "rnn_tanh": _Cell(lambda inputs, hidden, state: ((inputs + hidden).tanh(),), 1),
     "rnn_relu": _Cell(lambda inputs, hidden, state: ((inputs + hidden).relu(),), 1),
     "gru": _Cell(_gru_step, 3),
-    "lstm": _Cell(_lstm_step, 4, 2),
+    "lstm": _Cell(lstm.step, 4, 2),
 }
 
 
@@ -89,12 +86,37 @@ def _one_step(cell: _Cell, input: Tensor, hx: Any, *parameters: Any) -> Any:
     return tuple(state) if cell.states > 1 else state[0]
 
 
+def _fused_sweep(
+    inputs: Tensor, steps: int, state: State, weights: _Weights, reverse: bool
+) -> tuple[Tensor, State]:
+    inputs = inputs.view(steps, state[0]._shape[0], inputs._shape[1])
+    hidden, cells = aten._lstm_sweep(inputs.flip(0) if reverse else inputs, *state, weights.hidden)
+    # A copy, because the backward pass needs the states even if the caller writes to the output.
+    outputs = hidden[1:].flip(0) if reverse else hidden[1:].clone()
+    return aten._unsafe_view(outputs, (steps * inputs._shape[1], hidden._shape[2])), (
+        hidden[-1],
+        cells[-1],
+    )
+
+
 def _sweep(
     cell: _Cell, data: Tensor, counts: list[int], state: State, weights: _Weights, reverse: bool
 ) -> tuple[Tensor, State]:
     """One layer in one direction. Step `t` has the first `counts[t]` sequences."""
     _check(cell, data, counts[0], state, weights)
-    steps = aten.linear(data, weights.input, weights.input_bias).split_with_sizes(counts)
+    bias = weights.input_bias
+    if cell.step is lstm.step and bias is not None:
+        bias, weights = bias + weights.hidden_bias, weights._replace(hidden_bias=None)
+    projected = aten.linear(data, weights.input, bias)
+    if (
+        cell.step is lstm.step
+        and weights.projection is None
+        and projected._dtype in lstm.FUSED_DTYPES
+        and len(counts) >= _FEWEST_FUSED_STEPS
+        and counts[-1] == counts[0]
+    ):
+        return _fused_sweep(projected, len(counts), state, weights, reverse)
+    steps = projected.split_with_sizes(counts)
     outputs, order = [], slice(None, None, -1 if reverse else 1)
     for inputs, count in zip(steps[order], counts[order], strict=True):
         if count == counts[0]:

@@ -53,6 +53,13 @@ def projected_lstm(x, hx, params, *options):
     return x, *map(np.stack, zip(*finals, strict=True))
 
 
+def lstm_sweep(inputs, h, c, weight):
+    states = [(h, c)]
+    for x in inputs:
+        states.append(lstm_cell(x, states[-1], np.eye(len(weight)), weight))
+    return tuple(map(np.stack, zip(*states, strict=True)))
+
+
 def W(*shape):
     return T(*shape, low=-0.7, high=0.7)
 
@@ -63,6 +70,15 @@ def weights(gates):
 
 PROJECTED = [W(12, 2), W(12, 2), W(2, 3)] * 2
 ENTRIES = [
+    Entry(
+        "ops.aten._lstm_sweep",
+        lstm_sweep,
+        [
+            call(T(3, 5, 8), T(5, 2), T(5, 2), W(8, 2)),
+            call(T(2, 1, 68), T(1, 17), T(1, 17), W(68, 17)),
+        ],
+        DTYPES,
+    ),
     Entry("lstm_cell", lstm_cell, [call(T(4, 3), [T(4, 2), T(4, 2)], *weights(4))], DTYPES),
     Entry(
         "gru_cell",

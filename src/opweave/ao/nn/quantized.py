@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-import opweave
-from opweave import nn
 from opweave.core.dispatch.namespaces import aten, ops
 from opweave.core.tensor import Tensor
+from opweave.nn.modules import activation
+from opweave.nn.modules.module import Module
+from opweave.operators.creation import tensor
 
 
-def _keep_parameters(module: nn.Module, scale: Any, zero_point: Any, device: Any, dtype: Any) -> None:
-    module.register_buffer("scale", opweave.tensor(scale, device=device, dtype=dtype))
-    module.register_buffer("zero_point", opweave.tensor(zero_point, device=device))
+def _keep_parameters(module: Module, scale: Any, zero_point: Any, device: Any, dtype: Any) -> None:
+    module.register_buffer("scale", tensor(scale, device=device, dtype=dtype))
+    module.register_buffer("zero_point", tensor(zero_point, device=device))
 
 
-class Quantize(nn.Module):
+class Quantize(Module):
     """Turns float32 into the quantized `dtype`."""
 
     def __init__(
@@ -33,17 +34,19 @@ class Quantize(nn.Module):
         return f"scale={self.scale}, zero_point={self.zero_point}, dtype={self.dtype}"
 
 
-class DeQuantize(nn.Module):
+class DeQuantize(Module):
     """Turns a quantized tensor into float32."""
 
     def forward(self, Xq: Tensor) -> Any:
         return aten.dequantize(Xq)
 
 
-class Hardswish(nn.Hardswish):
+class Hardswish(activation.Hardswish):
     """Hardswish of a quantized tensor. The result has `scale` and `zero_point`."""
 
-    def __init__(self, scale: float, zero_point: int, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, scale: float, zero_point: int, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__()
         _keep_parameters(self, float(scale), int(zero_point), device, dtype)
 

@@ -141,7 +141,7 @@ def backward(grad: Tensor, input: Tensor, weight: Optional, *rest: Any) -> Any:
         raise RuntimeError(f"the {'saved' if train else 'running'} statistics are needed")
     dtype = parameter_dtype(input, mean=mean, spread=spread)
     if weight is not None:
-        dtype = parameter_dtype(input, weight=weight)
+        dtype = parameter_dtype(input, weight=weight, running_var=None if train else spread)
     return channels.gradient_specs(grad, input, dtype, mask)
 
 
@@ -151,6 +151,12 @@ def _(out: Any, grad: Array, input: Array, weight: Any, *rest: Any) -> Any:
     if not train:
         saved_mean, scale = mean, kernels.inverse_deviation(variance, eps)
     channels_last = input.strides[1] == input.itemsize and input.ndim > 3
+    if not (train or out[1] or out[2]):
+        return (
+            kernels.frozen_norm(grad, weight, None, None, variance, eps, channels_last),
+            None,
+            None,
+        )
     return kernels.batch_norm_backward(grad, input, weight, saved_mean, scale, train, channels_last)
 
 
@@ -213,6 +219,15 @@ def native_batch_norm(*args: Any) -> Any:
     if (mean is None) != (variance is None):
         raise ValueError("running_mean and running_var must be given together, or not at all")
     return _native_batch_norm_legit.body(*args)
+
+
+@composite(
+    "_native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, bool training,"
+    " float momentum, float eps) -> (Tensor, Tensor, Tensor)",
+    out=False,
+)
+def without_statistics(input: Tensor, weight: Optional, bias: Optional, *rest: Any) -> Any:
+    return native_batch_norm.body(input, weight, bias, None, None, *rest)
 
 
 @composite(

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opweave.core import dtypes, geometry
+from opweave.core import dtypes
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Spec
 from opweave.operators.declare.batching import Batch, BatchingRule
@@ -14,11 +15,17 @@ from opweave.operators.declare.batching import Batch, BatchingRule
 
 def spec_like(tensor: Tensor, shape: Sequence[int], dtype: dtypes.dtype | None = None) -> Spec:
     """A result that has its channels last in memory if the images or volumes of `tensor` do."""
-    rank, strides = len(tensor._shape), None
-    if tensor._strides is not None and rank in (4, 5) and not tensor.is_contiguous():
-        order = (0, *range(2, rank), 1)
-        if geometry.memory_order(rank, (tensor._shape, tensor._strides))[-1] == 1:
-            strides = geometry.ordered_strides(tuple(shape), order)
+    strides, given = None, tensor._strides
+    if (
+        given is not None
+        and len(given) in (4, 5)
+        and known(given[1] == 1)
+        and not tensor.is_contiguous()
+    ):
+        steps = [shape[1]]
+        for size in shape[:1:-1]:
+            steps.append(steps[-1] * size)
+        strides = (steps[-1], 1, *steps[-2::-1])
     return Spec(shape, dtype or tensor._dtype, strides)
 
 

@@ -34,7 +34,7 @@ def _confined(place: Tensor, size: int, padding: str, align_corners: bool) -> Te
         low, span = (0, size - 1) if align_corners else (-0.5, size)
         if span != 0:
             place = span - ((place - low).remainder(2 * span) - span).abs() + low
-    return aten.where(place > 0, place, 0).masked_fill(place >= size - 1, size - 1)  # type: ignore[no-any-return]
+    return aten.where(place > 0, place, 0).masked_fill(place >= size - 1, size - 1)
 
 
 def _cubic_weights(fraction: Tensor) -> list[Tensor]:
