@@ -52,7 +52,6 @@ from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.core.typed_storage import STORAGE_TYPES as _STORAGE_TYPES
 from opweave.core.typed_storage import TypedStorage, is_storage
-from opweave.core.unsupported import unsupported as _unsupported
 from opweave.native.threads import (
     get_num_interop_threads,
     get_num_threads,
@@ -108,10 +107,10 @@ from opweave.torch_version import __version__
 __opweave__ = version.opweave
 newaxis = None
 legacy_contiguous_format = contiguous_format
-compile = _unsupported("compile")
 
 # What loads on first use, as "module" or "module:name". Submodules of this package do too.
 _LAZY = {
+    "compile": "opweave.compiler:compile",
     "autocast": "opweave.amp:autocast",
     "GradScaler": "opweave.amp:GradScaler",
     "OutOfMemoryError": "opweave.cuda:OutOfMemoryError",

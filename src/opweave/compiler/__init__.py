@@ -8,8 +8,11 @@ from opweave.compiler.directives import (
     is_dynamo_compiling,
     is_exporting,
 )
+from opweave.compiler.front import compile, reset
 
 __all__ = [
+    "compile",
+    "reset",
     "allow_in_graph",
     "assume_constant_result",
     "disable",

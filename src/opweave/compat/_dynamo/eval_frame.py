@@ -1,5 +1,5 @@
 """The class by which libraries recognize a compiled module."""
 
-from opweave.core.unsupported import unsupported
+from opweave.compiler.modules import OptimizedModule
 
-OptimizedModule = unsupported("_dynamo.eval_frame.OptimizedModule")
+__all__ = ["OptimizedModule"]
