@@ -49,6 +49,7 @@ def test_the_manual_runs():
         (lambda x: x[None, None] @ x[None], 1),
         (lambda x: F.linear(x, x, x[0]), 1 + INEXACT),
         (lambda x: x.addmm(x, x, alpha=2), 2 + INEXACT),
+        (lambda x: F.conv1d(x, x[None], x[0]), 1 + INEXACT),
         (lambda x: x.double() @ x.double(), INEXACT**2),
     ],
 )

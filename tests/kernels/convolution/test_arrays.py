@@ -102,3 +102,30 @@ def test_the_thread_count_changes_no_bit():
     finally:
         threads.set_num_threads(before)
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "padding"),
+    [((1, 32, 14, 14), 32, 1), ((5, 37, 7, 9), 55, 1), ((1, 70, 9, 151), 33, 0)],
+)
+def test_winograd_is_exact_on_whole_numbers(image, filters, padding):
+    weight, ones = (filters, image[1], 3, 3), [1, 1]
+    for seed in range(4):
+        check(np.random.default_rng(seed), np.float32, image, weight, ones, [padding] * 2, ones, 1)
+
+
+def test_winograd_rounds_little_and_keeps_infinities():
+    rng, sliding = np.random.default_rng(0), ((1, 1), (1, 1), (1, 1))
+    x, w = (rng.random(shape, np.float32) for shape in [(1, 64, 16, 16), (32, 64, 3, 3)])
+    out = np.empty((1, 32, 16, 16), np.float32)
+    for value in (1, np.inf):
+        x[0, 3, 5, 5] = value
+        convolve(out, x, w, None, *sliding, 1)
+        exact = convolution(x.astype(float), w.astype(float), None, *sliding, False, 0, 1)
+        np.testing.assert_allclose(out, exact, rtol=3e-6)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_planes_of_several_blocks(stride):
+    rng, image = np.random.default_rng(0), (2, 2, 21, 1100)
+    check(rng, np.float32, image, (2, 1, 3, 5), [stride] * 2, [1, 7], [1, 2], 2)

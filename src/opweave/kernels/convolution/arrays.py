@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import gcd, prod
 
 import numpy as np
@@ -15,7 +16,9 @@ from numpy import ndarray
 
 from opweave.kernels.convolution.dense import dense_convolution, dense_weight_gradient
 from opweave.kernels.convolution.depthwise import depthwise_convolution, depthwise_weight_gradient
+from opweave.kernels.convolution.planar import planar_convolution
 from opweave.kernels.convolution.window import RANK, Axis, as_arguments
+from opweave.kernels.convolution.winograd import winograd_convolution
 from opweave.kernels.elementwise import copy
 from opweave.kernels.matmul import matmul
 from opweave.kernels.memory import empty
@@ -81,31 +84,92 @@ def _is_pointwise(images: ndarray, axes: Sequence[Axis]) -> bool:
     )
 
 
+def _forwards(weight: ndarray, axes: Sequence[Axis]) -> tuple[ndarray, list[Axis]]:
+    """The same window with positive dilations."""
+    order = (slice(None, None, -1 if axis.dilation < 0 else 1) for axis in axes)
+    return weight[:, :, *order], [
+        Axis(*axis[:3], axis.padding - (axis.taps - 1) * axis.dilation, -axis.dilation)
+        if axis.dilation < 0
+        else axis
+        for axis in axes
+    ]
+
+
+def _suits_planar(images: ndarray, axes: Sequence[Axis]) -> bool:
+    """Whether an image of depthwise convolution is best read as planes."""
+    has_few = images.shape[1] < _FEWEST_DEPTHWISE_CHANNELS
+    return (
+        len(axes) <= 2
+        and all(axis.stride <= 2 and abs(axis.dilation) <= 2 for axis in axes)
+        and (has_few or (images.strides[1] != images.itemsize and axes[-1].outputs > 4))
+    )
+
+
+def _suits_winograd(out: ndarray, images: ndarray, axes: Sequence[Axis]) -> bool:
+    """Whether there is enough work to repay the transforms of the weight and the images."""
+    return (
+        len(axes) == 2
+        and all((axis.taps, axis.stride, abs(axis.dilation)) == (3, 1, 1) for axis in axes)
+        and out.itemsize == 4
+        and all(32 <= each.shape[1] <= 1024 for each in (out, images))
+        and min(out.shape[2:]) >= 6
+        and out.size // out.shape[1] >= 192
+    )
+
+
+@contextmanager
+def _written_via(out: ndarray, fits: bool) -> Iterator[ndarray]:
+    """`out` if a kernel can write to it, or else a contiguous array that is then copied to it."""
+    written = out if fits else empty(out.shape, out.dtype)
+    yield written
+    if not fits:
+        copy(out, written)
+
+
+def _by_planes(
+    out: ndarray, images: ndarray, weight: ndarray, bias: ndarray, axes: Sequence[Axis]
+) -> None:
+    weight, axes = _forwards(weight, axes)
+    taps, run = weight.reshape(len(weight), -1), planar_convolution(out.dtype, axes[-1].stride)
+    with _written_via(out, out.flags.c_contiguous) as written:
+        planes = (each if each.ndim == 4 else each[:, :, None] for each in (written, images))
+        run(next(planes), taps, bias, next(planes), *as_arguments(axes))
+
+
+def _by_winograd(
+    out: ndarray, images: ndarray, weight: ndarray, bias: ndarray, axes: Sequence[Axis]
+) -> bool:
+    weight, axes = _forwards(weight, axes)
+    weight = weight if weight.strides[1] == weight.itemsize else _dense(weight)
+    window = as_arguments([Axis((axis.outputs + 1) // 2, 4, 2, axis.padding) for axis in axes])
+    source = _dense(images)[:, :, None]
+    return bool(winograd_convolution(out.dtype)(out, weight, _dense(bias), source, *window))
+
+
 def _convolve(
     out: ndarray, images: ndarray, weight: ndarray, bias: ndarray, axes: Sequence[Axis], groups: int
 ) -> None:
     """Here `out` may have any strides."""
     dtype, is_last = out.dtype, _channels_last(out).flags.c_contiguous
-    if _is_depthwise(images, out, groups):
-        results = _for_depthwise(out)
-        written = results if out.strides[1] == out.itemsize else empty(results.shape, dtype)
-        taps = _dense(weight.reshape(groups, -1).T)
-        source = _dense(_for_depthwise(images))
-        depthwise_convolution(dtype)(written, taps, _dense(bias), source, *as_arguments(axes))
-        if written is not results:
-            copy(results, written)
+    if groups == 1 and _suits_winograd(out, images, axes):  # noqa: SIM102
+        if _by_winograd(out, images, weight, bias, axes):
+            return
+    if images.shape[1] == out.shape[1] == groups and _suits_planar(images, axes):
+        _by_planes(out, images, weight, bias, axes)
+    elif _is_depthwise(images, out, groups):
+        taps, source = _dense(weight.reshape(groups, -1).T), _dense(_for_depthwise(images))
+        with _written_via(_for_depthwise(out), out.strides[1] == out.itemsize) as written:
+            depthwise_convolution(dtype)(written, taps, _dense(bias), source, *as_arguments(axes))
     elif is_last and groups == 1 and _is_pointwise(images, axes):
         used = images[:, :, *(slice(0, a.outputs * a.stride, a.stride) for a in axes)]
         rows = _dense(_channels_last(used)).reshape(-1, images.shape[1])
         results = _channels_last(out).reshape(len(rows), -1)
         matmul(rows, weight.reshape(weight.shape[:2]).T, bias, results)
     else:
-        written = out if is_last or out.flags.c_contiguous else empty(out.shape, dtype)
         matrices, taps_first = _as_matrices(weight, groups)
         source, window = _for_dense(images, axes)
-        dense_convolution(dtype)(_planes(written), matrices, bias, source, taps_first, *window)
-        if written is not out:
-            copy(out, written)
+        with _written_via(out, is_last or out.flags.c_contiguous) as written:
+            dense_convolution(dtype)(_planes(written), matrices, bias, source, taps_first, *window)
 
 
 def _axes(results: ndarray, weight: ndarray, *geometry: Sizes) -> list[Axis]:
@@ -157,10 +221,8 @@ def convolve_transposed(
     phases = [list(_phases(axis)) for axis in _axes(out, weight, stride, padding, dilation)]
     if prod(sum(part[2].outputs for part in parts) for parts in phases) < prod(out.shape[2:]):
         _channels_last(out)[...] = bias  # no tap reaches some outputs
-    if _is_depthwise(images, out, groups):
-        images = _channels_first(_dense(_channels_last(images)))
-    else:
-        images = _dense(images)
+    if not _is_depthwise(images, out, groups):
+        images = _dense(images)  # once for all the phases
     by_group = weight.reshape(groups, -1, *weight.shape[1:])
     filters = _dense(by_group.transpose(0, *range(2, by_group.ndim), 1))
     weight = _channels_first(filters.reshape(-1, *filters.shape[2:]))

@@ -29,7 +29,7 @@ from opweave.native import (
     select,
     when,
 )
-from opweave.native.math import clamp, minimum
+from opweave.native.math import clamp, maximum, minimum
 
 _WORK_PER_THREAD = 1 << 17
 _LONG_WORK = 1 << 22
@@ -81,22 +81,26 @@ def dense_convolution(dtype: np.dtype[Any]) -> None:
     capacity = current_target().l2_bytes // dtype.itemsize
     step = even_part(all_depth, capacity // 4 // width, line_length(dtype))
     most = clamp(capacity // 4 // (step * width), 1, _MOST_PANELS) * width
-    block_columns = even_part(patches.columns, most, width)
-    across = ceil_divide(patches.columns, block_columns)
+    # A last, lone vector joins the block before it, which saves a pass over the weights.
+    shared = maximum(patches.columns - lanes, 1)
+    block_columns = even_part(shared, most, width)
+    across, room = ceil_divide(shared, block_columns), block_columns + lanes
     shares = select(groups * across < 4 * threads, threads, 1)
-    block_rows = even_part(filters, minimum(ceil_divide(filters, shares), _MOST_FILTERS), ROWS)
-    down = ceil_divide(filters, block_rows)
     has_rows = out.strides[2] == 1
+    # Sums that wait for a later step, or to be transposed, must stay in the cache.
+    tallest = select(has_rows & (step >= all_depth), 4 * _MOST_FILTERS, _MOST_FILTERS)
+    block_rows = even_part(filters, minimum(ceil_divide(filters, shares), tallest), ROWS)
+    down = ceil_divide(filters, block_rows)
 
     for tasks in workers(groups * down * across, threads):
-        panels = scratch(dtype, step * block_columns)
-        sums = Matrix.of_rows(scratch(dtype, block_rows * block_columns), block_columns)
+        panels = scratch(dtype, step * room)
+        sums = Matrix.of_rows(scratch(dtype, block_rows * room), room)
         biases = Matrix.of_rows(scratch(dtype, ROWS * width), width)
         for task in tasks:
             group, top, left = unravel(task, (down, across))
             top, left = top * block_rows, left * block_columns
-            rows = minimum(filters - top, block_rows)
-            columns = minimum(patches.columns - left, block_columns)
+            rows, rest = minimum(filters - top, block_rows), patches.columns - left
+            columns = select(rest <= room, rest, block_columns)
             channel = group * filters + top
             for start in loop(0, all_depth, step):
                 depth = minimum(all_depth - start, step)

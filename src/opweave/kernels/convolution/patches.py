@@ -16,6 +16,7 @@ from opweave.native import (
     Pointer,
     Value,
     Var,
+    broadcast,
     current_target,
     i64,
     iota,
@@ -74,10 +75,10 @@ def image_runs(planes: Array, first: Value, count: Value) -> Iterator[tuple[Matr
         done.value += length
 
 
-def _load(source: Pointer, lanes: int, mask: Value | None, step: int | Value) -> Value:
-    if not isinstance(step, int) or step == 1:
-        return source.load(lanes, mask, 0, step)
-    # A step of two. The second load ends on the last element that is wanted.
+def load_spaced(source: Pointer, lanes: int, mask: Value | None, step: int) -> Value:
+    """Load elements that are 1 or 2 apart, touching nothing beyond the first and the last."""
+    if step == 1:
+        return source.load(lanes, mask)
     masks: list[Value | None] = [None, None]
     if mask is not None:
         masks = [
@@ -90,14 +91,14 @@ def _load(source: Pointer, lanes: int, mask: Value | None, step: int | Value) ->
 
 
 def _copy_run(
-    out: Matrix, source: Matrix, rows: Value, mask: Value, is_first: Value, step: int | Value
+    out: Matrix, source: Matrix, rows: Value, mask: Value, is_first: Value, step: int
 ) -> None:
     """Fill the lanes `mask` of one vector in each row. The first run in it zeroes the others."""
     lanes = mask.lanes
 
     def copy(mask: Value | None) -> None:
         for row in loop(rows):
-            out.at(row).store(_load(source.at(row), lanes, mask, step))
+            out.at(row).store(load_spaced(source.at(row), lanes, mask, step))
 
     with when(is_first):
         if current_target().name == "avx512":  # where a mask costs nothing
@@ -109,7 +110,7 @@ def _copy_run(
                 copy(mask)
     with otherwise():
         for row in loop(rows):
-            values = _load(source.at(row), lanes, mask, step)
+            values = load_spaced(source.at(row), lanes, mask, step)
             out.at(row).store(select(mask, values, out.at(row).load(lanes)))
 
 
@@ -153,10 +154,19 @@ def _pack(
         for number in loop(taps):
             dz, dy, dx, offset, row, count = (plan.at(number)[field] for field in range(6))
             has_line = is_within(z + dz, images.shape[2]) & is_within(y + dy, images.shape[3])
-            mask = in_run & is_within(across + dx, select(has_line, images.shape[4], 0))
+            limit = select(has_line, images.shape[4], 0)
             written = Matrix.of_rows(vector + row, channel_rows * out.row_stride)
             source = Matrix.of_rows(corner + offset, images.strides[1])
-            _copy_run(written, source, count, mask, lane == 0, step)
+            if isinstance(step, int):
+                mask = in_run & is_within(across + dx, limit)
+                _copy_run(written, source, count, mask, lane == 0, step)
+            else:  # one at a time, which is faster than a gather
+                for each in loop(select(lane == 0, count, 0)):
+                    written.at(each).store(broadcast(0.0, lanes))
+                for each in loop(count):
+                    for i in loop(lane, lane + length):
+                        with when(is_within(x + dx + i * window.axes[2].stride, limit)):
+                            written.at(each)[i] = source.at(each)[i * step]
         done.value += length
         position[3].value += length
         for inner in (3, 2, 1):
