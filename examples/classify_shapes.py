@@ -2,7 +2,7 @@
 
     opweave run examples/classify_shapes.py [EPOCHS]
 
-It is an ordinary PyTorch program, and prints the same losses under PyTorch.
+It is an ordinary PyTorch program, and PyTorch prints the same losses but for rounding.
 """
 
 import sys

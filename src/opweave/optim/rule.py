@@ -137,8 +137,10 @@ class UpdateRule(Optimizer):
     ) -> None:
         if o.decoupled_weight_decay:
             param.mul_(1 - o.lr * o.weight_decay)
+        elif isinstance(o.weight_decay, Tensor):
+            grad = grad + o.weight_decay * param.clone()  # autograd keeps it past the update
         else:
-            grad = grad + o.weight_decay * (param.clone() if o.differentiable else param)
+            grad = grad.add(param, alpha=o.weight_decay)
         self._update_reals(param, grad, state, step, o)
 
     def _update_reals(

@@ -32,3 +32,15 @@ def test_a_split_is_a_partition():
     assert sorted(each for part in parts for each in part) == list(range(11))
     with pytest.raises(ValueError, match="11 samples"):
         data.random_split(range(11), [12, -1])
+
+
+def test_rows_of_tensors_are_batched_as_their_samples_would_be():
+    tensors = data.TensorDataset(torch.arange(24.0).view(2, 3, 4).permute(2, 1, 0), torch.arange(4))
+    subset, order = data.Subset(tensors, [3, -4, 2]), [[2, 0], [1, -1]]
+    for batch, indices in zip(data.DataLoader(subset, batch_sampler=order), order, strict=True):
+        expected = data.default_collate([subset[each] for each in indices])
+        assert [(t.tolist(), t.stride()) for t in batch] == [
+            (t.tolist(), t.stride()) for t in expected
+        ]
+    with pytest.raises(IndexError):
+        list(data.DataLoader(tensors, sampler=[4]))

@@ -61,9 +61,13 @@ def _stack_arrays(batch: Sequence[Any], *, collate_fn_map: Collators | None = No
     return collate([opweave.as_tensor(each) for each in batch], collate_fn_map=collate_fn_map)
 
 
+def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Tensor:
+    return opweave.stack(batch)
+
+
 # The first entry that a leaf is an instance of applies. Programs may add their own.
 default_collate_fn_map: dict[Any, Callable[..., Any]] = {
-    Tensor: lambda batch, **_: opweave.stack(batch),
+    Tensor: _stack_tensors,
     np.ndarray: _stack_arrays,
     (np.bool_, np.number, np.object_): lambda batch, **_: opweave.as_tensor(batch),
     float: lambda batch, **_: opweave.tensor(batch, dtype=opweave.float64),
@@ -76,6 +80,15 @@ default_collate_fn_map: dict[Any, Callable[..., Any]] = {
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples' tensors, arrays and numbers along a new first dimension."""
     return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def only_stacks_tensors(collate_fn: Callable[..., Any]) -> bool:
+    """Whether a function is known to turn tuples of tensors into a list of their stacks."""
+    table = default_collate_fn_map
+    is_untouched = table.get(Tensor) is _stack_tensors and not any(
+        issubclass(tuple, k) for k in table
+    )
+    return collate_fn is default_collate and is_untouched
 
 
 def default_convert(data: Any) -> Any:

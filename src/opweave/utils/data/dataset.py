@@ -142,6 +142,18 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
+def gather_rows(dataset: Any, indices: Any) -> list[Tensor] | None:
+    """A stacked batch in one step for each tensor, if the samples are plainly rows of tensors."""
+    if type(indices) is not list or set(map(type, indices)) != {int}:
+        return None
+    if type(dataset) is Subset:
+        return gather_rows(dataset.dataset, [dataset.indices[each] for each in indices])
+    if type(dataset) is not TensorDataset or set(map(type, dataset.tensors)) != {Tensor}:
+        return None
+    rows = opweave.tensor(indices, device="cpu")
+    return [each[rows].contiguous() for each in dataset.tensors]
+
+
 def _counts(fractions: Sequence[float], total: int) -> list[int]:
     """Round the shares down, then deal out what is left, one each from the first."""
     if not all(0 <= each <= 1 for each in fractions):

@@ -21,7 +21,8 @@ import numpy as np
 
 import opweave
 from opweave.utils.data import channel
-from opweave.utils.data.dataset import fetch_samples
+from opweave.utils.data.collation import only_stacks_tensors
+from opweave.utils.data.dataset import fetch_samples, gather_rows
 from opweave.utils.data.sampler import batched
 
 _PARENT_CHECK_SECONDS = 1.0
@@ -59,6 +60,8 @@ class Recipe(NamedTuple):
             items = iter(dataset)
             items = batched(items, self.batch_size, self.drop_last) if self.is_batched else items
             return lambda _: collate(next(items))
+        if self.is_batched and only_stacks_tensors(collate):
+            return lambda at: gather_rows(dataset, at) or collate(fetch_samples(dataset, at))
         if self.is_batched:
             return lambda indices: collate(fetch_samples(dataset, indices))
         return lambda index: collate(dataset[index])
