@@ -148,3 +148,12 @@ def test_deterministic_mode_fills_empty_tensors():
     assert torch.get_deterministic_debug_mode() == 2
     assert np.isnan(torch.empty(3).numpy()).all()
     assert torch.empty(1, dtype=torch.int8).item() == 127
+
+
+def test_the_quantized_engine_takes_known_names_only():
+    before = backends.quantized.engine
+    backends.quantized.engine = "qnnpack"
+    with pytest.raises(RuntimeError, match="tensorrt"):
+        backends.quantized.engine = "tensorrt"
+    assert backends.quantized.engine == "qnnpack"
+    backends.quantized.engine = before
