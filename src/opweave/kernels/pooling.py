@@ -178,7 +178,7 @@ class _Loops:
 
 @kernel
 def max_kernel(dtype: DType, mode: int, counter: DType) -> None:
-    """`run(..., indices)`. The first maximum wins, or else the last NaN. Positions fit `counter`."""
+    """`run(..., indices)`. The first maximum or last NaN wins. Positions fit `counter`."""
     pool, type = _Loops(dtype, mode, 4), value_type(dtype)
     indices = array_arg("indices", np.int64, 5, writable=True)
     require_shape(indices, *pool.out.shape)
@@ -212,8 +212,9 @@ def mean_kernel(dtype: DType, mode: int) -> None:
         total = Var(0, type)
         for values, _ in pool.members(place, mask):
             total.value += values
-        z, y, column = pool.fields(_DIVISOR, place, mask)
-        whole, divisor = total.value, cast(select(fixed == 0, z * y * column, fixed), type)
+        z, y, column = (cast(each, type.dtype) for each in pool.fields(_DIVISOR, place, mask))
+        divisor = cast(select(fixed == 0, z * y * column, cast(fixed, type.dtype)), type)
+        whole = total.value
         mean = whole / divisor if type.kind == "f" else truncated_divmod(whole, divisor)[0]
         pool.store(pool.out, place, mean, mask)
 
@@ -289,7 +290,7 @@ def _run(
 def maxima(out: np.ndarray, indices: np.ndarray, x: np.ndarray, axes: Sequence[Windows]) -> None:
     """The largest element of each window, and its position in its flattened channel."""
     counter = np.dtype(np.int32 if x.size < 1 << 31 else np.int64)
-    _run(lambda *variant: max_kernel(*variant, counter), (out, x, indices), axes)
+    _run(lambda dtype, mode: max_kernel(dtype, mode, counter), (out, x, indices), axes)
 
 
 def means(out: np.ndarray, x: np.ndarray, axes: Sequence[Windows], divisor: int) -> None:

@@ -133,15 +133,19 @@ def _taps(axis: Axis, dtype: DType, transposed: bool, repeats: int) -> Taps:
     if transposed:
         positions, weights = _transposed(positions, weights, axis.size)
     positions = (positions[..., None] * repeats + np.arange(repeats)).reshape(len(positions), -1)
-    return positions, np.ascontiguousarray(weights.repeat(repeats, 1), real)
+    # Gathers are quicker with narrow positions.
+    counter = np.int32 if max(axis.size, axis.new_size) * repeats < 1 << 31 else np.int64
+    return positions.astype(counter), np.ascontiguousarray(weights.repeat(repeats, 1), real)
 
 
 @kernel
-def resample_kernel(source: DType, result: DType, real: DType, along_axis: bool) -> None:
+def resample_kernel(
+    source: DType, result: DType, real: DType, counter: DType, along_axis: bool
+) -> None:
     """`run(out, x, positions, weights)` on `(outer, axis, inner)`; `inner` is 1 if `along_axis`."""
     out = array_arg("out", result, 3, writable=True, contiguous=True)
     x = array_arg("x", source, 3, contiguous=True)
-    positions = array_arg("positions", np.int64, 2, contiguous=True)
+    positions = array_arg("positions", counter, 2, contiguous=True)
     weights = array_arg("weights", real, 2, contiguous=True)
     (outer, size, inner), (taps, results) = x.shape, positions.shape
     require_shape(out, outer, results, 1 if along_axis else inner)
@@ -179,7 +183,8 @@ def _resample_axis(
     if out.size:
         positions, weights = _taps(axis, dtype, transposed, repeats)
         flat = (each.reshape(outer, -1, inner // repeats) for each in (out, x))
-        resample_kernel(x.dtype, result, weights.dtype, repeats == inner)(*flat, positions, weights)
+        run = resample_kernel(x.dtype, result, weights.dtype, positions.dtype, repeats == inner)
+        run(*flat, positions, weights)
     return out
 
 

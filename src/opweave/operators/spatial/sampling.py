@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import itertools
 from functools import partial, reduce
+from math import prod
 from operator import add, and_, mul
 from typing import Any, NamedTuple
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
+from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
-from opweave.operators.declare import composite
+from opweave.kernels import sampling as kernels
+from opweave.operators.declare import Spec, composite, primitive
 from opweave.operators.softmax import check_floating, widened
+from opweave.operators.spatial.layout import by_samples
 
 INTERPOLATIONS = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
@@ -71,7 +75,7 @@ def _taps(
     return taps
 
 
-def _check(rank: int, input: Tensor, grid: Tensor, mode: int, padding: int) -> None:
+def _sampled(rank: int, input: Tensor, grid: Tensor, mode: int, padding: int, _: bool) -> Spec:
     check_floating(input._dtype)
     shape, points = input._shape, grid._shape
     if rank not in (2, 3) or (len(shape), len(points)) != (rank + 2, rank + 2):
@@ -87,12 +91,13 @@ def _check(rank: int, input: Tensor, grid: Tensor, mode: int, padding: int) -> N
         raise RuntimeError(f"there is nothing to sample in an input of size {list(shape)}")
     if mode not in range(3 if rank == 2 else 2) or padding not in range(3):
         raise RuntimeError(f"no interpolation_mode={mode}, padding_mode={padding} in {rank + 2}D")
+    return Spec((*shape[:2], *points[1:-1]), input._dtype)
 
 
 def _sample(
     rank: int, input: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
 ) -> Any:
-    _check(rank, input, grid, mode, padding)
+    shape = _sampled(rank, input, grid, mode, padding, align_corners).shape
     planes, points = widened(input).flatten(2), widened(grid).flatten(1, -2).unsqueeze(1)
     axes, stride = [], 1
     for coordinate, size in zip(points.unbind(-1), input._shape[:1:-1], strict=True):
@@ -108,15 +113,29 @@ def _sample(
         return planes.gather(2, index.expand(-1, input._shape[1], -1)) * reduce(mul, weights)
 
     total = reduce(add, map(term, itertools.product(*axes)))
-    return aten._unsafe_view(total.to(input._dtype), (*input._shape[:2], *grid._shape[1:-1]))
+    return aten._unsafe_view(total.to(input._dtype), shape)
 
 
 _SIGNATURE = (
     "(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)"
     " -> Tensor"
 )
-composite(f"grid_sampler_2d{_SIGNATURE}")(partial(_sample, 2))
-composite(f"grid_sampler_3d{_SIGNATURE}")(partial(_sample, 3))
+
+
+def _compiled(
+    out: Spec, x: Array, grid: Array, mode: int, padding: int, align_corners: bool
+) -> Any:
+    fits = max(x.shape[2:]) <= kernels.LARGEST_AXIS and prod(x.shape[2:]) <= kernels.LARGEST_PLANE
+    if INTERPOLATIONS[mode] != "bilinear" or PADDINGS[padding] == "reflection" or not fits:
+        return NotImplemented
+    return kernels.sample_linearly(x, grid, PADDINGS[padding] == "border", align_corners)
+
+
+for _rank in (2, 3):
+    _sampler = primitive(f"grid_sampler_{_rank}d{_SIGNATURE}")(partial(_sampled, _rank))
+    _sampler.kernel(_compiled)
+    _sampler.decomposition(partial(_sample, _rank))
+    _sampler.batching(by_samples())
 
 
 @composite(f"grid_sampler{_SIGNATURE}", out=False)
