@@ -39,5 +39,6 @@ $(PEER)/.installed: $(VENV)/.demo
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(if $(filter dev,$*),$(BIN)/pip install --quiet --no-deps accelerate psutil) # without PyTorch
 	$(BIN)/python -m compileall -q src
 	touch $@

@@ -122,6 +122,8 @@ class WorkerPool:
             if worker.connection in ready:
                 try:
                     return worker, channel.receive(worker.connection)
+                except TimeoutError:  # it stalled in mid-message
+                    ready = []
                 except OSError:
                     self._report_death(worker)
                 except BaseException:  # interrupted in mid-message, so the rest is unreadable
