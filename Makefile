@@ -18,6 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 stubs: $(VENV)/.dev
+	$(BIN)/python tools/generate_index.py
 	$(BIN)/python tools/generate_stubs.py
 
 bench: $(VENV)/.demo $(PEER)/.installed

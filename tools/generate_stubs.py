@@ -8,6 +8,7 @@ from typing import Any
 import opweave
 from opweave.core import tensor_methods
 from opweave.core.dispatch.binding import Style
+from opweave.operators import catalog
 from opweave.schema import ListType, OptionalType, Parameter, Signature, Type
 
 STUB = Path(tensor_methods.__file__).with_suffix(".pyi")
@@ -88,6 +89,7 @@ def member(name: str, value: Any) -> list[str]:
 
 
 def stub() -> str:
+    catalog.load_all()
     members = vars(opweave.Tensor.__base__)
     names = sorted(members.keys() - {"__module__", "__doc__", "__slots__", "__firstlineno__"})
     names = [name for name in names if name != "__static_attributes__"]

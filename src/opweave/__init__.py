@@ -26,6 +26,7 @@ from opweave.core.devices import (
     strided,
 )
 from opweave.core.dispatch.namespaces import ops
+from opweave.core.dispatch.public import function as _function
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype, get_default_dtype, set_default_dtype
@@ -58,100 +59,105 @@ from opweave.native.threads import (
     set_num_interop_threads,
     set_num_threads,
 )
-from opweave.operators.contractions import einsum, tensordot
-from opweave.operators.creation import as_tensor, asarray, tensor
-from opweave.operators.declare.declaration import functions as _functions
-from opweave.operators.distances import cdist, norm
-from opweave.operators.dlpack import from_dlpack, to_dlpack
-from opweave.operators.fft.short_time import stft
-from opweave.operators.grids import block_diag, cartesian_prod, meshgrid
-from opweave.operators.indexing import nonzero, unravel_index
+from opweave.operators.index import FUNCTIONS as _FUNCTIONS
 from opweave.operators.legacy import TENSOR_TYPES as _TENSOR_TYPES
 from opweave.operators.legacy import set_default_tensor_type, typename
-from opweave.operators.linalg.low_rank import pca_lowrank, svd_lowrank
-from opweave.operators.linalg.lu import lu
-from opweave.operators.linalg.products import chain_matmul
-from opweave.operators.numpy_exchange import from_numpy, frombuffer
-from opweave.operators.predicates import (
-    _assert,
-    _check,
-    _check_index,
-    _check_is_size,
-    _check_not_implemented,
-    _check_tensor_all,
-    _check_tensor_all_with,
-    _check_type,
-    _check_value,
-    _check_with,
-    get_device,
-    is_complex,
-    is_floating_point,
-    is_inference,
-    is_signed,
-    is_tensor,
-    numel,
-)
-from opweave.operators.printing import set_printoptions
-from opweave.operators.reshaping import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    broadcast_shapes,
-    broadcast_tensors,
-)
-from opweave.operators.splits import split
-from opweave.operators.uniqueness import unique, unique_consecutive
-from opweave.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from opweave.torch_version import __version__
 
 __opweave__ = version.opweave
 newaxis = None
 legacy_contiguous_format = contiguous_format
 
-# What loads on first use, as "module" or "module:name". Submodules of this package do too.
+# What loads on first use: the names that each module gives, as "name" or "name=its_own_name".
+# Submodules and the functions of operators do too.
+_LAZY_MODULES = {
+    "accelerator": ("get_device_module=_get_device_module",),
+    "amp": ("autocast", "GradScaler"),
+    "amp.autocast_mode": (
+        "clear_autocast_cache",
+        "get_autocast_cpu_dtype",
+        "get_autocast_dtype",
+        "get_autocast_gpu_dtype",
+        "is_autocast_cache_enabled",
+        "is_autocast_cpu_enabled",
+        "is_autocast_enabled",
+    ),
+    "backends.numerics": (
+        "are_deterministic_algorithms_enabled",
+        "get_deterministic_debug_mode",
+        "get_float32_matmul_precision",
+        "is_deterministic_algorithms_warn_only_enabled",
+        "set_deterministic_debug_mode",
+        "set_float32_matmul_precision",
+        "use_deterministic_algorithms",
+    ),
+    "compat.alias": ("as_torch",),
+    "compiler": ("compile",),
+    "control_flow": ("cond", "while_loop"),
+    "cuda": ("OutOfMemoryError",),
+    "func": ("vmap",),
+    "operators.contractions": ("einsum", "tensordot"),
+    "operators.creation": ("as_tensor", "asarray", "tensor"),
+    "operators.distances": ("cdist", "norm"),
+    "operators.dlpack": ("from_dlpack", "to_dlpack"),
+    "operators.fft.short_time": ("stft",),
+    "operators.grids": ("block_diag", "cartesian_prod", "meshgrid"),
+    "operators.indexing": ("nonzero", "unravel_index"),
+    "operators.linalg.low_rank": ("pca_lowrank", "svd_lowrank"),
+    "operators.linalg.lu": ("lu",),
+    "operators.linalg.products": ("chain_matmul",),
+    "operators.numpy_exchange": ("from_numpy", "frombuffer"),
+    "operators.predicates": (
+        "_assert",
+        "_check",
+        "_check_index",
+        "_check_is_size",
+        "_check_not_implemented",
+        "_check_tensor_all",
+        "_check_tensor_all_with",
+        "_check_type",
+        "_check_value",
+        "_check_with",
+        "get_device",
+        "is_complex",
+        "is_floating_point",
+        "is_inference",
+        "is_signed",
+        "is_tensor",
+        "numel",
+    ),
+    "operators.printing": ("set_printoptions",),
+    "operators.reshaping": (
+        "atleast_1d",
+        "atleast_2d",
+        "atleast_3d",
+        "broadcast_shapes",
+        "broadcast_tensors",
+    ),
+    "operators.splits": ("split",),
+    "operators.uniqueness": ("unique", "unique_consecutive"),
+    "random": ("get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"),
+    "serialization": ("load", "save"),
+}
 _LAZY = {
-    "compile": "opweave.compiler:compile",
-    "autocast": "opweave.amp:autocast",
-    "GradScaler": "opweave.amp:GradScaler",
-    "OutOfMemoryError": "opweave.cuda:OutOfMemoryError",
-    "get_device_module": "opweave.accelerator:_get_device_module",
-    "load": "opweave.serialization:load",
-    "save": "opweave.serialization:save",
-    "vmap": "opweave.func:vmap",
-    "cond": "opweave.control_flow:cond",
-    "while_loop": "opweave.control_flow:while_loop",
-    "as_torch": "opweave.compat.alias:as_torch",
-    **{
-        name: f"opweave.amp.autocast_mode:{name}"
-        for name in (
-            "clear_autocast_cache",
-            "get_autocast_cpu_dtype",
-            "get_autocast_dtype",
-            "get_autocast_gpu_dtype",
-            "is_autocast_cache_enabled",
-            "is_autocast_cpu_enabled",
-            "is_autocast_enabled",
-        )
-    },
-    **{
-        name: f"opweave.backends.numerics:{name}"
-        for name in (
-            "are_deterministic_algorithms_enabled",
-            "get_deterministic_debug_mode",
-            "get_float32_matmul_precision",
-            "is_deterministic_algorithms_warn_only_enabled",
-            "set_deterministic_debug_mode",
-            "set_float32_matmul_precision",
-            "use_deterministic_algorithms",
-        )
-    },
+    entry.partition("=")[0]: (f"{__name__}.{module}", entry.rpartition("=")[2])
+    for module, entries in _LAZY_MODULES.items()
+    for entry in entries
 }
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY, *_FUNCTIONS})
+
+
 def __getattr__(name: str) -> _Any:
+    if name in _FUNCTIONS:
+        return globals().setdefault(name, _function(_FUNCTIONS[name]))
+    if name == "__all__":
+        return [each for each in __dir__() if not each.startswith("_")]
     # Private modules, such as `_C`, are adapters that live in `compat`.
     package = f"{__name__}.compat" if name.startswith("_") else __name__
-    module, _, member = _LAZY.get(name, f"{package}.{name}").partition(":")
+    module, member = _LAZY.get(name, (f"{package}.{name}", None))
     try:
         if name.startswith("__") or not name.isidentifier():
             raise ModuleNotFoundError(name=module)
@@ -166,6 +172,6 @@ def __getattr__(name: str) -> _Any:
 
 ops.load_library = lambda path: __getattr__("library").load_library(path)
 
-# Last, because these hide builtins such as `abs`, `bool` and `max` from the code above.
+# Last, because these hide builtins such as `bool` and `int` from the code above.
 globals().update(_dtypes.BY_NAME | _TENSOR_TYPES | _STORAGE_TYPES)
-globals().update(_functions | qscheme.__members__)
+globals().update(qscheme.__members__)

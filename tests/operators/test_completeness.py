@@ -2,6 +2,7 @@
 
 import opweave as torch
 from opweave.core.dispatch.overload import get_cached_ops, reset_cached_ops
+from opweave.operators import catalog
 from opweave.operators.declare.declaration import declared
 from tests.operators.harness import leaves, samples
 from tests.operators.table import cases
@@ -37,6 +38,7 @@ def run_with_backward(sample):
 
 
 def test_every_operator_is_in_the_table_or_reached_from_it():
+    catalog.load_all()
     reset_cached_ops()
     for entry in cases().values():
         for sample in samples(entry, entry.dtypes[:1]):

@@ -9,6 +9,10 @@ from opweave.fake.mode import (
     unset_fake_temporarily,
 )
 from opweave.fake.tensor import FakeTensor, is_fake
+from opweave.operators import catalog
+
+# Tracers look `Tensor`'s members up statically.
+catalog.load_all()
 
 __all__ = [
     "DataDependentOutputException",

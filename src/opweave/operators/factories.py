@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes, flags, geometry, promotion
-from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
@@ -212,7 +211,7 @@ def fill_tensor(self: Tensor, value: Tensor) -> Tensor:
     return self.copy_(value)
 
 
-functions["fill"] = public.function("fill")
+functions["fill"] = "fill"
 
 
 @composite("zero_(Tensor(a!) self) -> Tensor(a!)")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opweave.operators.declare.declaration import declared
+from opweave.operators.index import OPERATORS
 from tests.operators.table import (
     Entry,
     T,
@@ -47,7 +47,7 @@ SPECIAL = {
     "copy": (lambda xs, ys: ys, call(PAIR, PAIR)),
 }
 ENTRIES = [
-    *(repeated(each) for name, each in SINGLES.items() if f"_foreach_{name}" in declared),
+    *(repeated(each) for name, each in SINGLES.items() if f"aten::_foreach_{name}" in OPERATORS),
     *(
         Entry(f"ops.aten._foreach_{name}", f, [args], orders=0)
         for name, (f, args) in SPECIAL.items()

@@ -18,6 +18,8 @@ from opweave.schema import ClassType, FunctionSchema, Signature
 
 _packets: dict[tuple[str, str], OpOverloadPacket] = {}
 _pending: dict[tuple[str, str], Callable[[], None]] = {}
+# Called with a namespace and a name before each search, to import what declares that operator.
+loaders: list[Callable[[str, str], None]] = []
 _lock = threading.RLock()
 # A child must not start with a family of operators half defined.
 os.register_at_fork(
@@ -81,6 +83,8 @@ def cancel_pending(namespace: str, name: str) -> None:
 
 
 def find_packet(namespace: str, name: str) -> OpOverloadPacket | None:
+    for load in loaders:
+        load(namespace, name)
     with _lock:
         if define_all := _pending.pop((namespace, name), None):
             define_all()

@@ -66,7 +66,8 @@ class Derivative(NamedTuple):
 
 
 declared: dict[str, list[Declaration]] = {}
-functions: dict[str, Callable[..., Any]] = {}
+# The operator of each top-level function.
+functions: dict[str, str] = {}
 
 
 class Declaration:
@@ -93,7 +94,7 @@ class Declaration:
         if options.get("inplace"):
             self._publish(f"{base}_", [f"{alias}_" for alias in options.get("aliases", ())])
         if options.get("functional"):
-            functions[base] = public.function(base)
+            functions[base] = base
             public.add_method(base, public.bind(base, base, Style.METHOD))
 
     def _publish(self, operator: str, aliases: Sequence[str]) -> None:
@@ -102,7 +103,7 @@ class Declaration:
         expose = self.options.get("expose", default)
         for name in (operator, *aliases):
             if expose is Expose.BOTH or expose is Expose.FUNCTION:
-                functions[name] = public.function(operator)
+                functions[name] = operator
             if expose is Expose.BOTH or expose is Expose.METHOD:
                 public.add_method(name, public.bind(operator, name, Style.METHOD))
 
