@@ -209,21 +209,56 @@ def group_kernel(dtype: DType) -> None:
                 _map_vector(out.data, x.data, None, start + index, mask, terms)
 
 
+@kernel
+def group_backward_kernel(dtype: DType) -> None:
+    """`run(x, grad, gain, moments, out, sums)`. `sums` gets each channel's sums, as `_Sums` has."""
+    x, grad = _data_args(dtype, True)
+    samples, channels, length = x.shape
+    gain = array_arg("gain", np.float64, 1, contiguous=True)
+    moments = array_arg("moments", np.float64, 3, contiguous=True)
+    out = array_arg("out", dtype, 3, writable=True, contiguous=True)
+    sums = array_arg("sums", np.float64, 3, writable=True, contiguous=True)
+    groups, type = moments.shape[2], value_type(dtype)
+    require((groups > 0) & (channels % groups == 0), "the groups must divide the channels")
+    require_shape(gain, channels)
+    require_shape(moments, 2, samples, groups)
+    require_shape(out, *x.shape)
+    require_shape(sums, 2, samples, channels)
+    size = channels // groups
+    for group in parallel(samples * groups, rows_per_task(size * length)):
+        mean, scale = moments.at(0)[group], moments.at(1)[group]
+        offset, slope, first = Var(0.0), Var(0.0), group * size
+        gains = gain.data + (group % groups * size - first)
+        for row in loop(first, first + size):
+            plain, product = _Sums(x.data, grad).of_row(row * length, length, mean)
+            sums.at(0)[row], sums.at(1)[row] = plain, product
+            offset.value += plain * gains[row]
+            slope.value += product * gains[row]
+        share = -scale / (size * length)
+        for row in loop(first, first + size):
+            exact = (
+                mean,
+                share * slope.value * scale * scale,
+                share * offset.value,
+                scale * gains[row],
+            )
+            terms = [cast(each, type) for each in exact]
+            for index, mask in vectors(length, current_target().lanes(dtype)):
+                _map_vector(out.data, x.data, grad, row * length + index, mask, terms)
+
+
 class _Sweeps:
     """An input, and perhaps its result's gradient, in the form that the kernels take."""
 
     def __init__(self, x: np.ndarray, grad: np.ndarray | None, channels_last: bool) -> None:
-        self.samples, self.channels = x.shape[:2]
-        self.length = prod(x.shape[2:])
-        self.interleaved = channels_last or self.length == 1
-        arrays = [x] if grad is None else [x, grad]
-        shape = (self.samples, self.channels, self.length)
-        if self.interleaved:
-            arrays = [each.transpose(0, *range(2, x.ndim), 1) for each in arrays]
-            shape = (self.samples, self.length, self.channels)
-        self.stored_shape = arrays[0].shape
-        self.arrays = [contiguous(each).reshape(shape) for each in arrays]
-        self.variant = (x.dtype, self.interleaved, grad is not None)
+        self.samples, self.channels = samples, channels = x.shape[:2]
+        self.length = length = prod(x.shape[2:])
+        self.interleaved = channels_last or length == 1
+        self.shape, self.variant = x.shape, (x.dtype, self.interleaved, grad is not None)
+        self.arrays = []
+        for array in (x,) if grad is None else (x, grad):
+            planes = array.reshape(samples, channels, length)
+            self.arrays.append(contiguous(planes.swapaxes(1, 2) if self.interleaved else planes))
 
     def first_values(self) -> np.ndarray:
         """An element of each channel of each sample. Sums relative to it do not cancel."""
@@ -256,8 +291,7 @@ class _Sweeps:
 
     def restored(self, out: np.ndarray) -> np.ndarray:
         """A kernel's result with the axes of the input."""
-        out = out.reshape(self.stored_shape)
-        return out.transpose(0, -1, *range(1, out.ndim - 1)) if self.interleaved else out
+        return (out.swapaxes(1, 2) if self.interleaved else out).reshape(self.shape)
 
 
 def _double(array: np.ndarray | None, default: float = 0.0) -> Any:
@@ -366,10 +400,19 @@ def group_norm_backward(
     channels_last: bool,
 ) -> tuple[np.ndarray, ...]:
     """The gradients of the input, weight and bias."""
-    sweeps, groups, gain = _Sweeps(x, grad, channels_last), mean.shape[1], _double(weight, 1)
-    mean, scale = (_double(each).repeat(sweeps.channels // groups, 1) for each in (mean, scale))
-    sums = sweeps.sums(mean)
-    offset, slope = _group_means(sums * gain, groups, sweeps.length)
-    out = sweeps.mapped(sweeps.samples, mean, -slope * scale**3, -offset * scale, scale * gain)
+    sweeps, groups = _Sweeps(x, grad, channels_last), mean.shape[1]
+    gain, moments = (
+        np.full(sweeps.channels, _double(weight, 1.0)),
+        np.array([mean, scale], np.float64),
+    )
+    mean, scale = moments.repeat(sweeps.channels // groups, 2)
+    if sweeps.interleaved:
+        sums = sweeps.sums(mean)
+        offset, slope = _group_means(sums * gain, groups, sweeps.length)
+        out = sweeps.mapped(sweeps.samples, mean, -slope * scale**3, -offset * scale, scale * gain)
+    else:
+        out, sums = empty(sweeps.arrays[0].shape, x.dtype), np.empty((2, *mean.shape))
+        group_backward_kernel(x.dtype)(*sweeps.arrays, gain, moments, out, sums)
+        out = sweeps.restored(out)
     # Empty groups have no scale.
     return out, (sums[1] * scale if x.size else sums[1]).sum(0), sums[0].sum(0)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
@@ -96,7 +98,7 @@ def _(
     out: Any, x: Array, weight: Any, bias: Any, mean: Array, variance: Array, _: float, eps: float
 ) -> Any:
     result = kernels.frozen_norm(x, weight, bias, mean, variance, eps, out[0].strides is not None)
-    return result, out[1].allocate(), out[2].allocate()
+    return result, np.empty(0, mean.dtype), np.empty(0, mean.dtype)
 
 
 @by_statistics.decomposition
@@ -148,8 +150,6 @@ def backward(grad: Tensor, input: Tensor, weight: Optional, *rest: Any) -> Any:
 @backward.kernel
 def _(out: Any, grad: Array, input: Array, weight: Any, *rest: Any) -> Any:
     mean, variance, saved_mean, scale, train, eps, _ = rest
-    if not train:
-        saved_mean, scale = mean, kernels.inverse_deviation(variance, eps)
     channels_last = input.strides[1] == input.itemsize and input.ndim > 3
     if not (train or out[1] or out[2]):
         return (
@@ -157,6 +157,8 @@ def _(out: Any, grad: Array, input: Array, weight: Any, *rest: Any) -> Any:
             None,
             None,
         )
+    if not train:
+        saved_mean, scale = mean, kernels.inverse_deviation(variance, eps)
     return kernels.batch_norm_backward(grad, input, weight, saved_mean, scale, train, channels_last)
 
 

@@ -18,12 +18,14 @@ def parameter_dtype(input: Tensor, **parameters: Tensor | None) -> dtypes.dtype:
     check_floating(input._dtype)
     if len(input._shape) < 2:
         raise RuntimeError(f"expected an input with channels, but got size {list(input._shape)}")
-    dtype = None
+    dtype, shape = None, input._shape[1:2]
     for name, parameter in parameters.items():
         if parameter is not None:
             dtype = dtype or parameter._dtype
-            check_matches(name, parameter, input._shape[1:2], dtype)
-    if dtype not in (None, input._dtype, dtypes.accumulator(input._dtype)):
+            check_matches(name, parameter, shape, dtype)
+    if dtype is input._dtype:
+        return dtype
+    if dtype not in (None, dtypes.accumulator(input._dtype)):
         raise RuntimeError(f"mixed dtype: the parameters are {dtype} and the input {input._dtype}")
     return dtype or input._dtype
 
