@@ -2,11 +2,13 @@
 
 from typing import Any, TypeVar
 
+from opweave.core.state import state
+
 Marked = TypeVar("Marked")
 
 
 def is_compiling() -> bool:
-    return False
+    return state.exporting
 
 
 def is_dynamo_compiling() -> bool:
@@ -14,7 +16,7 @@ def is_dynamo_compiling() -> bool:
 
 
 def is_exporting() -> bool:
-    return False
+    return state.exporting
 
 
 def allow_in_graph(fn: Marked) -> Marked:

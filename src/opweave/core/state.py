@@ -32,6 +32,8 @@ class ThreadState(threading.local):
         self.interpreters: list[Any] = []
         self.saved_tensor_hooks: list[Any] = []
         self.flags: dict[Any, Any] = {}
+        # Whether `export` is tracing a model.
+        self.exporting = False
 
 
 state = ThreadState()

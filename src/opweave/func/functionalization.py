@@ -198,7 +198,8 @@ class FunctionalizeInterpreter(Interpreter):
         check_castable(value._dtype, target)
         check_same_shape(value._shape, target)
         check_writable(target)
-        memory, value = target._memory, value.to(target._dtype)
+        memory = target._memory
+        value = value if value._dtype is target._dtype else value.to(target._dtype)
         base = memory.value
         if any(step.op._opname == "as_strided" for step in target._steps) and (
             base._offset or geometry.span(base._shape, base._strides) != base.numel()

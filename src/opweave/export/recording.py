@@ -1,0 +1,164 @@
+"""Runs a function on fake tensors, and records it as a graph without writes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
+from opweave.core import pytree
+from opweave.core.dispatch.arguments import map_tensors
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overload import OpOverload
+from opweave.core.keys import AUTOCAST, effective
+from opweave.core.state import state
+from opweave.core.tensor import Tensor
+from opweave.export.decompositions import Expansion
+from opweave.fake import FakeTensorMode
+from opweave.func.functionalization import FunctionalizeInterpreter
+from opweave.fx.experimental import subgraphs
+from opweave.fx.experimental.key_tracer import PythonKeyTracer
+from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
+from opweave.fx.interpreter import Interpreter
+from opweave.fx.node import Node
+from opweave.nn.modules.module import Module
+
+_ORIGIN = ("location", "stack_trace", "nn_module_stack")
+
+
+class OriginTracer(PythonKeyTracer):
+    """Notes for each call the user's line, and the modules that were running."""
+
+    def __init__(self, fake_mode: FakeTensorMode, model: Any) -> None:
+        super().__init__(fake_mode)
+        modules = model.named_modules() if isinstance(model, Module) else ()
+        self._module_paths = {id(module): path for path, module in modules}
+
+    def create_node(self, kind: str, *args: Any, **kwargs: Any) -> Node:
+        node = super().create_node(kind, *args, **kwargs)
+        if kind == "call_function":
+            node.meta.update(self._origin())
+        return node
+
+    def _origin(self) -> dict[str, Any]:
+        frame: FrameType | None = sys._getframe()
+        origin: dict[str, Any] = {}
+        modules = []
+        while frame is not None:
+            code = frame.f_code
+            if code is Interpreter.run_node.__code__ and "location" in frame.f_locals["n"].meta:
+                return {key: frame.f_locals["n"].meta[key] for key in _ORIGIN}
+            if code is Module.__call__.__code__:
+                if (
+                    path := self._module_paths.get(id(module := frame.f_locals["self"]))
+                ) is not None:
+                    modules.append((path, (path, type(module).__qualname__)))
+            elif not origin and str(frame.f_globals.get("__name__")).partition(".")[0] != "opweave":
+                origin["location"] = code.co_filename, frame.f_lineno
+                origin["stack_trace"] = (
+                    f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
+                )
+            frame = frame.f_back
+        origin["nn_module_stack"] = dict(reversed(modules))
+        return origin
+
+
+class _Functionalizer(FunctionalizeInterpreter):
+    """Also expands operators, and swaps the real tensors that the function holds for inputs."""
+
+    def __init__(self, expansion: Expansion, lift: Callable[[Any], Tensor] = lambda x: x) -> None:
+        super().__init__(keeps_composites=True)
+        self.expansion, self.lift = expansion, lift
+
+    def unwrap(self, tensor: Any) -> Tensor:
+        return super().unwrap(self.lift(tensor))
+
+    def process(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        if op is aten.lift_fresh.default and not self.owns(args[0]):
+            with self.lower():
+                return self.wrap(op.call(args))
+        args = map_tensors(self.lift, args)
+        result = self.expansion.expand(op, args)
+        return super().process(op, args) if result is NotImplemented else result
+
+    def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def branch(*args: Any) -> Any:
+            with _Functionalizer(self.expansion) as level:
+                return level.unwrap_tensors(function(*level.wrap_tensors(args)))
+
+        return branch
+
+
+class _Recorder(ProxyTorchDispatchMode):
+    def __init__(self, tracer: PythonKeyTracer, expansion: Expansion) -> None:
+        super().__init__(tracer, "symbolic", pre_dispatch=True)
+        self.expansion = expansion
+
+    def _decomposed(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        # What the functionalizer calls in place of a write has not been offered yet.
+        with self:
+            result = self.expansion.expand(op, op._forms.bind(args, kwargs))
+        return super()._decomposed(op, args, kwargs) if result is NotImplemented else result
+
+    def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        result = self.expansion.describe(op, op._forms.bind(args, kwargs))
+        return super()._run(op, args, kwargs) if result is NotImplemented else result
+
+    def _control_flow(self, op: ControlFlow, names: Sequence[str], args: Sequence[Any]) -> Any:
+        closed = subgraphs.close(
+            op, args, self.tracer.fake_mode, lambda tracer: _Recorder(tracer, self.expansion)
+        )
+        for place, name in zip(op.functions, names, strict=True):
+            self.tracer.path_of(closed[place], f"{name}_graph_")
+        return self._record(op, closed, {}, lambda: op(*closed))
+
+
+for _op in (cond_op, while_loop_op, scan_op):
+    _op.py_impl(_Recorder)(_op.python_key_table[ProxyTorchDispatchMode])
+
+
+class Recording:
+    """One trace. Each real tensor that the traced code uses becomes an input of the graph."""
+
+    def __init__(self, model: Any, fake_mode: FakeTensorMode, expansion: Expansion) -> None:
+        self.fake_mode, self.tracer = fake_mode, OriginTracer(fake_mode, model)
+        self.level = _Functionalizer(expansion, self._lift)
+        self._recorder = _Recorder(self.tracer, expansion)
+        # By identity: the real tensor, its placeholder, and what stands for it in the trace.
+        self.lifted: dict[int, tuple[Tensor, Node, Tensor]] = {}
+
+    def add_input(self, value: Any, name: str) -> tuple[Node, Any]:
+        node = self.tracer.add_input(value, name)
+        return node, self.level.wrap(value) if isinstance(value, Tensor) else value
+
+    def add_state(self, tensor: Tensor, name: str) -> Node:
+        if id(tensor) not in self.lifted:
+            fake = self.fake_mode.from_tensor(tensor, sizes=tensor._shape)
+            self.lifted[id(tensor)] = tensor, *self.add_input(fake, name)
+        return self.lifted[id(tensor)][1]
+
+    def _lift(self, tensor: Any) -> Any:
+        if not isinstance(tensor, Tensor) or (tensor._array is None and not tensor.is_meta):
+            return tensor
+        if self.level.owns(tensor) or self.fake_mode.is_our_fake(tensor):
+            return tensor
+        self.add_state(tensor, "c_lifted_tensor")
+        return self.lifted[id(tensor)][2]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if effective(state.keys) & AUTOCAST:
+            raise NotImplementedError("export can't record autocast: convert the model's dtype")
+        before, state.exporting = state.exporting, True
+        try:
+            with self.fake_mode, self._recorder, self.level:
+                yield
+        finally:
+            state.exporting = before
+
+    def nodes_for(self, values: Any) -> Any:
+        """The nodes that hold `values` now. Call it while running."""
+        return pytree.tree_map(self.tracer.create_arg, self.level.unwrap_tensors(values))
