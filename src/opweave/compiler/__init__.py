@@ -3,6 +3,7 @@
 from opweave.compiler.directives import (
     allow_in_graph,
     assume_constant_result,
+    cudagraph_mark_step_begin,
     disable,
     is_compiling,
     is_dynamo_compiling,
@@ -15,6 +16,7 @@ __all__ = [
     "reset",
     "allow_in_graph",
     "assume_constant_result",
+    "cudagraph_mark_step_begin",
     "disable",
     "is_compiling",
     "is_dynamo_compiling",

@@ -32,3 +32,7 @@ def assume_constant_result(fn: Marked) -> Marked:
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
     """Keep a function from being compiled. Usable with or without arguments."""
     return disable if fn is None else fn
+
+
+def cudagraph_mark_step_begin() -> None:
+    """Say that earlier results of CUDA graphs may be overwritten. There are none on a CPU."""
