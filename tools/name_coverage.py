@@ -27,7 +27,7 @@ NAMESPACES = """
 INTRODUCTION = """\
 # Coverage of PyTorch's names
 
-opweave has {have:,} of the {total:,} public names that PyTorch {version} has in the namespaces below.
+opweave has {have:,} of the {total:,} public names in these namespaces of PyTorch {version}.
 `make coverage` writes this page.
 
 A name is public if its module's `__all__` lists it. Where there is no `__all__`, it is public if

@@ -74,6 +74,8 @@ _BLANKS = {
     "moe_intermediate_size": 16,
     "n_shared_experts": 1,
     "pad_token_id": 0,
+    "attn_layer_indices": [1],
+    "layer_types": ["conv", "full_attention"],
     "vocabulary_map": {"<image>": FIRST_SPECIAL_TOKEN - 1},
 }
 # In place of backbones that need the timm package.
@@ -92,11 +94,14 @@ class Recipe:
     divisor: int = 0
     keeps_layers: bool = False
     fills_blanks: bool = False
+    # The size of the noise added to a matrix, times the square root of its inputs' number.
+    noise: float = 0.5
 
 
 RECIPES = (
     Recipe(),
     Recipe(fills_blanks=True),
+    Recipe(noise=0.05),
     Recipe(keeps_layers=True),
     Recipe(divisor=8),
     Recipe(divisor=8, keeps_layers=True),

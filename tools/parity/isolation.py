@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-CPU_SECONDS = 15
+CPU_SECONDS = 25
 WALL_SECONDS = 900
 MEMORY_BYTES = 6 << 30
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from transformers.models.auto.configuration_auto import model_type_to_module_nam
 
 from tools.parity import configs, running
 from tools.parity import inputs as guessing
-from tools.parity.comparison import Arrays
+from tools.parity.comparison import Arrays, shares_of_tolerance
 from tools.parity.isolation import describe
 
+Results = dict[str, Arrays]
 MOST_PARAMETERS = 16_000_000
 _LANGUAGE_HEADS = ("IMAGE_TEXT_TO_TEXT", "SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ", "MASKED_LM")
 _HEADS = (
@@ -54,13 +55,13 @@ def _class_names(model_type: str) -> list[str]:
     return list(dict.fromkeys(names))[:2]
 
 
-def _perturb(model: Any) -> None:
+def _perturb(model: Any, noise: float) -> None:
     """Move the weights off zeros, ones and tiny values, which would hide mistakes."""
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.is_floating_point() and parameter.numel():
                 fan_in = parameter[0].numel() if parameter.ndim > 1 else 100
-                parameter.add_(torch.randn_like(parameter), alpha=0.5 / max(fan_in, 25) ** 0.5)
+                parameter.add_(torch.randn_like(parameter), alpha=noise / max(fan_in, 25) ** 0.5)
 
 
 def _tiny_model(
@@ -72,7 +73,7 @@ def _tiny_model(
     if count > MOST_PARAMETERS:
         raise ValueError(f"{count} parameters are too many")
     model = running.build(model_type, class_name, arguments)
-    _perturb(model)
+    _perturb(model, recipe.noise)
     return model, arguments
 
 
@@ -84,22 +85,49 @@ def _labelled(model: Any, inputs: Arrays) -> Iterator[Arrays]:
     yield inputs
 
 
+def _steady(model: Any, weights: Arrays, run: Callable[[], Results]) -> Results:
+    """What `run` gives, unless that is NaN or depends on the weights' last bit."""
+    try:
+        results = run()
+        running.load_weights(model, weights)
+        with torch.no_grad():
+            for parameter in model.parameters():
+                if parameter.is_floating_point():
+                    parameter.mul_(1 + torch.randn_like(parameter).sign() * 2**-23)
+        nudged = run()
+    finally:
+        running.load_weights(model, weights)
+    for kind, (share, words) in shares_of_tolerance(nudged, results).items():
+        if share > 0.5:
+            raise ArithmeticError(f"rounding alone changes PyTorch's {kind}: {words}")
+    outputs = next(iter(results.values())).values()
+    if not outputs or any(np.isnan(array).any() for array in outputs):
+        raise ValueError("the outputs are empty or NaN")
+    return results
+
+
 def _results(model: Any, inputs: Arrays) -> dict[str, Any]:
     weights = {name: running.to_array(value) for name, value in model.state_dict().items()}
-    outputs = running.forward(model, inputs)
-    arrays = {name: running.to_array(output) for name, output in outputs.items()}
-    if not arrays or any(np.isnan(array).any() for array in arrays.values()):
-        raise ValueError("the outputs are empty or NaN")
-    record = {"inputs": inputs, "weights": weights, "outputs": arrays}
-    try:
-        record["gradients"] = running.gradients(model, outputs)
-    except RuntimeError as error:
-        record["no_gradients"] = describe(error)
-    if model.can_generate():
+
+    def evaluate() -> Results:
         try:
-            record["generation"] = running.generation(model, inputs)
-        except Exception as error:  # Many models need more than a prompt.
-            record["no_generation"] = describe(error)
+            return running.evaluate(model, inputs, with_gradients=True)
+        except RuntimeError as error:  # A few models overwrite what their gradients need.
+            if "inplace" not in str(error):
+                raise
+            return running.evaluate(model, inputs, with_gradients=False)
+
+    record = {"inputs": inputs, "weights": weights, **_steady(model, weights, evaluate)}
+    further: dict[str, Callable[[], Results]] = {
+        "generation": lambda: {"generation": running.generation(model, inputs)},
+        "training": lambda: _steady(model, weights, lambda: running.training(model, inputs)),
+        "bfloat16": lambda: {"bfloat16 types": running.bfloat16_types(model, inputs)},
+    }
+    for name, run in further.items():
+        try:
+            record |= run()
+        except Exception as error:  # PyTorch can't, so there is nothing to compare.
+            record[f"no {name}"] = describe(error)
     return record
 
 

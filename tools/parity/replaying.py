@@ -4,35 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 from tools.parity import running
-from tools.parity.comparison import (
-    GRADIENT_FLOOR,
-    GRADIENT_TOLERANCE,
-    OUTPUT_TOLERANCE,
-    worst_error,
-)
+from tools.parity.comparison import TOLERANCES, shares_of_tolerance
 
 
 def replay(model_type: str, record: dict[str, Any]) -> dict[str, Any]:
     model = running.build(model_type, record["class"], record["config"])
-    model.load_state_dict({k: torch.from_numpy(v) for k, v in record["weights"].items()})
-    outputs = running.forward(model, record["inputs"])
-    arrays = {name: running.to_array(output) for name, output in outputs.items()}
-    errors = {"outputs": worst_error(arrays, record["outputs"])}
-    if "gradients" in record:
-        gradients = running.gradients(model, outputs)
-        errors["gradients"] = worst_error(gradients, record["gradients"], GRADIENT_FLOOR)
+    running.load_weights(model, record["weights"])
+    results = running.evaluate(model, record["inputs"], "gradients" in record)
     if "generation" in record:
-        generated = running.generation(model, record["inputs"])
-        errors["generation"] = worst_error(generated, record["generation"])
-    verdict = {
-        "status": "agrees",
-        "partial": record["partial"],
-        "errors": {kind: error for kind, (error, _) in errors.items()},
-    }
-    for kind, (error, words) in errors.items():
-        if error > (GRADIENT_TOLERANCE if kind == "gradients" else OUTPUT_TOLERANCE):
-            return {**verdict, "status": "disagrees", "reason": f"{kind}: {words}"}
-    return verdict
+        results["generation"] = running.generation(model, record["inputs"])
+    if "training outputs" in record:
+        results |= running.training(model, record["inputs"])
+    if "bfloat16 types" in record:
+        results["bfloat16 types"] = running.bfloat16_types(model, record["inputs"])
+    shares = shares_of_tolerance(results, record)
+    for kind, (share, words) in shares.items():
+        if share > 1:
+            return {"status": "disagrees", "reason": f"{kind}: {words}"}
+    errors = {kind: share * TOLERANCES[kind] for kind, (share, _) in shares.items()}
+    return {"status": "agrees", "partial": record["partial"], "errors": errors}

@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 from typing import Any
 
-from tools.parity.comparison import GRADIENT_FLOOR, GRADIENT_TOLERANCE, OUTPUT_TOLERANCE
+from tools.parity.comparison import GRADIENT_FLOOR, TOLERANCES
 
 Verdicts = dict[str, dict[str, Any]]
 
@@ -26,15 +26,20 @@ Nothing is downloaded.
 
 | Compared | Tolerance |
 |---|---|
-| Every tensor that the model returns | {OUTPUT_TOLERANCE:g} |
-| Every parameter's gradient, for a random weighting of all the outputs | {GRADIENT_TOLERANCE:g} |
-| The tokens and logits of three steps of greedy `generate` | {OUTPUT_TOLERANCE:g} |
+| Every tensor that the model returns | {TOLERANCES["outputs"]:g} |
+| Every parameter's gradient, for a random weighting of all the outputs | {TOLERANCES["gradients"]:g} |
+| The tokens and logits of three steps of greedy `generate` | {TOLERANCES["generation"]:g} |
 
-An error is a tensor's largest difference divided by its largest value under PyTorch. A gradient
-is measured against at least {GRADIENT_FLOOR:g} of the model's largest, since some are only rounding noise.
-Shapes, dtypes and integers must be equal. Gradients and generation are compared wherever they run
-under PyTorch. The models are tiny, so this checks operators' meaning, and not the kernels that
-only large tensors reach.
+An error is a tensor's largest difference divided by its largest value under PyTorch. Some
+gradients are only rounding noise, so each is divided by at least {GRADIENT_FLOOR:g} of the model's
+largest. Shapes, dtypes and integers must be equal. Gradients and generation are compared wherever
+they run under PyTorch.
+
+- PyTorch promises no order among equal values in `topk`, and opweave's differs. On both sides the
+  sweep makes `topk` prefer the first.
+- A model is not used if changing its weights' last bit moves PyTorch's own results by half the
+  tolerance. The sweep then tries less noise, or other sizes.
+- The models are tiny. They do not reach the kernels that serve only large tensors.
 
 ```sh
 make parity                        # installs PyTorch in .venv-peer, and rewrites this page
@@ -66,7 +71,7 @@ def _errors(agreeing: Verdicts) -> str:
         "| Among those that agree | Architectures | Median error | Largest |",
         "|---|--:|--:|--:|",
     ]
-    for kind in ("outputs", "gradients", "generation"):
+    for kind in TOLERANCES:
         if errors := [v["errors"][kind] for v in agreeing.values() if kind in v["errors"]]:
             figures = f"{len(errors)} | {statistics.median(errors):.0e} | {max(errors):.0e}"
             rows.append(f"| {kind.capitalize()} | {figures} |")
@@ -107,7 +112,8 @@ give the same results under opweave. `make parity` writes this page.
 
 ## Not compared
 
-The guessed configuration or inputs do not suit these, or they need another package.
+The guessed configuration or inputs do not suit these, they are too sensitive to rounding, or they
+need another package.
 
 {_names(list(unbuilt))}
 

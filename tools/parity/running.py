@@ -20,6 +20,25 @@ def build(model_type: str, class_name: str, arguments: dict[str, Any]) -> Any:
     return getattr(transformers, class_name)(config).eval()
 
 
+def load_weights(model: Any, weights: Arrays) -> None:
+    model.load_state_dict(_to_tensors(weights))
+
+
+def settle_ties() -> None:
+    """Make `topk` prefer the first of equal values. PyTorch promises no order among them."""
+    original = torch.topk
+
+    def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+        found = original(input, k, dim, largest, sorted)
+        ranked = input.sort(dim=dim, descending=largest, stable=True)
+        leaders = ranked.values.movedim(dim, 0)[: k + 1]
+        if (leaders[1:] == leaders[:-1]).any():
+            return type(found)([part.narrow(dim, 0, k).contiguous() for part in ranked])
+        return found
+
+    torch.topk = torch.Tensor.topk = topk
+
+
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.detach()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
@@ -37,13 +56,13 @@ def _tensors_in(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
             yield from _tensors_in(item, f"{path}.{key}")
 
 
-def forward(model: Any, inputs: Arrays) -> dict[str, torch.Tensor]:
+def _forward(model: Any, inputs: Arrays) -> dict[str, torch.Tensor]:
     torch.manual_seed(0)
     np.random.seed(0)
     return dict(_tensors_in(model(**_to_tensors(inputs)), "output"))
 
 
-def gradients(model: Any, outputs: dict[str, torch.Tensor]) -> Arrays:
+def _gradients(model: Any, outputs: dict[str, torch.Tensor]) -> Arrays:
     """The parameters' gradients for a fixed random weighting of all the outputs."""
     roots = {name: output for name, output in outputs.items() if output.requires_grad}
     weights = []
@@ -54,6 +73,36 @@ def gradients(model: Any, outputs: dict[str, torch.Tensor]) -> Arrays:
     if roots:
         torch.autograd.backward(list(roots.values()), weights)
     return {name: to_array(p.grad) for name, p in model.named_parameters() if p.grad is not None}
+
+
+def evaluate(model: Any, inputs: Arrays, with_gradients: bool) -> dict[str, Arrays]:
+    model.zero_grad()
+    outputs = _forward(model, inputs)
+    results = {"outputs": {name: to_array(output) for name, output in outputs.items()}}
+    if with_gradients:
+        results["gradients"] = _gradients(model, outputs)
+    return results
+
+
+def training(model: Any, inputs: Arrays) -> dict[str, Arrays]:
+    """The same with dropout and batch statistics, whose running averages count as outputs."""
+    try:
+        results = evaluate(model.train(), inputs, with_gradients=True)
+    finally:
+        model.eval()
+    averages = {k: to_array(v) for k, v in model.named_buffers() if ".running_" in k}
+    return {
+        "training outputs": results["outputs"] | averages,
+        "training gradients": results["gradients"],
+    }
+
+
+def bfloat16_types(model: Any, inputs: Arrays) -> Arrays:
+    """The outputs' dtypes and ranks in bfloat16. This converts the model."""
+    tensors = {k: v.bfloat16() if v.is_floating_point() else v for k, v in _to_tensors(inputs).items()}
+    with torch.no_grad():
+        outputs = _tensors_in(model.to(torch.bfloat16)(**tensors), "output")
+    return {name: np.array(f"{output.dtype} {output.ndim}") for name, output in outputs}
 
 
 def generation(model: Any, inputs: Arrays) -> Arrays:

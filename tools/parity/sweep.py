@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from tools.parity import recording, replaying
+from tools.parity import recording, replaying, running
 from tools.parity.isolation import load, run_isolated
 
 # Running these before forking loads what nearly every model needs.
@@ -72,6 +72,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     torch.set_num_threads(1)
+    running.settle_ties()
     (options.verdicts or options.records).mkdir(parents=True, exist_ok=True)
     if options.verdicts:
         replay(options.records, options.verdicts, options)
