@@ -32,3 +32,17 @@ def test_a_cached_weight_follows_writes_and_grad_mode():
 def test_absent_devices_warn_and_change_nothing():
     with pytest.warns(UserWarning, match="cuda"), torch.autocast("cuda"):
         assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype is torch.float32
+
+
+def test_the_setters_act_like_a_region():
+    square = torch.ones(2, 2)
+    with torch.autocast("cpu", enabled=False):  # which restores the settings
+        torch.set_autocast_enabled(True)
+        assert (square @ square).dtype is torch.float32
+        torch.set_autocast_enabled("cpu", True)
+        torch.set_autocast_dtype("cpu", torch.float16)
+        torch.set_autocast_cache_enabled(False)
+        assert (square @ square).dtype is torch.float16
+        assert not torch.is_autocast_cache_enabled()
+        with pytest.raises(ValueError, match="int64"):
+            torch.set_autocast_dtype("cpu", torch.int64)

@@ -99,7 +99,9 @@ def training(model: Any, inputs: Arrays) -> dict[str, Arrays]:
 
 def bfloat16_types(model: Any, inputs: Arrays) -> Arrays:
     """The outputs' dtypes and ranks in bfloat16. This converts the model."""
-    tensors = {k: v.bfloat16() if v.is_floating_point() else v for k, v in _to_tensors(inputs).items()}
+    tensors = {
+        k: v.bfloat16() if v.is_floating_point() else v for k, v in _to_tensors(inputs).items()
+    }
     with torch.no_grad():
         outputs = _tensors_in(model.to(torch.bfloat16)(**tensors), "output")
     return {name: np.array(f"{output.dtype} {output.ndim}") for name, output in outputs}
