@@ -81,6 +81,9 @@ _LAZY_MODULES = {
         "is_autocast_cache_enabled",
         "is_autocast_cpu_enabled",
         "is_autocast_enabled",
+        "set_autocast_cache_enabled",
+        "set_autocast_dtype",
+        "set_autocast_enabled",
     ),
     "backends.numerics": (
         "are_deterministic_algorithms_enabled",
@@ -91,6 +94,7 @@ _LAZY_MODULES = {
         "set_float32_matmul_precision",
         "use_deterministic_algorithms",
     ),
+    "compat._C": ("DisableTorchFunction", "DisableTorchFunctionSubclass"),
     "compat.alias": ("as_torch",),
     "compiler": ("compile",),
     "control_flow": ("cond", "while_loop"),

@@ -21,19 +21,21 @@ Nothing is downloaded.
    32. Inputs are guessed from the model's signature: a padded batch of text, images, video, sound
    or time series, with labels for a language model.
 2. PyTorch builds the model, with a task's head if it has one. Noise is added to every weight, so
-   that no zero or one hides a mistake. The model runs in float32 and in evaluation mode.
+   that no zero or one hides a mistake. It runs in float32 and evaluation mode at first.
 3. opweave builds the same model, loads those weights and runs the same inputs with the same seed.
 
-| Compared | Tolerance |
-|---|---|
-| Every tensor that the model returns | {TOLERANCES["outputs"]:g} |
-| Every parameter's gradient, for a random weighting of all the outputs | {TOLERANCES["gradients"]:g} |
-| The tokens and logits of three steps of greedy `generate` | {TOLERANCES["generation"]:g} |
+| Compared | What | Tolerance |
+|---|---|---|
+| Outputs | Every tensor that the model returns | {TOLERANCES["outputs"]:g} |
+| Gradients | Every parameter's, with the outputs weighted at random | {TOLERANCES["gradients"]:g} |
+| Generation | Tokens and logits of three greedy steps | {TOLERANCES["generation"]:g} |
+| Training | Outputs, gradients and running statistics after `train()`, with dropout | As above |
+| bfloat16 | The model runs, and its outputs have the same dtypes | Values are not compared |
 
 An error is a tensor's largest difference divided by its largest value under PyTorch. Some
 gradients are only rounding noise, so each is divided by at least {GRADIENT_FLOOR:g} of the model's
-largest. Shapes, dtypes and integers must be equal. Gradients and generation are compared wherever
-they run under PyTorch.
+largest. Shapes, dtypes and integers must be equal. All but the outputs are compared only where
+PyTorch can run them.
 
 - PyTorch promises no order among equal values in `topk`, and opweave's differs. On both sides the
   sweep makes `topk` prefer the first.
@@ -74,7 +76,8 @@ def _errors(agreeing: Verdicts) -> str:
     for kind in TOLERANCES:
         if errors := [v["errors"][kind] for v in agreeing.values() if kind in v["errors"]]:
             figures = f"{len(errors)} | {statistics.median(errors):.0e} | {max(errors):.0e}"
-            rows.append(f"| {kind.capitalize()} | {figures} |")
+            figures = f"{len(errors)} | | " if "types" in kind else figures
+            rows.append(f"| {kind} | {figures} |")
     return "\n".join(rows)
 
 

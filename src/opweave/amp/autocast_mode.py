@@ -110,6 +110,25 @@ def is_autocast_cache_enabled() -> bool:
     return _settings.caches
 
 
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """Switch autocast for this thread. A lone flag is for CUDA, so it changes nothing."""
+    if isinstance(device_type, str) and is_autocast_available(device_type):
+        if not isinstance(enabled, bool):
+            raise TypeError(f"enabled must be a bool, not {enabled!r}")
+        set_included(Key.AutocastCPU.bit, enabled)
+
+
+def set_autocast_dtype(device_type: str, dtype: dtypes.dtype) -> None:
+    if is_autocast_available(device_type):
+        if dtype not in (dtypes.bfloat16, dtypes.float16):
+            raise ValueError(f"autocast computes in bfloat16 or float16, not in {dtype!r}")
+        _settings.dtype = dtype
+
+
+def set_autocast_cache_enabled(enabled: bool) -> None:
+    _settings.caches = enabled
+
+
 def clear_autocast_cache() -> None:
     _settings.weights.clear()
 

@@ -2,7 +2,7 @@
 
 from opweave.func import custom_functions  # noqa: F401
 from opweave.func.functionalization import functionalize
-from opweave.func.jacobians import hessian, jacfwd, jacrev, jvp
+from opweave.func.jacobians import hessian, jacfwd, jacrev, jvp, linearize
 from opweave.func.mapping import vmap
 from opweave.func.modules import functional_call, stack_module_state
 from opweave.func.reverse import grad, grad_and_value, vjp
@@ -16,6 +16,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
     "stack_module_state",
     "vjp",
     "vmap",

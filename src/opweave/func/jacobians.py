@@ -42,6 +42,12 @@ def jvp(
     return result, pushforward(tangents), *aux
 
 
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """`func(*primals)`, and a function that gives its derivative in the direction of tangents."""
+    result, pushforward, _ = _linearize(func, primals, has_aux=False)
+    return result, lambda *tangents: pushforward(tangents)
+
+
 def _basis(model: Any) -> Any:
     """A tree like `model` with a first dimension more, along which each element is 1 in turn."""
     leaves, spec = pytree.tree_flatten(model)
