@@ -21,7 +21,7 @@ def restore_flags():
     yield
     for flag, value in zip(touched, before, strict=True):
         flag.shared = value
-    flags.reset_cached_ops()
+    flags.forget_routes()
 
 
 def square():

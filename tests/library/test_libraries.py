@@ -117,8 +117,6 @@ def test_bad_registrations(lib):
     for arguments in [("a", "def"), ("prim", "DEF"), ("a b", "DEF"), ("load_library", "DEF")]:
         with pytest.raises(ValueError):
             Library(*arguments)
-    with pytest.raises(RuntimeError, match="does not exist"):
-        lib.impl("missing", torch.neg, "CPU")
     with pytest.raises(RuntimeError, match="IMPL"):
         Library(lib.ns, "IMPL").define("f() -> ()")
     with pytest.raises(RuntimeError, match="already defined"):
@@ -178,3 +176,17 @@ def test_profiler_ranges_nest():
     for each in (inner, outer):
         torch.ops.profiler._record_function_exit(each)
     assert outer.start_ns <= inner.start_ns <= inner.end_ns <= outer.end_ns
+
+
+def test_a_kernel_waits_for_its_definition_unless_its_library_is_gone(lib):
+    with _scoped_library(lib.ns, "IMPL") as gone:
+        gone.impl("late", torch.abs, "CPU")
+    lib.impl("late", torch.neg, "CPU")
+    assert defined(lib, "late(Tensor x) -> Tensor")(torch.ones(1)).item() == -1
+
+
+def test_get_kernel_gives_what_a_replacement_can_fall_back_on():
+    original = library.get_kernel("aten::sin", "CPU")
+    with _scoped_library("aten", "IMPL") as lib:
+        lib.impl("sin", lambda keys, x: original.call_boxed(keys, x) + 1, "CPU", with_keyset=True)
+        assert torch.zeros(1).sin().item() == 1

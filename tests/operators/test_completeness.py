@@ -1,7 +1,7 @@
 """The table reaches every built-in operator, so that a new one can't go untested."""
 
 import opweave as torch
-from opweave.core.dispatch.overload import get_cached_ops, reset_cached_ops
+from opweave.core.dispatch.overload import routed_ops, forget_routes
 from opweave.operators import catalog
 from opweave.operators.declare.declaration import declared
 from tests.operators.harness import leaves, samples
@@ -39,11 +39,11 @@ def run_with_backward(sample):
 
 def test_every_operator_is_in_the_table_or_reached_from_it():
     catalog.load_all()
-    reset_cached_ops()
+    forget_routes()
     for entry in cases().values():
         for sample in samples(entry, entry.dtypes[:1]):
             if all(array.size < 1000 for array in sample.arrays):
                 run_with_backward(sample)
-    reached = {op._opname.removesuffix("_") for op in get_cached_ops()}
+    reached = {op._opname.removesuffix("_") for op in routed_ops}
     missing = declared.keys() - reached.union(*ELSEWHERE.values())
     assert sorted(name for name in missing if not name.endswith(("_backward", "_grad"))) == []

@@ -1,8 +1,9 @@
 """The names of `torch._ops`."""
 
-from opweave.core.dispatch.base import OperatorBase
+from opweave.core.dispatch.base import OperatorBase, TransformType
 from opweave.core.dispatch.higher_order import HigherOrderOperator
-from opweave.core.dispatch.modes import ModeKey, ModeStack, TorchDispatchMode, stack_for
+from opweave.core.dispatch.mode_stacks import ModeKey, ModeStack, TorchDispatchMode, stack_for
+from opweave.core.dispatch.namespaces import Namespaces as _Ops
 from opweave.core.dispatch.namespaces import OpNamespace as _OpNamespace
 from opweave.core.dispatch.namespaces import OpOverloadPacket, dl_open_guard, ops
 from opweave.core.dispatch.overload import (
@@ -14,6 +15,8 @@ from opweave.core.dispatch.overload import (
 )
 from opweave.core.dispatch.resolution import resolve_key
 from opweave.core.keys import DispatchKey
+
+_ModeStackStateForPreDispatch = ModeStack
 
 
 def mode_stack_state_for_pre_dispatch() -> ModeStack:

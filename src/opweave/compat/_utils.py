@@ -5,6 +5,7 @@ from opweave.operators.pickling import (
     _rebuild_meta_tensor_no_storage,
     _rebuild_tensor_v2,
     _rebuild_tensor_v3,
+    _rebuild_wrapper_subclass,
 )
 
 __all__ = [
@@ -13,4 +14,5 @@ __all__ = [
     "_rebuild_parameter_with_state",
     "_rebuild_tensor_v2",
     "_rebuild_tensor_v3",
+    "_rebuild_wrapper_subclass",
 ]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
-from opweave.core.dispatch.overload import reset_cached_ops
+from opweave.core.dispatch.overload import forget_routes
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import OWN_FLAGS
 from opweave.core.state import changed_keys, state
@@ -36,7 +36,7 @@ class Flag(Generic[Value]):
         elif value != self.shared:
             self.shared = value
             if self.picks_kernels:
-                reset_cached_ops()
+                forget_routes()
 
     def check(self, value: Value) -> None:
         if not isinstance(value, self._kind):

@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from opweave.core import geometry, pytree
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
 from opweave.core.dispatch.base import TransformType
+from opweave.core.dispatch.functional_mode import FunctionalTensorMode
 from opweave.core.dispatch.interpreters import Interpreter, Wrapper, surviving
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
@@ -59,7 +60,7 @@ class FunctionalTensor(Wrapper):
         level = state.interpreters[-1] if state.interpreters else None
         if not isinstance(level, FunctionalizeInterpreter):
             raise AssertionError("to_functional must be called inside a FunctionalTensorMode")
-        return level.wrap(tensor)
+        return tensor if level.owns(tensor) else level.wrap(tensor)
 
     def from_functional(self) -> Tensor:
         """The tensor's value after the writes so far."""
@@ -268,3 +269,6 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
     if remove not in ("mutations", "mutations_and_views"):
         raise RuntimeError(f"remove is 'mutations' or 'mutations_and_views', not {remove!r}")
     return _functionalized(func, remove == "mutations_and_views", keeps_composites=False)
+
+
+FunctionalTensorMode.interpreter = FunctionalizeInterpreter

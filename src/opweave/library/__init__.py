@@ -10,6 +10,7 @@ from opweave.library.loading import include_dir, load_library
 from opweave.library.rules import (
     define,
     get_ctx,
+    get_kernel,
     impl,
     register_autocast,
     register_autograd,
@@ -34,6 +35,7 @@ __all__ = [
     "define_with_variants",
     "fallthrough_kernel",
     "get_ctx",
+    "get_kernel",
     "impl",
     "impl_abstract",
     "include_dir",

@@ -10,7 +10,7 @@ from typing import Any
 
 from opweave.core.dispatch import namespaces
 from opweave.core.dispatch.arguments import keys_of
-from opweave.core.dispatch.overload import OpOverload, reset_cached_ops
+from opweave.core.dispatch.overload import OpOverload, forget_routes
 from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel, Layer, fallbacks
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
@@ -35,14 +35,18 @@ def split_name(qualname: str) -> tuple[str, str]:
     return namespace, name
 
 
-def find_overload(qualname: str) -> OpOverload:
-    """The operator called `namespace::name` or `namespace::name.overload`."""
+def _defined(qualname: str) -> OpOverload | None:
     namespace, rest = split_name(qualname)
     name, _, overload = rest.partition(".")
     packet = namespaces.find_packet(namespace, name)
-    if packet is None or (overload or "default") not in packet._overloads:
+    return None if packet is None else packet._overloads.get(overload or "default")
+
+
+def find_overload(qualname: str) -> OpOverload:
+    """The operator called `namespace::name` or `namespace::name.overload`."""
+    if (op := _defined(qualname)) is None:
         raise RuntimeError(f"the operator {qualname} does not exist: define it first")
-    return packet._overloads[overload or "default"]
+    return op
 
 
 def listed_tags(tags: Tags) -> list[Tag]:
@@ -118,11 +122,21 @@ class Library:
         """Register `fn` for a dispatch key: by default the library's, else as a composite.
 
         With `with_keyset`, `fn` gets the call's remaining keys first, to `redispatch` with.
+        The kernel of an operator that is not defined yet waits for the definition.
         """
         if not callable(fn):
             raise TypeError(f"a kernel must be callable, not {type(fn).__name__}")
-        op = self._resolve(op_name)
         key = Key.parse(dispatch_key or self.dispatch_key or Key.CompositeImplicitAutograd)
+        if isinstance(op_name, str):
+            name = op_name if "::" in op_name else f"{self.ns}::{op_name}"
+            if (op := _defined(name)) is None:
+                options = {"with_keyset": with_keyset, "allow_override": allow_override}
+                self._when_defined(name, fn, key, **options)
+                return
+        elif isinstance(op_name, OpOverload):
+            op = op_name
+        else:
+            raise RuntimeError(f"expected an operator's name or an OpOverload, not {op_name!r}")
         kernel: Kernel | Layer
         if fn is fallthrough_kernel:
             kernel = FALLTHROUGH
@@ -147,7 +161,7 @@ class Library:
 
         layer = FALLTHROUGH if fn is fallthrough_kernel else Layer(build)
         for each in DispatchKeySet(key):
-            self._enter(fallbacks, each, layer, reset_cached_ops)
+            self._enter(fallbacks, each, layer, forget_routes)
 
     def _destroy(self) -> None:
         """Remove this library's operators and kernels, uncovering those that they replaced."""
@@ -169,12 +183,15 @@ class Library:
         self._undo_steps.append(partial(namespaces.undefine, op))
         return op
 
-    def _resolve(self, op: str | OpOverload) -> OpOverload:
-        if isinstance(op, OpOverload):
-            return op
-        if not isinstance(op, str):
-            raise RuntimeError(f"expected an operator's name or an OpOverload, not {op!r}")
-        return find_overload(op if "::" in op else f"{self.ns}::{op}")
+    def _when_defined(self, name: str, /, *args: Any, **options: Any) -> None:
+        self._check_alive()
+        reference = weakref.ref(self)
+
+        def register(op: OpOverload) -> None:
+            if (library := reference()) is not None and library._finalizer.alive:
+                library.impl(op, *args, **options)
+
+        namespaces.on_definition.setdefault(name.removesuffix(".default"), []).append(register)
 
     def _enter(
         self, table: dict[Any, Any], key: Any, value: Any, refresh: Callable[[], None]

@@ -16,9 +16,9 @@ from opweave.core.dispatch.base import TransformType
 from opweave.core.dispatch.modes import TorchDispatchMode
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.overrides import by_precedence
-from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.resolution import Kernel, Layer, fallbacks, resolve_among
 from opweave.core.dispatch.script_objects import EffectType
-from opweave.core.keys import DispatchKey, Key
+from opweave.core.keys import DispatchKey, DispatchKeySet, Key, at_or_above
 from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.func.mapping import call_vmap_rule
@@ -85,11 +85,13 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
     """Register a kernel for device types or dispatch keys, or for every device with "default"."""
     if isinstance(qualname, Library):  # the older form: library, name, dispatch key
         return apply_or_decorate(lambda fn: qualname.impl(types, fn, func or ""), None)
-    op, library = _target(qualname, lib)
+    name = qualname if isinstance(qualname, str) else overload_of(qualname).name()
+    custom = custom_ops.get(name) if lib is None else None
+    library = custom._lib if custom else library_for(split_name(name)[0], lib)
 
     def register(function: Kernel) -> None:
         for key in device_keys(types):
-            library.impl(op, function, key)
+            library.impl(name, function, key)
 
     return apply_or_decorate(register, func)
 
@@ -101,6 +103,27 @@ def register_kernel(
     if lib is None and (custom := custom_ops.get(overload_of(op).name())):
         return custom.register_kernel(device_types, func)
     return impl(op, device_types, func, lib=lib)
+
+
+class RegisteredKernel:
+    """An operator's kernel as it was when `get_kernel` was called."""
+
+    def __init__(self, op: OpOverload, key: DispatchKey) -> None:
+        resolved = resolve_among(op.kernels, key, op.name())
+        self.op, self.key, self.kernel = op, key, op.kernels.get(resolved) or fallbacks[resolved]
+
+    def call_boxed(self, keyset: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the kernel, which may pass the call on to the lower keys of `keyset`."""
+        bound = self.op._forms.bind(args, kwargs)
+        if not isinstance(self.kernel, Layer):
+            return self.kernel(*bound)
+        below = self.op.with_facts(keyset, bound) & ~at_or_above(self.key)
+        return (self.kernel.build(self.op, below) or self.op.routes[below])(*bound)
+
+
+def get_kernel(op: Any, dispatch_key: str | DispatchKey) -> RegisteredKernel:
+    """The kernel that serves a key now, for a kernel that replaces it to fall back on."""
+    return RegisteredKernel(overload_of(op), Key.parse(dispatch_key))
 
 
 def register_fake(

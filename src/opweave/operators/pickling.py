@@ -15,6 +15,7 @@ from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_overrides
 from opweave.core.dispatch.public import tensor_method
+from opweave.core.keys import Key
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy
 from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
@@ -81,6 +82,22 @@ def _rebuild_meta_tensor_no_storage(
     return meta_tensor(shape, dtype, strides).requires_grad_(requires_grad)
 
 
+def _rebuild_wrapper_subclass(
+    cls: type[Tensor],
+    dtype: dtypes.dtype,
+    size: Sizes,
+    stride: Sizes,
+    storage_offset: int,
+    layout: Any,
+    device: Any,
+    requires_grad: bool,
+) -> Tensor:
+    _checked_window(dtype, size, stride, storage_offset)
+    return Tensor._make_wrapper_subclass(
+        cls, size, stride, storage_offset, None, dtype, layout, device, False, requires_grad
+    )
+
+
 def _rebuild_from_type_v2(
     func: Callable[..., Tensor], new_type: type[Tensor], args: Sequence[Any], state: Any
 ) -> Tensor:
@@ -130,8 +147,11 @@ def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...
     dtype, layout = tensor._dtype, (tensor._shape, tensor.stride(), tensor.requires_grad)
     if tensor.is_quantized:
         raise NotImplementedError("can't pickle a quantized tensor: save its int_repr() and scale")
-    if not _has_storage(tensor):
+    if not tensor._class_keys & Key.Python.bit and not _has_storage(tensor):
         raise TypeError(f"can't pickle a {type(tensor).__name__}, which has no data of its own")
+    if not _has_storage(tensor):
+        window = (tensor._shape, tensor.stride(), tensor._offset, tensor.layout, tensor.device)
+        return _rebuild_wrapper_subclass, (type(tensor), dtype, *window, tensor.requires_grad)
     if tensor._array is None:
         return _rebuild_meta_tensor_no_storage, (dtype, *layout)
     rest: tuple[Any, ...] = (tensor._offset, *layout, OrderedDict())

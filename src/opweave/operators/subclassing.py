@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opweave.core import devices, dtypes, geometry
-from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_subclass_overrides
 from opweave.core.dispatch.public import add_method, tensor_method
@@ -72,7 +71,18 @@ def __torch_function__(
         return NotImplemented
     with without_subclass_overrides():
         result = func(*args, **(kwargs or {}))
-        return map_tensors(lambda t: t if isinstance(t, cls) else t.as_subclass(cls), result)
+        return _converted(result, cls)
+
+
+def _converted(result: Any, cls: type[Tensor]) -> Any:
+    if isinstance(result, Tensor):
+        return result if isinstance(result, cls) else result.as_subclass(cls)
+    if not isinstance(result, list | tuple):
+        return result
+    items = [_converted(each, cls) for each in result]
+    if all(new is old for new, old in zip(items, result, strict=True)):
+        return result
+    return getattr(type(result), "_make", type(result))(items)
 
 
 add_method("_make_wrapper_subclass", staticmethod(_make_wrapper_subclass))

@@ -29,10 +29,18 @@ _ORDERED = {
     "matmul": "matmul",
 }
 _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
+# The symbols that `__torch_function__` gets as methods in PyTorch: `x + y` as `Tensor.add`.
+_OFFERED_AS_METHODS = {
+    *("add", "radd", "iadd", "sub", "isub", "mul", "rmul", "imul", "truediv", "itruediv"),
+    *("mod", "imod", "pow", "ipow", "matmul", "neg", "pos", "abs", "ne", "lt", "le", "gt", "ge"),
+}
 
 
 def _add(symbol: str, operator: str, style: Style) -> None:
-    add_method(f"__{symbol}__", bind(operator, f"__{symbol}__", style))
+    method: Any = bind(operator, f"__{symbol}__", style)
+    if symbol in _OFFERED_AS_METHODS:
+        method._forms.offered_as = operator
+    add_method(method.__name__, method)
 
 
 for _symbol, _operator in (_COMMUTATIVE | _ORDERED).items():

@@ -1,6 +1,8 @@
 import pytest
 
 import opweave as torch
+from opweave.compat._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from opweave.core.state import changed_keys
 from tests.core.dispatch.support import Hop, Key, Recorder, fresh_name, plain_hop
 
 aten = torch.ops.aten
@@ -86,3 +88,32 @@ def test_functionalize_rule_unwraps_and_rewraps():
     functional = torch.func.functionalize(lambda x: op(x.clone().add_(1)))
     assert functional(torch.ones(2)).tolist() == [4, 4]
     assert seen == [[2, 2]]
+
+
+def test_a_functionalize_rule_fills_three_tables_and_runs_once_however_it_is_reached():
+    op, calls, x = plain_hop(lambda x: x + 1), [], torch.zeros(1)
+
+    @op.py_functionalize_impl
+    def rule(ctx, x):
+        calls.append(ctx)
+        plain = ctx.unwrap_tensors(x)
+        with ctx.redispatch_to_next():
+            return ctx.wrap_tensors(op(plain))
+
+    assert list(op.python_key_table) == [FunctionalTensorMode]
+    assert Key.Functionalize in op.py_kernels and len(op.functorch_table) == 1
+    with FunctionalTensorMode():
+        by_mode = op(FunctionalTensor.to_functional(x.clone()))
+    with changed_keys(include=Key.Functionalize.bit):
+        by_key = op(x)
+    by_transform = torch.func.functionalize(op)(x)
+    assert [y.item() for y in (by_mode.from_functional(), by_key, by_transform)] == [1, 1, 1]
+    assert len(calls) == 3
+    with pytest.raises(RuntimeError):
+        op.py_functionalize_impl(rule)
+
+
+@pytest.mark.parametrize("target", ["CPU", 3, int])
+def test_py_impl_refuses_what_could_never_be_dispatched_on(target):
+    with pytest.raises(AssertionError, match="a rule is for"):
+        Hop().py_impl(target)(torch.neg)

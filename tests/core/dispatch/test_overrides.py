@@ -43,3 +43,37 @@ def test_a_mode_sees_public_calls_and_not_their_insides():
     with Log():
         torch.ones(2, 2).reshape(4)
     assert seen == [torch.ones, torch.Tensor.reshape]
+
+
+def test_symbols_are_offered_as_their_methods_and_still_let_the_other_side_try():
+    seen = []
+
+    class Logging(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    class Other:
+        def __radd__(self, tensor):
+            return "reflected"
+
+    x = torch.ones(1)
+    with Logging():
+        results = [x + 1, 2 * x, -x, 3 - x]
+        assert x + Other() == "reflected"
+    assert seen == [torch.Tensor.add, torch.Tensor.mul, torch.Tensor.neg, torch.Tensor.__rsub__]
+    assert [y.item() for y in results] == [2, 2, -1, 2]
+
+
+def test_named_results_keep_their_names_and_the_subclass():
+    assert type(torch.ones(2).as_subclass(Tagged).max(0).values) is Tagged
+
+
+def test_wrap_torch_function_offers_the_chosen_arguments():
+    class Taking:
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return func
+
+    first = torch.overrides.wrap_torch_function(lambda a, b: [a])(lambda a, b: "own")
+    assert (first(Taking(), 1), first(1, Taking())) == (first, "own")

@@ -1,8 +1,50 @@
 """The names of `torch._C` that programs use."""
 
 from opweave.compat._C import _functorch
+from opweave.compat._C._dispatcher import (
+    _after_ADInplaceOrView_keyset,
+    _after_autograd_keyset,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowADInplaceOrView,
+    _AutoDispatchBelowAutograd,
+    _DisablePythonDispatcher,
+    _DisableTorchDispatch,
+    _dispatch_autogradother_backends,
+    _dispatch_get_backend_keyset_from_autograd,
+    _dispatch_has_backend_fallback,
+    _dispatch_has_computed_kernel_for_dispatch_key,
+    _dispatch_has_kernel,
+    _dispatch_has_kernel_for_any_dispatch_key,
+    _dispatch_has_kernel_for_dispatch_key,
+    _dispatch_is_alias_key,
+    _dispatch_is_included_in_alias,
+    _dispatch_kernel_for_dispatch_key_is_fallthrough,
+    _dispatch_key_name,
+    _dispatch_key_parse,
+    _dispatch_keys,
+    _dispatch_keyset_full,
+    _dispatch_keyset_full_after,
+    _dispatch_tls_is_dispatch_key_excluded,
+    _dispatch_tls_is_dispatch_key_included,
+    _dispatch_tls_local_exclude_set,
+    _dispatch_tls_local_include_set,
+    _dispatch_tls_set_dispatch_key_excluded,
+    _dispatch_tls_set_dispatch_key_included,
+    _EnablePreDispatch,
+    _EnablePythonDispatcher,
+    _ExcludeDispatchKeyGuard,
+    _ForceDispatchKeyGuard,
+    _get_dispatch_mode,
+    _get_dispatch_stack_at,
+    _get_schema,
+    _IncludeDispatchKeyGuard,
+    _is_torch_function_enabled,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+    _PreserveDispatchKeyGuard,
+    _SetExcludeDispatchKeyGuard,
+)
 from opweave.core.dispatch.modes import ModeKey as _TorchDispatchModeKey
-from opweave.core.dispatch.modes import stack_for
 from opweave.core.dispatch.overrides import without_overrides as DisableTorchFunction
 from opweave.core.dispatch.overrides import (
     without_subclass_overrides as DisableTorchFunctionSubclass,
@@ -10,15 +52,8 @@ from opweave.core.dispatch.overrides import (
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.dispatch.tags import Tag
 from opweave.core.generator import Generator
-from opweave.core.keys import (
-    AUTOGRAD,
-    EXCLUDED_SHIFT,
-    GRAD_MODE,
-    RUNTIME,
-    DispatchKey,
-    DispatchKeySet,
-)
-from opweave.core.state import changed_keys, set_included, state
+from opweave.core.keys import GRAD_MODE, DispatchKey, DispatchKeySet
+from opweave.core.state import set_included
 from opweave.core.tensor import Tensor
 from opweave.core.tensor import disabled_torch_dispatch as _disabled_torch_dispatch_impl
 from opweave.core.tensor import disabled_torch_function as _disabled_torch_function_impl
@@ -26,6 +61,7 @@ from opweave.core.tensor_methods import TensorMethods as TensorBase
 from opweave.core.unsupported import unsupported as _unsupported
 from opweave.operators.linalg.matrices import LinAlgError as _LinAlgError
 from opweave.schema import FunctionSchema as _Declared
+from opweave.schema import Parameter as Argument
 from opweave.schema import Signature as FunctionSchema
 
 _TensorBase = TensorBase
@@ -37,38 +73,6 @@ Value = _unsupported("_C.Value")
 def parse_schema(text: str) -> FunctionSchema:
     declared = _Declared.parse(text)
     return FunctionSchema(declared.namespace or "aten", declared)
-
-
-def _dispatch_keys(tensor: Tensor) -> DispatchKeySet:
-    return DispatchKeySet.from_raw_repr(tensor._keys & RUNTIME)
-
-
-def _dispatch_tls_local_include_set() -> DispatchKeySet:
-    return DispatchKeySet.from_raw_repr(state.keys & RUNTIME)
-
-
-def _dispatch_tls_local_exclude_set() -> DispatchKeySet:
-    return DispatchKeySet.from_raw_repr(state.keys >> EXCLUDED_SHIFT & RUNTIME)
-
-
-def _ExcludeDispatchKeyGuard(keys: DispatchKeySet) -> changed_keys:
-    return changed_keys(exclude=keys.bits & RUNTIME)
-
-
-def _IncludeDispatchKeyGuard(key: DispatchKey) -> changed_keys:
-    return changed_keys(include=key.bit)
-
-
-def _AutoDispatchBelowAutograd() -> changed_keys:
-    return changed_keys(exclude=AUTOGRAD)
-
-
-def _DisableTorchDispatch() -> changed_keys:
-    return changed_keys(exclude=DispatchKey.Python.bit)
-
-
-def _len_torch_dispatch_stack() -> int:
-    return stack_for(DispatchKey.Python).count()
 
 
 def _set_grad_enabled(mode: bool) -> None:

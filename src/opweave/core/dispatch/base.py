@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
+from opweave.core.dispatch.functional_mode import FunctionalTensorMode, NothingWrapped
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
-from opweave.core.state import state
+from opweave.core.tensor import Tensor
 
 Rule = TypeVar("Rule", bound=Kernel)
 
@@ -48,11 +50,18 @@ class OperatorBase:
         def register(rule: Rule) -> Rule:
             if k is Key.Python:
                 raise AssertionError("register a rule for a mode class, not for DispatchKey.Python")
-            table: dict[Any, Kernel] = self.functorch_table
+            table: dict[Any, Kernel]
             if isinstance(k, DispatchKey):
                 table = self.py_kernels
-            elif isinstance(k, type):
+            elif isinstance(k, TransformType):
+                table = self.functorch_table
+            elif isinstance(k, type) and (issubclass(k, Tensor) or hasattr(k, "_mode_key")):
                 table = self.python_key_table
+            else:
+                raise AssertionError(
+                    f"a rule is for a DispatchKey, a TransformType, or a class of modes or "
+                    f"tensors, not for {k!r}"
+                )
             if k in table:
                 error = RuntimeError if table is self.py_kernels else AssertionError
                 raise error(f"{self.name()} already has a rule for {k}")
@@ -67,8 +76,16 @@ class OperatorBase:
 
         `ctx` has `unwrap_tensors`, `wrap_tensors`, `functionalize` and `redispatch_to_next`.
         """
+
+        def for_mode(mode: FunctionalTensorMode, /, *args: Any, **kwargs: Any) -> Any:
+            # Inside `with`, the mode's transform has had the call first, and has run the rule.
+            return (
+                self(*args, **kwargs) if mode._levels else rule(NothingWrapped(), *args, **kwargs)
+            )
+
+        self.py_impl(Key.Functionalize)(partial(rule, NothingWrapped()))
+        self.py_impl(FunctionalTensorMode)(for_mode)
         self.py_impl(TransformType.Functionalize)(rule)
-        self.py_impl(Key.Functionalize)(lambda *a, **k: rule(state.interpreters[-1], *a, **k))
         return rule
 
     def invalidate(self) -> None:

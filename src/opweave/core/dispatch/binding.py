@@ -51,12 +51,14 @@ class Style(enum.Enum):
 class Forms(dict[CallForm, Callable[..., Any]]):
     """The generated functions of one public callable, by the form of the call."""
 
-    __slots__ = ("public", "name", "overloads", "style", "_binders")
+    __slots__ = ("public", "name", "overloads", "style", "offered_as", "_binders")
 
     def __init__(
         self, public: Any, name: str, overloads: Callable[[], Iterable[Any]], style: Style
     ) -> None:
         self.public, self.name, self.overloads, self.style = public, name, overloads, style
+        # The method that `__torch_function__` gets in place of a symbol, such as `add` for `+`.
+        self.offered_as: str | None = None
         self._binders: dict[CallForm, Callable[..., Any]] = {}
 
     def __missing__(self, form: CallForm) -> Callable[..., Any]:
@@ -103,16 +105,21 @@ class _FormWriter:
 
     def overridden(self, *values: Any) -> Any:
         args, kwargs = self.split(values)
-        return overrides.handle_torch_function(self.forms.public, values, *args, **kwargs)
+        method = self.forms.offered_as
+        public = getattr(Tensor, method) if method else self.forms.public
+        return overrides.handle_torch_function(public, values, *args, **kwargs)
 
     def unmatched(self, *values: Any) -> Any:
-        if overrides.has_torch_function(values):
+        is_symbol = self.forms.style in (Style.SYMBOL, Style.REFLECTED)
+        if is_symbol and isinstance(other := values[1], np.ndarray):
+            # Or else `==` would compare identities.
+            operand = values[0].new_tensor(other, dtype=dtypes.from_numpy(other.dtype))
+            return self.forms.public(values[0], operand)
+        # A method would raise for an operand of which a symbol leaves the other side to try.
+        declines = self.forms.offered_as and not hasattr(type(values[-1]), "__torch_function__")
+        if not declines and overrides.has_torch_function(values):
             return self.overridden(*values)
-        if self.forms.style in (Style.SYMBOL, Style.REFLECTED):
-            tensor, other = values
-            if isinstance(other, np.ndarray):  # or else `==` would compare identities
-                operand = tensor.new_tensor(other, dtype=dtypes.from_numpy(other.dtype))
-                return self.forms.public(tensor, operand)
+        if is_symbol:
             return NotImplemented
         schemas = [op._schema for op in self.forms.overloads()]
         error = RuntimeError if self.forms.style is Style.OPERATOR else TypeError

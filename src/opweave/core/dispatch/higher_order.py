@@ -37,7 +37,7 @@ def _tensors(args: Any, kwargs: Any) -> list[Tensor]:
 class HigherOrderOperator(OperatorBase):
     """An operator such as `cond`. All its kernels are rules registered with `py_impl`."""
 
-    namespace = "higher_order"
+    namespace = _ns = "higher_order"
 
     def __init__(self, name: str, *, cacheable: bool = False) -> None:
         super().__init__()
@@ -51,6 +51,9 @@ class HigherOrderOperator(OperatorBase):
         return self._name
 
     __str__ = name
+
+    def __deepcopy__(self, memo: object = None) -> HigherOrderOperator:
+        return self
 
     def cacheable(self) -> bool:
         return self._cacheable
@@ -108,6 +111,8 @@ class HigherOrderOperator(OperatorBase):
         return rule(*args, **kwargs)
 
     def _transform(self, args: Any, kwargs: Any) -> Any:
+        if not state.interpreters:
+            raise RuntimeError(f"{self} got a tensor from a transform that is not running here")
         interpreter = state.interpreters[-1]
         if (rule := self.functorch_table.get(interpreter.key())) is None:
             return interpreter.process_higher_order(self, args, kwargs)

@@ -2,118 +2,19 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from opweave.core.dispatch.arguments import split_arguments, tensors_in
+from opweave.core.dispatch.mode_stacks import ModeKey, TorchDispatchMode, stack_for
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.overrides import by_precedence, without_overrides
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import AUTOCAST, AUTOGRAD, Key
-from opweave.core.state import changed_keys, is_excluded, set_included, state
+from opweave.core.state import changed_keys, is_excluded
 from opweave.core.tensor import Tensor
 
-
-class ModeKey(enum.Enum):
-    """The role of one of opweave's own modes."""
-
-    FUNCTIONAL = enum.auto()
-    PROXY = enum.auto()
-    FAKE = enum.auto()
-
-
-class TorchDispatchMode:
-    """Inside `with`, gets every operator that this thread calls, after autograd has seen it."""
-
-    supports_higher_order_operators = False
-    _mode_key: ModeKey | None = None
-    # `Key.PreDispatch` for a mode that wants operators before autograd, with composites whole.
-    _dispatch_key: Key | None = None
-
-    def __init__(self, _dispatch_key: Key | None = None) -> None:
-        self._dispatch_key = _dispatch_key
-
-    def __torch_dispatch__(
-        self,
-        func: Any,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        stack_for(self._dispatch_key or Key.Python).push(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        stack_for(self._dispatch_key or Key.Python).remove(self)
-
-
-class ModeStack:
-    """One thread's modes for one key, which the thread includes while there are any."""
-
-    def __init__(self, key: Key) -> None:
-        self.key = key
-        self.modes: list[TorchDispatchMode] = []
-
-    def push(self, mode: TorchDispatchMode) -> None:
-        self.modes.append(mode)
-        set_included(self.key.bit, True)
-
-    def remove(self, mode: TorchDispatchMode) -> TorchDispatchMode:
-        del self.modes[max(i for i, each in enumerate(self.modes) if each is mode)]
-        set_included(self.key.bit, bool(self.modes))
-        return mode
-
-    def top(self) -> TorchDispatchMode | None:
-        return self.modes[-1] if self.modes else None
-
-    def find(self, mode_key: ModeKey | None) -> TorchDispatchMode | None:
-        return next((each for each in reversed(self.modes) if each._mode_key is mode_key), None)
-
-    def count(self) -> int:
-        return len(self.modes)
-
-    def pop(self) -> TorchDispatchMode:
-        if not self.modes:
-            raise AssertionError(f"the {self.key.name} stack has no mode to pop")
-        return self.remove(self.modes[-1])
-
-    @contextmanager
-    def popped(self) -> Iterator[TorchDispatchMode]:
-        mode = self.pop()
-        try:
-            yield mode
-        finally:
-            self.push(mode)
-
-
-class PreDispatchStack(ModeStack):
-    """Has one slot for the proxy mode and one above it for the functional mode.
-
-    Any other mode, such as a schema checker, must be alone.
-    """
-
-    def push(self, mode: TorchDispatchMode) -> None:
-        slots = (ModeKey.PROXY, ModeKey.FUNCTIONAL)
-        roles = [each._mode_key for each in (*self.modes, mode)]
-        if self.modes and (len(set(roles)) < len(roles) or not set(roles) <= set(slots)):
-            raise AssertionError(
-                f"{type(mode).__name__} can't join {[type(each).__name__ for each in self.modes]}: "
-                "the pre-dispatch stack holds one proxy and one functional mode, or one other"
-            )
-        super().push(mode)
-        self.modes.sort(key=lambda each: each._mode_key is ModeKey.FUNCTIONAL)
-
-
-def stack_for(key: Key) -> ModeStack:
-    if key not in state.mode_stacks:
-        state.mode_stacks[key] = (PreDispatchStack if key is Key.PreDispatch else ModeStack)(key)
-    stack: ModeStack = state.mode_stacks[key]
-    return stack
+__all__ = ["ModeKey", "TorchDispatchMode", "below_python", "intercept", "modes_are_on", "stack_for"]
 
 
 def below_python() -> changed_keys:

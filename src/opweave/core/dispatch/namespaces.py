@@ -20,6 +20,8 @@ _packets: dict[tuple[str, str], OpOverloadPacket] = {}
 _pending: dict[tuple[str, str], Callable[[], None]] = {}
 # Called with a namespace and a name before each search, to import what declares that operator.
 loaders: list[Callable[[str, str], None]] = []
+# What waits for an overload that is not defined yet, by its full name.
+on_definition: dict[str, list[Callable[[OpOverload], None]]] = {}
 _lock = threading.RLock()
 # A child must not start with a family of operators half defined.
 os.register_at_fork(
@@ -29,6 +31,8 @@ os.register_at_fork(
 
 class OpOverloadPacket:
     """All the overloads of a name, such as `ops.aten.add`. A call picks the one that fits."""
+
+    __file__ = "torch.ops"
 
     def __init__(self, namespace: str, name: str) -> None:
         self.__name__ = name
@@ -42,6 +46,12 @@ class OpOverloadPacket:
     def op(self) -> OpOverloadPacket:
         return self
 
+    _op = op
+
+    @property
+    def _schemas(self) -> dict[str, Signature]:
+        return {op._schema.overload_name: op._schema for op in self._overloads.values()}
+
     def overloads(self) -> list[str]:
         return list(self._overloads)
 
@@ -53,9 +63,7 @@ class OpOverloadPacket:
     def __getattr__(self, name: str) -> OpOverload:
         if name.startswith("__") or name not in self._overloads:
             raise AttributeError(f"the operator '{self}' has no overload named {name!r}")
-        setattr(self, name, self._overloads[name])
-        self._dir.append(name)
-        return self._overloads[name]
+        return _bind(self, name, self._overloads[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._dir)
@@ -105,6 +113,8 @@ def define(namespace: str, schema: FunctionSchema, tags: Iterable[Tag] = ()) -> 
         op = (TorchBindOpOverload if takes_object else OpOverload)(packet, signature, tags)
         packet._overloads[overload] = op
         packet._forms.clear()
+        for hook in on_definition.pop(op.name(), ()):
+            hook(op)
     return op
 
 
@@ -120,6 +130,14 @@ def undefine(op: OpOverload) -> None:
             _unbind(getattr(ops, op.namespace), op._opname)
 
 
+def _bind(owner: OpOverloadPacket | OpNamespace | Namespaces, name: str, value: Any) -> Any:
+    """Make `value` an attribute, unless another thread has just bound the name."""
+    with _lock:
+        if name not in vars(owner):
+            owner._dir.append(name)
+        return vars(owner).setdefault(name, value)
+
+
 def _unbind(owner: OpOverloadPacket | OpNamespace, name: str) -> None:
     if name in owner._dir:
         owner._dir.remove(name)
@@ -133,15 +151,13 @@ class OpNamespace(types.ModuleType):
 
     def __init__(self, name: str) -> None:
         super().__init__(f"torch.ops.{name}")
-        self._name = name
+        self.name = name
         self._dir: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
-        if (packet := find_packet(self._name, name)) is None:
-            raise AttributeError(f"the namespace {self._name!r} has no operator {name!r}")
-        setattr(self, name, packet)
-        self._dir.append(name)
-        return packet
+        if (packet := find_packet(self.name, name)) is None:
+            raise AttributeError(f"the namespace {self.name!r} has no operator {name!r}")
+        return _bind(self, name, packet)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._dir)
@@ -162,10 +178,7 @@ class Namespaces(types.ModuleType):
     def __getattr__(self, name: str) -> OpNamespace:
         if name.startswith("__"):
             raise AttributeError(f"{name!r} can't name a namespace of operators")
-        namespace = OpNamespace(name)
-        setattr(self, name, namespace)
-        self._dir.append(name)
-        return namespace
+        return _bind(self, name, OpNamespace(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._dir)

@@ -24,6 +24,7 @@ from opweave.core.state import state
 from opweave.schema import Signature
 
 _cached_ops: set[OpOverload] = set()
+routed_ops: set[OpOverload] = set()
 
 
 def add_cached_op(op: OpOverload) -> None:
@@ -31,20 +32,24 @@ def add_cached_op(op: OpOverload) -> None:
 
 
 def get_cached_ops() -> set[OpOverload]:
-    """The operators that have resolved a kernel since the last reset."""
+    """The operators that have entered a key in their `_dispatch_cache` since the last reset."""
     return _cached_ops
 
 
 def reset_cached_ops() -> None:
-    for op in list(_cached_ops):
-        op.invalidate()
     _cached_ops.clear()
+
+
+def forget_routes() -> None:
+    """Have every operator resolve its kernels again."""
+    while routed_ops:
+        routed_ops.pop().invalidate()
 
 
 def register_fallback(keys: int, kernel: Layer) -> None:
     """Serve each of `keys` with `kernel`, for the operators that have none of their own."""
     fallbacks.update(dict.fromkeys(DispatchKeySet.from_raw_repr(keys), kernel))
-    reset_cached_ops()
+    forget_routes()
 
 
 class Routes(dict[int, Kernel]):
@@ -65,7 +70,7 @@ class Routes(dict[int, Kernel]):
             if kernel is None and key is Key.Undefined:
                 raise NotImplementedError(f"every key of this call to {self.op} falls through")
         self[keys] = kernel
-        add_cached_op(self.op)
+        routed_ops.add(self.op)
         return kernel
 
 
@@ -77,10 +82,11 @@ class OpOverload(OperatorBase):
 
     def __init__(self, packet: Any, schema: Signature, tags: Iterable[Tag] = ()) -> None:
         super().__init__()
-        self.overloadpacket = packet
+        self.overloadpacket = self._overloadpacket = packet
         self._schema = schema
         self.tags = list(tags)
         self.namespace, _, self._opname = schema.name.partition("::")
+        self._namespace = self.namespace
         self._overloadname = schema.overload_name or "default"
         self.__name__ = f"{self._opname}.{self._overloadname}"
         self.__qualname__ = self.name()
@@ -105,6 +111,8 @@ class OpOverload(OperatorBase):
     @property
     def op(self) -> OpOverload:
         return self
+
+    _op = op
 
     def name(self) -> str:
         overload = self._schema.overload_name
@@ -134,8 +142,11 @@ class OpOverload(OperatorBase):
     def redispatch(self, /, keyset: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         """Call with the given keys in place of those of the arguments and the thread."""
         bound = self._forms.bind(args, kwargs)
-        facts = keysets.effective(keys_of(bound) | state.keys) & ~keysets.RUNTIME
-        return self.routes[keyset.bits | facts](*bound)
+        return self.routes[self.with_facts(keyset, bound)](*bound)
+
+    def with_facts(self, keyset: DispatchKeySet, args: Sequence[Any]) -> int:
+        """The given keys, and what else routes need to know of the arguments and the thread."""
+        return keyset.bits | keysets.effective(keys_of(args) | state.keys) & ~keysets.RUNTIME
 
     def decompose(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the implicit composite kernel, or return `NotImplemented` if there is none."""

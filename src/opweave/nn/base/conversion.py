@@ -45,6 +45,10 @@ def _converted(parameter: Parameter, convert: Convert) -> Parameter:
     with no_grad():
         data = convert(parameter)
         new_grad = None if grad is None else convert(grad)
+    # A wrapper subclass keeps its values in attributes, which assigning to `data` would not move.
+    is_wrapper = data is not parameter and data._array is None and not data.is_meta
+    if is_wrapper and type(data) is type(parameter):
+        vars(parameter).update(vars(data))
     if data.is_meta != parameter.is_meta or type(data) not in (Tensor, type(parameter)):
         parameter = (
             cast(Parameter, data) if is_lazy(data) else Parameter(data, parameter.requires_grad)

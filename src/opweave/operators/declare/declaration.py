@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 from opweave.core.dispatch import namespaces, public
 from opweave.core.dispatch.binding import Style
 from opweave.core.dispatch.overload import OpOverload
-from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.resolution import Kernel, Layer, fallbacks
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape
 from opweave.core.keys import Key
@@ -170,6 +170,10 @@ class Declaration:
         op.register(Key.CompositeExplicitAutograd, kernel)
 
 
+# Autograd's fallback reads the declared derivatives, which `resolve_key` should see as a kernel.
+_RECORDED = Layer(lambda op, keys: fallbacks[Key.AutogradCPU].build(op, keys))  # type: ignore[union-attr]
+
+
 def _for_schema(choice: Variant | tuple[Variant, ...], index: int) -> Variant:
     """A lone name is meant for the first schema, and the others get regular names."""
     if isinstance(choice, tuple):
@@ -194,6 +198,8 @@ def _define_family(base: str) -> None:
             ):
                 op.declaration = declaration
                 op.number_arguments = numbers - {op._schema.arguments[i].name for i in op.written}
+                if declaration.gradients:
+                    op.register(Key.Autograd, _RECORDED)
                 if kernel is None:
                     declaration.install(op)
                 else:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
-from opweave.core.dispatch.modes import ModeKey, TorchDispatchMode
+from opweave.core.dispatch.mode_stacks import ModeKey, TorchDispatchMode
 from opweave.core.keys import Key
-from opweave.func.functionalization import FunctionalizeInterpreter
+from opweave.core.state import changed_keys
 
 
 class FunctionalTensorMode(TorchDispatchMode):
@@ -18,15 +18,17 @@ class FunctionalTensorMode(TorchDispatchMode):
 
     _mode_key = ModeKey.FUNCTIONAL
     supports_higher_order_operators = True
+    # The transform that does the work lies above this package, and puts its class here.
+    interpreter: ClassVar[Callable[..., Any]]
 
     def __init__(self, pre_dispatch: bool = False) -> None:
         super().__init__(Key.PreDispatch if pre_dispatch else None)
         self.pre_dispatch = pre_dispatch
-        self._levels: list[FunctionalizeInterpreter] = []
+        self._levels: list[Any] = []
 
     def __enter__(self) -> Self:
         super().__enter__()
-        self._levels.append(FunctionalizeInterpreter(keeps_composites=self.pre_dispatch))
+        self._levels.append(type(self).interpreter(keeps_composites=self.pre_dispatch))
         self._levels[-1].__enter__()
         return self
 
@@ -45,3 +47,18 @@ class FunctionalTensorMode(TorchDispatchMode):
         if not self._levels:
             raise RuntimeError("a FunctionalTensorMode acts only inside its own `with` block")
         return func(*args, **(kwargs or {}))
+
+
+class NothingWrapped:
+    """The `ctx` of a functionalization rule that is reached while no functionalizer runs."""
+
+    def wrap_tensors(self, values: Any) -> Any:
+        return values
+
+    unwrap_tensors = wrap_tensors
+
+    def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def redispatch_to_next(self) -> changed_keys:
+        return changed_keys(exclude=Key.Functionalize.bit)
