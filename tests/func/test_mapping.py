@@ -63,3 +63,9 @@ def test_an_empty_batch_keeps_its_shape():
 def test_what_has_no_batched_meaning_is_refused(error, function, args):
     with pytest.raises(error):
         vmap(function)(*args)
+
+
+def test_a_decomposition_in_an_operators_place_keeps_the_strides_of_its_rule():
+    declaration = torch.ops.aten.tril.default.declaration
+    x = torch.ones(2, 3).t()
+    assert declaration.expanded(x, 0).stride() == x.tril().stride()

@@ -1,7 +1,7 @@
 """The table reaches every built-in operator, so that a new one can't go untested."""
 
 import opweave as torch
-from opweave.core.dispatch.overload import routed_ops, forget_routes
+from opweave.core.dispatch.overload import forget_routes, routed_ops
 from opweave.operators import catalog
 from opweave.operators.declare.declaration import declared
 from tests.operators.harness import leaves, samples

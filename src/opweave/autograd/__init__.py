@@ -2,9 +2,9 @@
 
 from opweave.autograd import functional, graph, members, recording  # noqa: F401
 from opweave.autograd.anomaly import detect_anomaly, set_detect_anomaly
-from opweave.autograd.checking import gradcheck, gradgradcheck
 from opweave.autograd.function import Function
 from opweave.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from opweave.autograd.gradcheck import gradcheck, gradgradcheck
 from opweave.autograd.gradients import backward, grad
 from opweave.autograd.variable import Variable
 

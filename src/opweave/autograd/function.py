@@ -21,6 +21,7 @@ class FunctionCtx:
 
     needs_input_grad: tuple[bool, ...] = ()
     _to_save: Sequence[Tensor | None] = ()
+    _for_forward: Sequence[Tensor | None] = ()
     _dirty: Sequence[Tensor] = ()
     _constant: Sequence[Tensor] = ()
     _materializes = True
@@ -35,7 +36,8 @@ class FunctionCtx:
         self._to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Accepted for `jvp`, which opweave derives from `backward` and so never calls."""
+        """Keep tensors that `jvp` reads as `saved_tensors`."""
+        self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that `forward` wrote to. It must return them."""
@@ -56,6 +58,7 @@ class FunctionCtx:
 class FunctionBackward(Node, FunctionCtx):
     """The node of one call, which is also its `ctx`. Each `Function` has a subclass."""
 
+    _forward_cls: ClassVar[type[Function]]
     _user_backward: ClassVar[Callable[..., Any]]
 
     def __init__(self, inputs: Sequence[Any]) -> None:
@@ -114,7 +117,7 @@ class FunctionBackward(Node, FunctionCtx):
                 if isinstance(each, Tensor):
                     outputs[index] = self._attach_output(inputs, each, index, len(outputs))
             self._saved = saved.save(list(self._to_save), self)
-        self._to_save = self._dirty = self._constant = ()
+        self._to_save = self._for_forward = self._dirty = self._constant = ()
         if not isinstance(result, tuple):
             return outputs[0]
         return type(result)(*outputs) if hasattr(result, "_fields") else tuple(outputs)
@@ -134,6 +137,12 @@ class FunctionBackward(Node, FunctionCtx):
                 places = [inputs[i] is output for i in self._tensor_places]
                 inplace.rebase_history(output, self, places.index(True))
             return output
+        cell = output._version_cell
+        if any(
+            isinstance(x, Tensor) and (x is output or (cell and x._version_cell is cell))
+            for x in inputs
+        ):
+            self._aliasing |= {index}
         if output.requires_grad or output._base is not None or any(output is x for x in inputs):
             # It has a history of its own, or shares memory with what has.
             output = saved.detached(output)
@@ -174,6 +183,7 @@ class Function:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._backward_cls = backward_class(cls.__name__, lambda *args: cls.backward(*args))
+        cls._backward_cls._forward_cls = cls
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"a Function is not instantiated: call {type(self).__name__}.apply")
@@ -195,6 +205,10 @@ class Function:
         raise NotImplementedError("to be differentiated, an autograd.Function must define backward")
 
     @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        raise NotImplementedError("jvp is not defined")
+
+    @staticmethod
     def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
         raise NotImplementedError("vmap is not defined")
 
@@ -204,7 +218,7 @@ class Function:
         if separate:
             args = _all_positional(cls.forward, args, kwargs)
         elif kwargs:
-            raise TypeError("apply() takes no keyword arguments")
+            args = _all_positional(cls.forward, (None, *args), kwargs)[1:]
         if state.interpreters:
             if not separate:
                 raise RuntimeError(

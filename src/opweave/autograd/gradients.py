@@ -2,66 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
+from math import prod
 from typing import Any
 
 from opweave.autograd import engine
 from opweave.autograd.grad_mode import set_grad_enabled
-from opweave.autograd.nodes import Edge, accumulate, edge_of
+from opweave.autograd.nodes import Edge, GradientEdge, edge_of
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable, without_overrides
 from opweave.core.tensor import Tensor
 
-Tensors = Tensor | Sequence[Tensor]
+Tensors = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
 
 
 def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, Tensor) else list(values)
+    if isinstance(values, Mapping):
+        return list(values.values())
+    return [values] if isinstance(values, Tensor | GradientEdge) else list(values)
 
 
-def _seeds(outputs: Sequence[Tensor], given: Any) -> list[Tensor]:
-    grads = [None] * len(outputs) if given is None else _listed(given)
-    if len(grads) != len(outputs):
-        raise RuntimeError(f"got {len(outputs)} tensors and {len(grads)} gradients")
+def _edge(value: Any) -> Edge:
+    if not isinstance(value, Tensor | GradientEdge):
+        raise RuntimeError(f"expected tensors or gradient edges, not {type(value).__name__}")
+    return edge_of(value) if isinstance(value, Tensor) else value
+
+
+def _seeds(roots: Sequence[Edge], outputs: Sequence[Any], given: Any) -> list[Tensor]:
+    grads = [None] * len(roots) if given is None else _listed(given)
+    for each in grads:
+        if not isinstance(each, Tensor | None):
+            raise TypeError(f"gradients must be tensors or None, not {type(each).__name__}")
+    if len(grads) != len(roots):
+        raise RuntimeError(f"got {len(roots)} tensors and {len(grads)} gradients")
     seeds = []
-    for index, (output, seed) in enumerate(zip(outputs, grads, strict=True)):
-        if not output.requires_grad:
+    for index, ((node, place), output, seed) in enumerate(zip(roots, outputs, grads, strict=True)):
+        if node is None or (result := node._results[place]) is None:
             raise RuntimeError(
                 f"element {index} of tensors does not require grad and does not have a grad_fn"
             )
+        shape, element = (output._shape, output._dtype) if isinstance(output, Tensor) else result
         if seed is None:
-            if output.numel() != 1 or output.is_complex():
+            if prod(shape) != 1 or element.is_complex:
                 raise RuntimeError(
                     "grad can be implicitly created only for scalar outputs that are real, not "
-                    f"for {output.dtype} of size {list(output.shape)}"
+                    f"for {element} of size {list(shape)}"
                 )
-            seed = aten.ones_like(output)
-        elif seed._shape != output._shape or seed.is_complex() != output.is_complex():
+            is_tensor = isinstance(output, Tensor)
+            seed = aten.ones_like(output) if is_tensor else aten.ones(shape, dtype=element)
+        elif seed._shape != shape or seed.is_complex() != element.is_complex:
             raise RuntimeError(
-                f"Mismatch in shape or dtype: gradient {index} is {seed.dtype} of {seed.shape}, "
-                f"and its output is {output.dtype} of {output.shape}"
+                f"Mismatch in shape or dtype: gradient {index} is {seed.dtype} of "
+                f"{list(seed.shape)}, and its output is {element} of {list(shape)}"
             )
         seeds.append(seed)
     return seeds
 
 
-def _targets(inputs: Sequence[Tensor]) -> list[Edge]:
+def _targets(inputs: Sequence[Any]) -> list[Edge]:
     if not inputs:
         raise RuntimeError("`inputs` must not be empty")
-    if not all(each.requires_grad for each in inputs):
+    edges = [*map(_edge, inputs)]
+    if any(node is None for node, _ in edges):
         raise RuntimeError("One of the differentiated Tensors does not require grad")
-    return [edge_of(each) for each in inputs]
+    return edges
 
 
 def _run(
-    outputs: Tensors, grads: Any, targets: list[Edge] | None, retain: bool | None, create: bool
+    outputs: Tensors,
+    grads: Any,
+    targets: list[Edge] | None,
+    retain: bool | None,
+    create: bool,
+    accumulates: bool = False,
 ) -> dict[Edge, Tensor | None]:
-    tensors = _listed(outputs)
-    seeds = _seeds(tensors, grads)
+    listed = _listed(outputs)
+    roots = [*map(_edge, listed)]
+    seeds = _seeds(roots, listed, grads)
     with set_grad_enabled(create), without_overrides():
-        roots = [edge_of(each) for each in tensors]
-        return engine.run(roots, seeds, targets, create if retain is None else retain)
+        return engine.run(roots, seeds, targets, create if retain is None else retain, accumulates)
 
 
 def _run_batched(
@@ -87,22 +107,21 @@ def backward(
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    inputs: Tensors | None = None,
+    inputs: Tensors | Mapping[Any, Tensor] | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of every leaf, or of `inputs` only."""
     wanted = [] if inputs is None else _listed(inputs)
     targets = None if inputs is None else _targets(wanted)
-    arrived = _run(tensors, grad_tensors, targets, retain_graph, create_graph)
-    with set_grad_enabled(create_graph):
-        for edge, tensor in dict(zip(targets or (), wanted, strict=True)).items():
-            if (found := arrived[edge]) is not None:
-                accumulate(tensor, found)
+    for each in wanted:
+        if isinstance(each, Tensor):
+            each.retain_grad()
+    _run(tensors, grad_tensors, targets, retain_graph, create_graph, accumulates=True)
 
 
 @overridable
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Tensors | Mapping[Any, Tensor],
     grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
@@ -110,8 +129,8 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to `inputs`. No `grad` attribute changes.
+) -> Any:
+    """The gradients of `outputs` with respect to `inputs`. A dict of inputs gives a dict.
 
     With `is_grads_batched`, `grad_outputs` and the results have a first dimension more.
     """
@@ -119,6 +138,8 @@ def grad(
         raise ValueError("materialize_grads=True contradicts allow_unused=False")
     wanted = _listed(inputs)
     targets = _targets(wanted)
+    if materialize_grads and any(isinstance(each, GradientEdge) for each in wanted):
+        raise RuntimeError("materialize_grads=True needs tensors as inputs, not gradient edges")
     run = _run_batched if is_grads_batched else _run
     arrived = run(outputs, grad_outputs, targets, retain_graph, create_graph)
     batch = _listed(grad_outputs)[0].shape[:1] if is_grads_batched else ()
@@ -133,4 +154,4 @@ def grad(
                 f"The differentiated Tensor at index {index} appears to not have been used in the "
                 "graph. Set allow_unused=True if this is the desired behavior."
             )
-    return tuple(found)
+    return dict(zip(inputs, found, strict=True)) if isinstance(inputs, Mapping) else tuple(found)

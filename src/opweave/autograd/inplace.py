@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opweave.autograd.nodes import Gradients, Node, ViewGeometry, edge_of, set_history
+from opweave.autograd.nodes import (
+    Gradients,
+    Node,
+    ViewGeometry,
+    check_not_aliasing,
+    edge_of,
+    set_history,
+)
 from opweave.core import geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import MAY_REQUIRE_GRAD
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, autograd_state
 
 
 def check_may_write(tensor: Tensor) -> None:
@@ -21,6 +28,7 @@ def check_may_write(tensor: Tensor) -> None:
             "enabled: make the view and the write in the same mode"
         )
     root = tensor if base is None else base
+    check_not_aliasing(root, "is being modified in place")
     if root.requires_grad and root.is_leaf:
         subject = "a leaf Variable" if base is None else "a view of a leaf Variable"
         raise RuntimeError(f"{subject} that requires grad is being used in an in-place operation.")
@@ -69,5 +77,7 @@ def rebase_history(tensor: Tensor, write: Node, position: int = 0) -> None:
     if (base := tensor._base) is None:
         set_history(tensor, write)
     else:
-        write._results = [(tensor._shape, tensor._dtype)]
         set_history(base, CopySlices(tensor, base, write, position))
+        # So that `write` saves the view as its own result, without the base that now leads to it.
+        set_history(tensor, write)
+        autograd_state(tensor).version = -1

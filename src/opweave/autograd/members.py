@@ -23,6 +23,8 @@ def _set_grad(self: Tensor, value: Tensor | None = None) -> None:
     if value is not None:
         if not isinstance(value, Tensor):
             raise TypeError(f"grad must be a Tensor or None, not {type(value).__name__}")
+        if value is self:
+            raise RuntimeError("a tensor can't be its own grad")
         if (value._shape, value._dtype, value.device) != (self._shape, self._dtype, self.device):
             raise RuntimeError(
                 f"a gradient of {value.dtype} and {value.shape} on {value.device} doesn't fit a "

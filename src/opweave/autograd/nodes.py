@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from opweave.autograd import anomaly
 from opweave.core.dispatch.namespaces import aten
@@ -21,6 +24,16 @@ Edge = tuple["Node | None", int]
 Gradients = Sequence[Tensor | None]
 NO_EDGE: Edge = (None, 0)
 _sequence = itertools.count()
+# Threads that share a leaf must agree on its node, and add to its gradient one at a time.
+_leaves = threading.RLock()
+os.register_at_fork(
+    before=_leaves.acquire, after_in_parent=_leaves.release, after_in_child=_leaves.release
+)
+
+
+class GradientEdge(NamedTuple):
+    node: Node
+    output_nr: int
 
 
 class Hooks:
@@ -39,6 +52,9 @@ class Node:
     A node is made after the nodes that it leads to, so `sequence` orders the graph.
     """
 
+    # The results that share memory with an input, in a way that the graph can't follow.
+    _aliasing: frozenset[int] = frozenset()
+
     def __init__(self, next_functions: tuple[Edge, ...]) -> None:
         self.next_functions = next_functions
         self._sequence = next(_sequence)
@@ -56,6 +72,14 @@ class Node:
 
     def name(self) -> str:
         return type(self).__name__
+
+    def _sequence_nr(self) -> int:
+        return self._sequence
+
+    @cached_property
+    def metadata(self) -> dict[Any, Any]:
+        """Whatever users want to keep with the node."""
+        return {}
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
@@ -100,13 +124,14 @@ class AccumulateGrad(Node):
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
     record = autograd_state(tensor)
-    if record.grad is None:
-        # A copy, because the gradient may be shared with other inputs or with the caller.
-        record.grad = grad.clone() if is_grad_enabled() else aten.empty_like(tensor).copy_(grad)
-    elif is_grad_enabled():
-        record.grad = record.grad + grad
-    else:
-        record.grad.add_(grad)
+    with _leaves:
+        if record.grad is None:
+            # A copy, because the gradient may be shared with other inputs or with the caller.
+            record.grad = aten.empty_like(tensor).copy_(grad)
+        elif is_grad_enabled():
+            record.grad = record.grad + grad
+        else:
+            record.grad.add_(grad)
 
 
 def set_history(tensor: Tensor, node: Node, output_nr: int = 0) -> None:
@@ -152,7 +177,18 @@ def grad_fn_of(tensor: Tensor) -> Node | None:
         with changed_keys(include=GRAD_MODE, admit=AUTOGRAD | Key.ADInplaceOrView.bit):
             replayed = ViewGeometry(tensor, base).replay(base)
         set_history(tensor, autograd_state(replayed).grad_fn)
+    elif stale and record.grad_fn is not None:
+        check_not_aliasing(tensor, "it or that input has been modified in place")
     return record.grad_fn
+
+
+def check_not_aliasing(tensor: Tensor, action: str) -> None:
+    record = autograd_state(tensor)
+    if record.grad_fn is not None and record.output_nr in record.grad_fn._aliasing:
+        raise RuntimeError(
+            f"Output {record.output_nr} of {record.grad_fn.name()} is a view of an input, and "
+            f"{action}, which would bypass the custom backward: clone() the output"
+        )
 
 
 def edge_of(tensor: Any) -> Edge:
@@ -162,8 +198,9 @@ def edge_of(tensor: Any) -> Edge:
     record = autograd_state(tensor)
     if (node := grad_fn_of(tensor)) is not None:
         return node, record.output_nr
-    sink = record.sink and record.sink()
-    if sink is None or sink._results[0] != (tensor._shape, tensor._dtype):
-        sink = AccumulateGrad(tensor)
-        record.sink = weakref.ref(sink)
+    with _leaves:
+        sink = record.sink and record.sink()
+        if sink is None or sink._results[0] != (tensor._shape, tensor._dtype):
+            sink = AccumulateGrad(tensor)
+            record.sink = weakref.ref(sink)
     return sink, 0

@@ -245,7 +245,7 @@ def _build(op: OpOverload, keys: int) -> Kernel | None:
     if declaration is not None and declaration.gradients is not None:
         return _record(op, declaration.gradients, below)
     if declaration is not None and declaration.decomposed is not None and not op.written:
-        return _through(declaration.decomposed, below)
+        return _through(declaration.expanded, below)
     if declaration is None and op.written:
         return _taint_writes(op, below)
     tensors = [each.name for each in op._schema.arguments if each.type.is_tensor_like()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from opweave.autograd import engine
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 
@@ -16,6 +17,8 @@ class _EveryTensor(type):
 
 class Variable(metaclass=_EveryTensor):
     """Gives a new leaf on the memory of `data`. Every tensor counts as a `Variable`."""
+
+    _execution_engine = engine
 
     def __new__(
         cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False

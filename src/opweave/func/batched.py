@@ -71,7 +71,7 @@ class VmapInterpreter(Interpreter):
             if op.written and callable(body := op.kernels.get(Key.CompositeExplicitAutograd)):
                 return body(*args)
             if op.declaration.decomposed is not None and not op.written:
-                return op.declaration.decomposed(*args)
+                return op.declaration.expanded(*args)
         return self._loop(op, args, is_random)
 
     def _check_writes(self, op: OpOverload, args: Sequence[Any]) -> None:

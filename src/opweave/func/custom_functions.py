@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from opweave.autograd.function import Function, FunctionCtx, function_call
+from opweave.autograd.function import (
+    Function,
+    FunctionBackward,
+    FunctionCtx,
+    backward_class,
+    function_call,
+)
 from opweave.autograd.grad_mode import no_grad
 from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.base import TransformType
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.func.batched import VmapInterpreter
 from opweave.func.functionalization import FunctionalizeInterpreter
 from opweave.func.mapping import VmapInfo, call_vmap_rule, vmap
-from opweave.func.reverse import GradInterpreter
+from opweave.func.reverse import GradInterpreter, vjp
 
 
 @function_call.py_impl(TransformType.Grad)
 def _(level: GradInterpreter, function: type[Function], *given: Any) -> Any:
     args = map_tensors(level.wrap, given)
-    ctx = function._backward_cls(args)
+    has_jvp = level.for_jvp and function.jvp is not Function.jvp
+    ctx = (_transposed_jvp(function, args) if has_jvp else function._backward_cls)(args)
     with level.lower(), level.outer_mode():
         result = function.apply(*map_tensors(level.unwrap, args))
     # An argument that comes back, written or not, must come back as itself.
@@ -26,7 +34,34 @@ def _(level: GradInterpreter, function: type[Function], *given: Any) -> Any:
     result = map_tensors(lambda y: own[id(y)] if id(y) in own else level.wrap(y), result)
     with no_grad():
         function.setup_context(ctx, args, result)
+    if has_jvp:
+        ctx._to_save = ctx._for_forward
     return ctx.attach(args, result)
+
+
+def _transposed_jvp(function: type[Function], args: Any) -> type[FunctionBackward]:
+    """The node whose backward step, once transposed again, is the `jvp` of `function`."""
+    tensors = {i: (x._shape, x._dtype) for i, x in enumerate(args) if isinstance(x, Tensor)}
+    places, count = [i for i in tensors if tensors[i][1].kind in "fc"], len(args)
+
+    def backward(ctx: Any, *grads: Any) -> Any:
+        model = next(each for each in grads if each is not None)
+        zeros = {i: aten.zeros(s, dtype=d, device=model.device) for i, (s, d) in tensors.items()}
+        used: list[int] = []
+
+        def pushed(*tangents: Tensor) -> list[Tensor]:
+            given = zeros | dict(zip(places, tangents, strict=True))
+            found = function.jvp(ctx, *map(given.get, range(count)))
+            listed = found if isinstance(found, tuple) else (found,)
+            pairs = enumerate(zip(listed, grads, ctx._results, strict=True))
+            used.extend(i for i, parts in pairs if all(each is not None for each in parts))
+            return [listed[i] for i in used]
+
+        _, pullback = vjp(pushed, *(zeros[i] for i in places))
+        found = dict(zip(places, pullback([grads[i] for i in used]), strict=True))
+        return tuple(map(found.get, range(count)))
+
+    return backward_class(function.__name__, backward)
 
 
 @function_call.py_impl(TransformType.Vmap)

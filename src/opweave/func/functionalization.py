@@ -36,6 +36,9 @@ class _Memory:
     def __init__(self, value: Tensor) -> None:
         self.value = value
         self.writes = 0
+        # For an argument: how it lies in its storage, and the other arguments that lie there too.
+        self.window: Tensor = value
+        self.neighbours: Sequence[_Memory] = ()
 
 
 class _Step(NamedTuple):
@@ -213,6 +216,24 @@ class FunctionalizeInterpreter(Interpreter):
         fits = value.stride() == base.stride() and not value._offset
         memory.value = value if fits else aten.copy(base, value)
         memory.writes += 1
+        for other in memory.neighbours:
+            if other is not memory and _overlap(memory.window, other.window):
+                _share_write(memory, other)
+
+
+def _share_write(written: _Memory, other: _Memory) -> None:
+    """Bring an argument up to date after a write to another that overlaps it."""
+    if written.window._dtype is not other.window._dtype:
+        raise NotImplementedError(
+            "functionalize can't write to arguments that overlap in two dtypes"
+        )
+    windows = [(x._shape, x.stride(), x._offset) for x in (other.window, written.window)]
+    length = max(offset + geometry.span(shape, strides) for shape, strides, offset in windows)
+    storage = written.value.new_zeros((length,))
+    for memory, window in zip((other, written), windows, strict=True):
+        storage = aten.as_strided_scatter(storage, memory.value, *window)
+    other.value = aten.copy(other.value, storage.as_strided(*windows[0]))
+    other.writes += 1
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:
@@ -241,21 +262,31 @@ def _functionalized(
         level = FunctionalizeInterpreter(
             copies_views=copies_views, keeps_composites=keeps_composites
         )
-        wrappers: dict[Tensor, Tensor] = {}
+        wrappers: dict[Tensor, Any] = {}
 
         def wrap_once(tensor: Tensor) -> Tensor:
             return wrappers.setdefault(tensor := surviving(tensor), level.wrap(tensor))
 
         args, kwargs = pytree.tree_map_only(Tensor, wrap_once, (args, kwargs))
-        with level:
-            result = func(*args, **kwargs)
+        on_storage: dict[object, list[_Memory]] = {}
+        for original, wrapper in wrappers.items():
+            if (key := original._storage) is not None:
+                wrapper._memory.neighbours = on_storage.setdefault(key, [])
+                on_storage[key].append(wrapper._memory)
+        try:
+            with level:
+                result = func(*args, **kwargs)
+        finally:
+            for neighbours in on_storage.values():
+                neighbours.clear()
         result = pytree.tree_map_only(Tensor, surviving, result)
         for original, wrapper in wrappers.items():
             if level.was_written(wrapper):
-                value = wrapper._memory.value  # type: ignore[attr-defined]
-                (
-                    original if value._shape == original._shape else original.resize_(value._shape)
-                ).copy_(value)
+                if (value := wrapper._memory.value)._shape != original._shape:
+                    original.resize_(value._shape)
+                original.copy_(value)
+            if wrapper._steps:  # such as those of `t_` and `squeeze_`
+                original.as_strided_(wrapper._shape, wrapper.stride(), wrapper._offset)
         return result
 
     return functional

@@ -11,7 +11,7 @@ from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.func.mapping import vmap
-from opweave.func.reverse import ArgNums, choose_arguments, vjp
+from opweave.func.reverse import ArgNums, GradInterpreter, choose_arguments, record, vjp
 
 
 def _linearize(func: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[Any, Any, list[Any]]:
@@ -20,9 +20,23 @@ def _linearize(func: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[A
     A pullback is linear, and its own pullback is the pushforward. So one set of derivative rules
     serves both modes.
     """
-    result, pullback, *aux = vjp(func, *primals, has_aux=has_aux)
-    _, transposed = vjp(pullback, pytree.tree_map(aten.zeros_like, result))
-    return result, lambda tangents: transposed(tangents)[0], aux
+    result, pullback, *aux = record(GradInterpreter(for_jvp=True), func, primals, has_aux)
+    outputs, spec = pytree.tree_flatten(result)
+    # An integer result has no derivative, and a real number stands in for it.
+    seeds = [aten.zeros_like(y, dtype=None if y.dtype.kind in "fc" else float) for y in outputs]
+    _, transposed = vjp(lambda *seeds: pullback(pytree.tree_unflatten(seeds, spec)), *seeds)
+
+    def pushforward(tangents: Any) -> Any:
+        pairs = zip(transposed(tangents), outputs, strict=True)
+        return pytree.tree_unflatten([tangent.to(y.dtype) for tangent, y in pairs], spec)
+
+    return result, pushforward, aux
+
+
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """`func(*primals)`, and a function from tangents of `primals` to those of the result."""
+    result, pushforward, _ = _linearize(func, primals, has_aux=False)
+    return result, lambda *tangents: pushforward(tangents)
 
 
 def jvp(
@@ -40,12 +54,6 @@ def jvp(
         raise RuntimeError(f"jvp expects its primals as a tuple, not {type(primals).__name__}")
     result, pushforward, aux = _linearize(func, primals, has_aux)
     return result, pushforward(tangents), *aux
-
-
-def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
-    """`func(*primals)`, and a function that gives its derivative in the direction of tangents."""
-    result, pushforward, _ = _linearize(func, primals, has_aux=False)
-    return result, lambda *tangents: pushforward(tangents)
 
 
 def _basis(model: Any) -> Any:

@@ -38,8 +38,10 @@ class GradTrackingTensor(Wrapper):
 class GradInterpreter(Interpreter):
     transform = TransformType.Grad
 
-    def __init__(self) -> None:
+    def __init__(self, for_jvp: bool = False) -> None:
         super().__init__()
+        # Forward mode sees through `no_grad`, and asks a `Function` for its `jvp`.
+        self.for_jvp = for_jvp
         self._outer_records = is_grad_enabled()
         self._outer_excluded = state.keys >> keysets.EXCLUDED_SHIFT & _RECORDING
 
@@ -69,7 +71,7 @@ class GradInterpreter(Interpreter):
             with self.lower(), self.outer_mode():
                 return op.call(map_tensors(self.unwrap, args))
         args = map_tensors(self.wrap, args)
-        keys = keysets.effective(keys_of(args) | state.keys)
+        keys = keysets.effective(keys_of(args) | state.keys) | (GRAD_MODE if self.for_jvp else 0)
         return op.routes[keys & ~_OTHER_LEVELS | _UNWRAP](*args)
 
     def run_below(self, op: OpOverload, args: Sequence[Any]) -> Any:
@@ -107,14 +109,22 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, and a function from cotangents of that to gradients of `primals`."""
+    return record(GradInterpreter(), func, primals, has_aux)
+
+
+def record(
+    level: GradInterpreter, func: Callable[..., Any], primals: Any, has_aux: bool
+) -> tuple[Any, ...]:
+    """`vjp` at a given level."""
     leaves, input_spec = pytree.tree_flatten(primals)
     _check_differentiable(leaves, "differentiated arguments")
-    with GradInterpreter() as level, changed_keys(include=GRAD_MODE, admit=_RECORDING):
+    with level, changed_keys(include=GRAD_MODE, admit=_RECORDING):
         inputs = [level.wrap(surviving(leaf)).requires_grad_() for leaf in leaves]
         targets = [edge_of(each) for each in inputs]
         result, aux = split_aux(func(*pytree.tree_unflatten(inputs, input_spec)), has_aux)
         outputs, output_spec = pytree.tree_flatten(result)
-        _check_differentiable(outputs, "function's results")
+        checked = [x for x in outputs if not (level.for_jvp and isinstance(x, Tensor))]
+        _check_differentiable(checked, "function's results")
         roots = [edge_of(each if level.owns(each) else None) for each in outputs]
     result, aux = pytree.tree_map_only(Tensor, surviving, (result, aux))
     shapes = [each.shape for each in outputs]

@@ -46,11 +46,11 @@ def _place(
 ) -> Tensor:
     if storage.device != self.device:
         raise RuntimeError(f"a tensor on {self.device} can't take a storage on {storage.device}")
-    if self.requires_grad and shape != self._shape:
-        raise RuntimeError("cannot resize variables that require grad")
     length = geometry.span(shape, strides)
     if length and (needed := (offset + length) * self._dtype.itemsize) > storage._nbytes:
         _grow(storage, needed)
+    if storage is not self._storage:
+        self._base = None
     take_data(self, on_storage(storage, self._dtype, shape, strides, offset))
     return self
 
@@ -63,6 +63,8 @@ def resize_(self: Tensor, size: Shape, memory_format: devices.memory_format | No
     geometry.check_shape(size)
     if size == self._shape and memory_format is None:
         return self
+    if self.requires_grad:
+        raise RuntimeError("cannot resize variables that require grad")
     order = geometry.format_order(memory_format or devices.contiguous_format, len(size))
     strides = geometry.ordered_strides(size, order)
     return _place(self, self.untyped_storage(), size, strides, self._offset)
@@ -107,5 +109,7 @@ def set_empty(self: Tensor) -> Tensor:
 
 
 # Having derivatives keeps these whole, so that modes and the version counter see them.
-for _declaration in (resize_, set_window, set_storage, set_tensor, set_empty):
+resize_.derivatives(self=lambda grad: grad)
+set_tensor.derivatives(source=lambda grad: grad)
+for _declaration in (set_window, set_storage, set_empty):
     _declaration.derivatives()

@@ -7,12 +7,23 @@ from typing import Any
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
+from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key
-from opweave.core.state import state
-from opweave.core.tensor import version_cell
+from opweave.core.state import is_excluded, state
+from opweave.core.tensor import Tensor, version_cell
 
 
-def _count_writes(op: OpOverload, below: Kernel) -> Kernel:
+def _check_unseen_write(base: Tensor) -> None:
+    if not base.is_leaf and not is_excluded(AUTOGRAD):
+        raise RuntimeError(
+            "a view that was created in no_grad mode is being modified in place with grad mode "
+            "enabled, which its base's graph would miss: make the view and the write in one mode"
+        )
+
+
+def _count_writes(op: OpOverload, below: Kernel, keys: int) -> Kernel:
+    in_grad_mode = keys & GRAD_MODE and Tag.inplace_view not in op.tags
+
     def kernel(*args: Any) -> Any:
         versions = []
         for tensor in tensors_in([args[index] for index in op.written]):
@@ -21,6 +32,8 @@ def _count_writes(op: OpOverload, below: Kernel) -> Kernel:
                     "an inference tensor can't be updated in place outside inference mode: "
                     "clone it first"
                 )
+            if in_grad_mode and tensor._base is not None and not tensor._keys & MAY_REQUIRE_GRAD:
+                _check_unseen_write(tensor._base)
             cell = version_cell(tensor)
             versions.append((cell, cell[0] + 1))
         result = below(*args)
@@ -62,7 +75,7 @@ def _build(op: OpOverload, keys: int) -> Kernel | None:
     if Key.CompositeImplicitAutograd in op.kernels:
         return None
     if op.written:
-        return _count_writes(op, op.routes[keys])
+        return _count_writes(op, op.routes[keys], keys)
     if op.is_view and any(each.alias_info for each in op._schema.returns):
         return _link_views(op, op.routes[keys], keys)
     return None

@@ -145,6 +145,11 @@ class Declaration:
         self.decomposed = function
         return function
 
+    def expanded(self, *args: Any) -> Any:
+        """Run the decomposition in the operator's place."""
+        assert self.decomposed is not None
+        return self.decomposed(*args)
+
     def batching(self, rule: Rule) -> Rule:
         """Declare how `vmap` runs the operator on a whole batch: see `declare.batching`."""
         self.batched = rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from opweave.core import dtypes, flags
+from opweave.core import dtypes, flags, geometry
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel, Layer
@@ -58,6 +58,17 @@ def _array_reader(op: OpOverload) -> Callable[[Sequence[Any]], list[Any]]:
 def _each_result(specs: Any, make: Callable[..., Any], *results: Any) -> Any:
     rows = zip(specs, *results, strict=True)
     return type(specs)([None if row[0] is None else make(*row) for row in rows])
+
+
+def _laid_out(spec: Spec, result: Any) -> Any:
+    if not isinstance(result, Tensor):
+        return result
+    if (strides := spec.strides) is None:
+        return result.contiguous()
+    order = geometry.memory_order(result.ndim, (result._shape, strides))
+    if geometry.is_dense_in(result._shape, result._strides, order):
+        return result
+    return result.permute(order).contiguous().permute([*map(order.index, range(result.ndim))])
 
 
 def _decline(*args: Any) -> Any:
@@ -114,6 +125,13 @@ class Primitive(Declaration):
         specs = self.rule(*args)
         listed = [specs] if isinstance(specs, Spec) else specs or ()
         return [None if each is None else each.shape for each in listed]
+
+    def expanded(self, *args: Any) -> Any:
+        # Callers may rely on the rule's checks, and on its strides for a later `view`.
+        specs, results = self.rule(*args), super().expanded(*args)
+        if isinstance(specs, Spec):
+            return _laid_out(specs, results)
+        return None if specs is None else _each_result(specs, _laid_out, results)
 
     def _on_cpu(self, op: OpOverload, compute: Kernel) -> Kernel:
         rule, arrays = self.rule, _array_reader(op)

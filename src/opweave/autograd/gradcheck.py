@@ -87,6 +87,31 @@ def _compare(
                 )
 
 
+def _check_backward(
+    func: Callable[..., Any], args: Sequence[Any], nondet_tol: float, batched: bool
+) -> None:
+    """Check that backward passes agree with each other."""
+    sources = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
+    outputs = [y for y in _as_tuple(func(*args)) if isinstance(y, Tensor) and y.requires_grad]
+    if not outputs:
+        return
+    seeds = [_like(np.linspace(0.5, 1.5, _reals(y).size), y) for y in outputs]
+
+    def pulled(seeds: Sequence[Tensor], **options: bool) -> Any:
+        return grad(outputs, sources, seeds, True, materialize_grads=True, **options)
+
+    def expect(found: Any, wanted: Any, tolerance: float, complaint: str) -> None:
+        for a, b in zip(found, wanted, strict=True):
+            if not np.allclose(_reals(a), _reals(b), 0, tolerance, equal_nan=True):
+                raise GradcheckError(f"{complaint}:\n{a}\ninstead of\n{b}")
+
+    first = pulled(seeds)
+    expect(pulled(seeds), first, nondet_tol, "Backward is not reentrant, and gave")
+    if batched:
+        stacks = pulled([x.expand(2, *x.shape) for x in seeds], is_grads_batched=True)
+        expect([x[1] for x in stacks], first, nondet_tol + 1e-5, "Batched gradients gave")
+
+
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -95,12 +120,32 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     fast_mode: bool = False,
+    masked: bool | None = None,
 ) -> bool:
-    """Whether the gradients of `func` at `inputs`, which should be doubles, are right."""
+    """Whether the gradients of `func` at `inputs`, which should be doubles, are right.
+
+    Each output is differentiated with the others' gradients undefined, gradients always have their
+    tensor's dtype, and no tensor is sparse. So `check_undefined_grad`, `check_grad_dtypes` and
+    `masked` add nothing.
+    """
+    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
+        raise NotImplementedError(
+            "gradcheck checks backward only: check_forward_ad, check_batched_forward_grad and "
+            "check_backward_ad=False are not supported"
+        )
+    args = _as_tuple(inputs)
     try:
         with enable_grad():
-            _compare(func, _as_tuple(inputs), eps, atol, rtol, fast_mode)
+            _compare(func, args, eps, atol, rtol, fast_mode)
+            _check_backward(func, args, nondet_tol, check_batched_grad)
     except GradcheckError:
         if raise_exception:
             raise
@@ -109,9 +154,21 @@ def gradcheck(
 
 
 def gradgradcheck(
-    func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    gen_non_contig_grad_outputs: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    **options: Any,
 ) -> bool:
     """`gradcheck` of the gradients of `func`, with respect to `inputs` and `grad_outputs`."""
+    if check_fwd_over_rev or not check_rev_over_rev:
+        raise NotImplementedError(
+            "gradgradcheck checks backward only: check_fwd_over_rev and check_rev_over_rev=False "
+            "are not supported"
+        )
     args = _as_tuple(inputs)
 
     def results(values: Sequence[Any]) -> list[Tensor]:
@@ -125,5 +182,8 @@ def gradgradcheck(
     if grad_outputs is None:
         rng = np.random.default_rng(0)
         draws = ((rng.uniform(-1, 1, _reals(y).size), y) for y in results(args))
-        grad_outputs = [_like(values, y).requires_grad_() for values, y in draws]
+        grad_outputs = [_like(values, y) for values, y in draws]
+        if gen_non_contig_grad_outputs:
+            grad_outputs = [y.new_empty((*y.shape, 2))[..., 0].copy_(y) for y in grad_outputs]
+        grad_outputs = [y.detach().requires_grad_() for y in grad_outputs]
     return gradcheck(gradients, (*args, *_as_tuple(grad_outputs)), **options)

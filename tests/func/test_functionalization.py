@@ -1,0 +1,26 @@
+import pytest
+
+import opweave as torch
+from opweave import func
+
+
+@pytest.mark.parametrize(
+    "views",
+    [lambda x: (x, x[0]), lambda x: (x[1], x.t()), lambda x: (x[0], x[1]), lambda x: (x, x.t())],
+)
+def test_arguments_that_share_memory_see_each_others_writes(views):
+    def program(a, b):
+        before = b * 1
+        a.add_(1)
+        b[0].mul_(3)
+        return before, a * 1, b * 1
+
+    eager, functional = torch.arange(6.0).view(2, 3), torch.arange(6.0).view(2, 3)
+    wanted, found = program(*views(eager)), func.functionalize(program)(*views(functional))
+    assert [y.tolist() for y in (*found, functional)] == [y.tolist() for y in (*wanted, eager)]
+
+
+def test_a_change_of_shape_in_place_reaches_the_argument():
+    x = torch.arange(2.0).view(1, 2)
+    func.functionalize(lambda x: x.t_().add_(1))(x)
+    assert x.tolist() == [[1], [2]]
