@@ -2,23 +2,200 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
+from opweave.amp.autocast_mode import get_autocast_dtype
+from opweave.compiler.ir import UnsupportedGraphError
+from opweave.compiler.program import below_autograd
+from opweave.compiler.running import Runner, Specialise
+from opweave.compiler.sizes import Sizes
+from opweave.compiler.tracing import Trace, trace_graph
+from opweave.core import dtypes, flags
+from opweave.core.keys import (
+    AUTOCAST,
+    AUTOGRAD,
+    GRAD_MODE,
+    MAY_REQUIRE_GRAD,
+    OWN_FLAGS,
+    Key,
+    bits,
+    effective,
+)
+from opweave.core.state import state
+from opweave.core.symbolic import ShapeEnv, Symbolic
+from opweave.core.tensor import Tensor
+from opweave.fake import FakeTensorMode
+from opweave.fake.tensor import FakeTensor, fake_keys, fake_of
 from opweave.fx import GraphModule
 
 Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
+# Planning costs about as much as this many eager runs, so a size that is rare is not worth it.
+RUNS_BEFORE_PLANNING = 4
+_MOST_PLANS = 256
+_MOST_TRACES = 16
+_PLAIN_KEYS = (
+    bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView)
+    | (AUTOGRAD | AUTOCAST | GRAD_MODE | MAY_REQUIRE_GRAD | OWN_FLAGS)
+)
+_facts = attrgetter("_shape", "_strides", "_dtype", "_keys")
+_requires_grad = attrgetter("requires_grad")
+
+
+def _settings() -> tuple[Any, ...]:
+    """All that a trace depends on besides its inputs. The first says if kernels are the usual."""
+    precisions = flags.matmul_precision.effective(), flags.conv_precision.effective()
+    return (
+        flags.tuned_kernels.get() and "bf16" not in precisions and state.default_device is None,
+        state.keys,
+        state.fresh_keys,
+        dtypes.get_default_dtype(),
+        get_autocast_dtype("cpu") if state.keys & AUTOCAST else None,
+        flags.flash_attention.get(),
+        flags.math_attention.get(),
+        flags.prefers_math_attention.get(),
+    )
+
+
+def _obstacle(args: Sequence[Any]) -> str | None:
+    keys = state.keys
+    for each in args:
+        if isinstance(each, Tensor):
+            keys |= each._keys
+            if each._array is None or each.is_quantized:
+                return "an input is not a plain CPU tensor"
+        elif not (each is None or isinstance(each, int | float)):
+            return f"an input is a {type(each).__name__}"
+    if effective(keys) & ~_PLAIN_KEYS or state.interpreters:
+        return "a mode, transform or tensor subclass must see each operator"
+    return None if _settings()[0] else "a flag or a default device changes what operators do"
+
+
+def _is_symbolic(value: Any) -> bool:
+    numbers = (*value._shape, *(value._strides or ())) if isinstance(value, Tensor) else (value,)
+    return any(isinstance(each, Symbolic) for each in numbers)
+
 
 class Compiled:
-    def __init__(self, gm: GraphModule) -> None:
-        self.gm = gm
-        self.kernels: list[str] = []
+    """Runs a graph through what `specialise` makes of its traces, or else as it is."""
+
+    def __init__(self, gm: GraphModule, examples: Sequence[Any], specialise: Specialise) -> None:
+        self._gm, self._specialise = gm, specialise
+        placeholders = gm.graph.find_nodes(op="placeholder")
+        self._models = [node.meta.get("val") for node in placeholders]
+        self._are_tensors = all(isinstance(each, Tensor) for each in examples)
+        self._traces: dict[Any, list[tuple[Trace, ShapeEnv]]] = {}
+        # For each kind of call: its runner, why it has none, or how often it has been seen.
+        self._plans: dict[Any, Runner | str | int] = {}
+        self._latest: Runner | str = "not called yet"
+        self._lock = threading.RLock()
+        if _obstacle(examples) is None:
+            self._plan(self._key(examples), examples)
+
+    @property
+    def kernels(self) -> list[str]:
+        """The steps of the latest plan; those of its backward pass too, once that has run."""
+        latest = self._latest
+        return [f"eager: {latest}"] if isinstance(latest, str) else latest.kernels
+
+    def _key(self, args: Sequence[Any]) -> Any:
+        tensors, others = args, None
+        if not self._are_tensors:
+            tensors = [each for each in args if isinstance(each, Tensor)]
+            others = tuple([
+                repr(x) if isinstance(x, int | float) else isinstance(x, Tensor) or type(x)
+                for x in args
+            ])  # fmt: skip
+        learns = tuple(map(_requires_grad, tensors)) if state.keys & GRAD_MODE else None
+        return _settings(), learns, others, *map(_facts, tensors)
 
     def __call__(self, *args: Any) -> Any:
-        return self.gm.forward(*args)
+        key = self._key(args)
+        plan = self._plans.get(key, 0)
+        if type(plan) is int:
+            plan = self._plan(key, args)
+        if type(plan) is not Runner or (plan.trace.written and plan.writes_to_shared_memory(args)):
+            return self._gm.forward(*args)
+        return plan(*args)
+
+    def _plan(self, key: Any, args: Sequence[Any]) -> Runner | str | int:
+        with self._lock:
+            plan = self._plans.get(key, 0)
+            if len(self._plans) >= _MOST_PLANS:
+                counts = [each for each, seen in self._plans.items() if type(seen) is int]
+                for each in counts or [next(iter(self._plans))]:
+                    del self._plans[each]
+            if isinstance(plan, int):
+                if plan < RUNS_BEFORE_PLANNING and key[:2] in self._traces:
+                    plan += 1
+                else:
+                    plan = self._latest = _obstacle(args) or self._runner(key[:2], args)
+            self._plans[key] = plan
+            return plan
+
+    def _runner(self, kind: Any, args: Sequence[Any]) -> Runner | str:
+        traces = self._traces.setdefault(kind, [])
+        for trace, env in traces:
+            if (sizes := Sizes()).bind(trace.inputs, args, env.guards):
+                return self._specialised(trace, sizes, args)
+        if len(traces) >= _MOST_TRACES:
+            return f"it has been traced {_MOST_TRACES} times"
+        reason = "its inputs are not as traced"
+        for models, env in self._descriptions(args, symbolic=not traces):
+            mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=env, static_shapes=True)
+            try:
+                trace = trace_graph(self._gm, models, mode)
+            except Exception as error:  # noqa: BLE001  (if the fault is the graph's, eager says so)
+                reason = str(error)
+                continue
+            traces.append((trace, env))
+            if (sizes := Sizes()).bind(trace.inputs, args, env.guards):
+                return self._specialised(trace, sizes, args)
+        return reason
+
+    def _descriptions(self, args: Sequence[Any], symbolic: bool) -> list[tuple[Any, ShapeEnv]]:
+        """Inputs to trace on: the graph's own if those are symbolic and fit, then the real ones."""
+        found: list[tuple[Any, ShapeEnv]] = [(args, ShapeEnv())]
+        free = [each for each in self._models if _is_symbolic(each)]
+        if symbolic and free and Sizes().bind(self._models, args, ()):
+            models = []
+            for model, given in zip(self._models, args, strict=True):
+                if isinstance(model, FakeTensor):
+                    model = fake_of(model, model.fake_mode, given._keys)
+                    model._keys = fake_keys(given._keys, given)
+                    model.requires_grad = given.requires_grad and not given.is_inference()
+                models.append(model)
+            first = free[0]
+            env = first.fake_mode.shape_env if isinstance(first, Tensor) else first.node.shape_env
+            found.insert(0, (models, env))
+        return found
+
+    def _specialised(self, trace: Trace, sizes: Sizes, args: Sequence[Any]) -> Runner | str:
+        try:
+            with below_autograd():
+                return Runner(trace, sizes, self._specialise, args)
+        except UnsupportedGraphError as error:
+            return str(error)
 
 
 def aot_graph(gm: GraphModule, example_inputs: Sequence[Any], compile_inner: Backend) -> Compiled:
-    """A callable like `gm`."""
-    return Compiled(gm)
+    """A callable like `gm`, which runs what `compile_inner` makes of its functional graphs.
+
+    That gets the forward graph and, at the first backward pass, the backward graph.
+    """
+    compiled: dict[GraphModule, Callable[..., Any]] = {}
+
+    def specialise(graph: GraphModule, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
+        if graph not in compiled:
+            compiled[graph] = compile_inner(graph, inputs)
+
+        def run(*args: Any) -> Any:
+            with below_autograd():
+                return compiled[graph](*args)
+
+        return run
+
+    return Compiled(gm, example_inputs, specialise)

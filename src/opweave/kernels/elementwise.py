@@ -164,7 +164,7 @@ def _stage(first: Pointer, step: Value, count: Value, lanes: int) -> Pointer:
     return source.value
 
 
-def _convert(value: Value, dtype: DType, original: object = None) -> Value:
+def convert(value: Value, dtype: DType, original: object = None) -> Value:
     is_half = value_type(dtype).kind == "f" and dtype.itemsize == 2
     return round_to(value, dtype) if is_half and original is not dtype else cast(value, dtype)
 
@@ -190,7 +190,7 @@ def map_kernel(
             arrays.append(array_arg(f"operand {slot}", given))
         else:
             number = scalar_arg(f"operand {slot}", {float: f64, int: i64}[given])
-            numbers[slot] = _convert(number, wanted)
+            numbers[slot] = convert(number, wanted)
     lanes = min(current_target().lanes(dtype) for dtype in (*computes, np.dtype(np.float32)))
     axes, depth, total = _plan(arrays)
 
@@ -210,7 +210,7 @@ def map_kernel(
                 values = [
                     broadcast(numbers[slot], lanes)
                     if slot in numbers
-                    else _convert(next(loads), wanted, inputs[slot])
+                    else convert(next(loads), wanted, inputs[slot])
                     for slot, wanted in enumerate(computes)
                 ]
                 (destination.value + index).store(
@@ -222,7 +222,7 @@ def map_kernel(
 
 
 @kernel
-def _transposing_copy(raw: DType) -> Value:
+def transposing_copy(raw: DType) -> Value:
     """Copy between arrays that are contiguous along different axes; or say that they are not."""
     out, source = array_arg("out", raw, writable=True), array_arg("source", raw)
     side = min(current_target().lanes(raw), 16)
@@ -273,16 +273,16 @@ def _copy_bits(out: np.ndarray, source: np.ndarray) -> None:
     raw = _RAW[out.itemsize]  # one kernel moves every dtype of a size
     out, source = out.view(raw), source.view(raw)
     transposes = _contiguous_axis(source) not in (None, _contiguous_axis(out))
-    if not (transposes and _transposing_copy(raw)(out, source)):
-        map_kernel(_identity, (raw,), raw, raw)(out, source)
+    if not (transposes and transposing_copy(raw)(out, source)):
+        map_kernel(identity, (raw,), raw, raw)(out, source)
 
 
-def _identity(x: Value) -> Value:
+def identity(x: Value) -> Value:
     return x
 
 
 @cache
-def _converts_like_numpy(source: DType, out: DType) -> bool:
+def converts_like_numpy(source: DType, out: DType) -> bool:
     """Kernels saturate where NumPy wraps, and reach the 16-bit floats by way of float32."""
     if not (supports(source) and supports(out)):
         return False
@@ -304,8 +304,8 @@ def copy(out: np.ndarray, source: np.ndarray) -> None:
             if out.dtype.alignment == out.itemsize:
                 _copy_bits(out, source)
                 return
-        elif _converts_like_numpy(source.dtype, out.dtype):
-            map_kernel(_identity, (source.dtype,), source.dtype, out.dtype)(out, source)
+        elif converts_like_numpy(source.dtype, out.dtype):
+            map_kernel(identity, (source.dtype,), source.dtype, out.dtype)(out, source)
             return
     if out.dtype == source.dtype:
         np.copyto(out, source)

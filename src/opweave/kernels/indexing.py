@@ -131,6 +131,22 @@ def _gather_loop(dtype: DType, inner_kind: _Inner) -> None:
 
 
 @kernel
+def lookup_kernel(dtype: DType, index_dtype: DType) -> None:
+    """`run(out, table, index)` copies rows of the table, and checks the index as it goes."""
+    out = array_arg("out", dtype, 2, writable=True, contiguous=True)
+    table = array_arg("table", dtype, 2, contiguous=True)
+    index, (count, width) = array_arg("index", index_dtype, 1), out.shape
+    require((index.shape[0] == count) & (table.shape[1] == width), "the sizes do not match")
+    lanes = current_target().lanes(dtype)
+    for start, stop in parallel_ranges(count, _GRAIN // (width + 1) + 1):
+        for k in loop(start, stop):
+            row = index.at(k).load()
+            require((row >= 0) & (row < table.shape[0]), "index out of range in self", IndexError)
+            for column, mask in vectors(width, lanes):
+                (out.at(k) + column).store((table.at(row) + column).load(lanes, mask), mask)
+
+
+@kernel
 def _scatter_loop(dtype: DType, inner_kind: _Inner, reduce: str | None) -> None:
     table = array_arg("table", dtype, 3, writable=True)
     index, source = array_arg("index", i64, 3), array_arg("source", dtype, 3)

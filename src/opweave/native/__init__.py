@@ -1,7 +1,7 @@
 """A small typed language for CPU kernels, embedded in Python and compiled by LLVM."""
 
 from opweave.native import math, threads
-from opweave.native.arguments import Array, array_arg, scalar_arg
+from opweave.native.arguments import Array, array_arg, scalar_arg, step_arg
 from opweave.native.builder import TraceError
 from opweave.native.control import (
     Var,
@@ -25,6 +25,7 @@ from opweave.native.lanes import (
     transpose,
 )
 from opweave.native.pointers import Pointer, stack
+from opweave.native.steps import call_step
 from opweave.native.storage import round_to
 from opweave.native.targets import Target, current_target, get_target, host_targets, use_target
 from opweave.native.tasks import parallel, parallel_ranges, release_gil, scratch, thread_count
@@ -62,6 +63,7 @@ __all__ = [
     "bitcast",
     "boolean",
     "broadcast",
+    "call_step",
     "cast",
     "constant",
     "current_target",
@@ -95,6 +97,7 @@ __all__ = [
     "shuffle",
     "stack",
     "statistics",
+    "step_arg",
     "subroutine",
     "supports",
     "thread_count",

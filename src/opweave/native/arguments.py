@@ -8,15 +8,20 @@ from typing import NamedTuple
 from opweave.native.builder import Function, Module, TraceError, current, tracing
 from opweave.native.control import Var, error_record, loop, otherwise, require, when
 from opweave.native.pointers import Pointer, pointer_from, symbol
+from opweave.native.tasks import scratch
 from opweave.native.types import DTypeLike, address, as_dtype, f64, i32, i64, u8, u64, value_type
 from opweave.native.values import Operand, Value, as_value, call, cast, emit
 
 ENTRY = "opweave_kernel"
+# `error = body(arguments, result)` needs no GIL if the arguments are the records of `steps`.
+BODY = "opweave_body"
 
 # Byte offsets in PyObject, and in PyArrayObject and PyArray_Descr of NumPy 2's ABI.
 _TYPE = 8
 _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = 16, 24, 32, 40, 56, 64
 _KIND, _CHAR, _BYTE_ORDER, _ITEMSIZE = 24, 25, 26, 40
+# A number in a table of steps is a record with no type.
+_INTEGER, _REAL = 16, 24
 _C_CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400
 
 
@@ -112,17 +117,50 @@ def scalar_arg(name: str, dtype: DTypeLike) -> Value:
     number, label = _next_argument(name)
     type = value_type(dtype)
     if type.kind == "f":
-        value, expected = call("PyFloat_AsDouble", f64, number.address), "a real number"
+        read, wide, place, expected = "PyFloat_AsDouble", f64, _REAL, "a real number"
     else:
-        value, expected = call("PyLong_AsLongLong", i64, number.address), "a 64-bit integer"
-    with when(value == -1):
-        # Python's own TypeError or OverflowError stands if the conversion raised one.
-        require(call("PyErr_Occurred", i64) == 0, f"{label} must be {expected}", TypeError)
+        read, wide, place, expected = "PyLong_AsLongLong", i64, _INTEGER, "a 64-bit integer"
+    found = Var(0, wide)
+    with when(_field(number, _TYPE) == 0):
+        found.value = _field(number, place, wide)
+    with otherwise():
+        found.value = call(read, wide, number.address)
+        with when(found.value == -1):
+            # Python's own TypeError or OverflowError stands if the conversion raised one.
+            require(call("PyErr_Occurred", i64) == 0, f"{label} must be {expected}", TypeError)
+    value = found.value
     result = cast(value, type)
     if type.kind in "iu":
         fits = (cast(result, i64) == value) & ((result < 0) == (value < 0))
         require(fits, f"{label} is out of range for {type}", OverflowError)
     return result
+
+
+def step_arg(name: str) -> Value:
+    """Declare the next argument: another kernel's call, for `call_step`. It is 0 for None."""
+    record, label = _next_argument(name)
+    step = Var(0)
+    with when(_field(record, _TYPE) == 0):
+        step.value = _field(record, _INTEGER)
+    with otherwise():
+        is_none = record.as_integer() == symbol("_Py_NoneStruct", u8).as_integer()
+        require(is_none, f"{label} must be None", TypeError)
+    return step.value
+
+
+def addresses_arg(name: str) -> tuple[Pointer, Value]:
+    """Declare the next argument, a list: where its arrays start (else 0), and its length."""
+    items, label = _next_argument(name)
+    is_list = _field(items, _TYPE) == symbol("PyList_Type", u8).as_integer()
+    require(is_list, f"{label} must be a list", TypeError)
+    count = call("PyList_Size", i64, items.address)
+    addresses = scratch(i64, count)
+    for place in loop(count):
+        item = pointer_from(call("PyList_GetItem", i64, items.address, place), u8)
+        addresses[place] = 0
+        with when(_field(item, _TYPE) == symbol("opweave_ndarray", u8).as_integer()):
+            addresses[place] = _field(item, _DATA)
+    return addresses, count
 
 
 def _to_python(result: Operand | None) -> Value:
@@ -152,6 +190,7 @@ def trace_kernel(title: str, trace: Callable[[], Operand | None]) -> str:
         if result is not None:
             body.emit(f"store {result.typed}, ptr %result")
         body.finish("ptr %arguments, ptr %result")
+    module.globals[f"@{BODY}"] = f"@{BODY} = alias ptr (ptr, ptr), ptr @body"
     with tracing(Function(module, f"@{ENTRY}")) as entry:
         slot = entry.allocate_as("i64" if result is None else result.type.llvm)
         error, answer = Var(0), Var(0)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec
 
 from opweave.native import cache, llvm, runtime
-from opweave.native.arguments import ENTRY, trace_kernel
+from opweave.native.arguments import BODY, ENTRY, trace_kernel
 from opweave.native.fingerprint import fingerprint
 from opweave.native.targets import compiling_for, current_target, forced_name, host_targets
 from opweave.native.values import Operand
@@ -39,6 +39,7 @@ class _Counters:
 
 
 _builtins: dict[str, Compiled] = {}
+body_addresses: dict[Compiled, int] = {}
 
 
 def statistics() -> Statistics:
@@ -113,8 +114,9 @@ class Kernel(Generic[Specialisation]):
             if key in _builtins:
                 return _builtins[key]
             code = _object_code(key, lambda: self._source(args, kwargs))
-            entry = llvm.load(code, _runtime_symbols(), [ENTRY])[ENTRY]
-            compiled = _as_builtin(self._function.__name__, entry)
+            symbols = llvm.load(code, _runtime_symbols(), [ENTRY, BODY])
+            compiled = _as_builtin(self._function.__name__, symbols[ENTRY])
+            body_addresses[compiled] = symbols[BODY]
             if key is not None:
                 _builtins[key] = compiled
             return compiled

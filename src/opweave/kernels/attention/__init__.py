@@ -7,6 +7,8 @@ A mask is boolean (True keeps) or additive, and broadcasts to [batch, heads, que
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from opweave.kernels.attention.backward import backward_kernel
@@ -26,6 +28,15 @@ def _empty_like(model: np.ndarray, features: int) -> np.ndarray:
     return empty((batch, heads, length, features), model.dtype)
 
 
+def forward_family(query: Any, key: Any, value: Any) -> Any:
+    """The family of kernels that suits these arrays. It reads no element."""
+    decodes = (
+        query.shape[2] <= _MOST_DECODED_QUERIES
+        and key.strides[3] == value.strides[3] == query.dtype.itemsize
+    )
+    return decode_kernel if decodes else forward_kernel
+
+
 def attention(
     query: np.ndarray,
     key: np.ndarray,
@@ -40,11 +51,7 @@ def attention(
     logsumexp = np.empty(query.shape[:3], compute_dtype(dtype))
     if not logsumexp.size:
         return out, logsumexp
-    decodes = (
-        query.shape[2] <= _MOST_DECODED_QUERIES
-        and key.strides[3] == value.strides[3] == dtype.itemsize
-    )
-    family = decode_kernel if decodes else forward_kernel
+    family = forward_family(query, key, value)
     if mask is None:
         family(dtype, None)(query, key, value, causal, scale, out, logsumexp)
     else:

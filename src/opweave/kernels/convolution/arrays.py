@@ -53,17 +53,21 @@ def _for_depthwise(array: ndarray) -> ndarray:
     return _channels_last(array)[:, *[None] * (RANK + 2 - array.ndim)]
 
 
-def _for_dense(images: ndarray, axes: Sequence[Axis]) -> tuple[ndarray, list[int]]:
-    """The images with three axes, and the window. Axes merge where they can, for longer lines."""
-    axes, sizes = list(axes), list(images.shape[2:])
+def merged_axes(shape: Sizes, axes: Sequence[Axis]) -> tuple[tuple[int, ...], list[int]]:
+    """The images' shape with three axes, and the window. Axes merge if they can, for long lines."""
+    axes, sizes = list(axes), list(shape[2:])
     while len(axes) > 1 and axes[-1][:4] == (sizes[-1], 1, 1, 0):
         line, (outputs, taps, stride, padding, dilation) = sizes[-1], axes[-2]
         if stride != 1 and line != 1:
             break
         axes[-2:] = [Axis(outputs * line, taps, stride, padding * line, dilation * line)]
         sizes[-2:] = [sizes[-2] * line]
-    shape = (*images.shape[:2], *[1] * (RANK - len(sizes)), *sizes)
-    return _dense(images).reshape(shape), as_arguments(axes)
+    return (*shape[:2], *[1] * (RANK - len(sizes)), *sizes), as_arguments(axes)
+
+
+def _for_dense(images: ndarray, axes: Sequence[Axis]) -> tuple[ndarray, list[int]]:
+    shape, window = merged_axes(images.shape, axes)
+    return _dense(images).reshape(shape), window
 
 
 def _as_matrices(weight: ndarray, groups: int) -> tuple[ndarray, bool]:
@@ -105,16 +109,20 @@ def _suits_planar(images: ndarray, axes: Sequence[Axis]) -> bool:
     )
 
 
-def _suits_winograd(out: ndarray, images: ndarray, axes: Sequence[Axis]) -> bool:
+def suits_winograd(out: Sizes, images: Sizes, itemsize: int, axes: Sequence[Axis]) -> bool:
     """Whether there is enough work to repay the transforms of the weight and the images."""
     return (
         len(axes) == 2
         and all((axis.taps, axis.stride, abs(axis.dilation)) == (3, 1, 1) for axis in axes)
-        and out.itemsize == 4
-        and all(32 <= each.shape[1] <= 1024 for each in (out, images))
-        and min(out.shape[2:]) >= 6
-        and out.size // out.shape[1] >= 192
+        and itemsize == 4
+        and all(32 <= shape[1] <= 1024 for shape in (out, images))
+        and min(out[2:]) >= 6
+        and prod(out) // out[1] >= 192
     )
+
+
+def winograd_window(axes: Sequence[Axis]) -> list[int]:
+    return as_arguments([Axis((axis.outputs + 1) // 2, 4, 2, axis.padding) for axis in axes])
 
 
 @contextmanager
@@ -141,8 +149,7 @@ def _by_winograd(
 ) -> bool:
     weight, axes = _forwards(weight, axes)
     weight = weight if weight.strides[1] == weight.itemsize else _dense(weight)
-    window = as_arguments([Axis((axis.outputs + 1) // 2, 4, 2, axis.padding) for axis in axes])
-    source = _dense(images)[:, :, None]
+    source, window = _dense(images)[:, :, None], winograd_window(axes)
     return bool(winograd_convolution(out.dtype)(out, weight, _dense(bias), source, *window))
 
 
@@ -151,7 +158,7 @@ def _convolve(
 ) -> None:
     """Here `out` may have any strides."""
     dtype, is_last = out.dtype, _channels_last(out).flags.c_contiguous
-    if groups == 1 and _suits_winograd(out, images, axes):  # noqa: SIM102
+    if groups == 1 and suits_winograd(out.shape, images.shape, dtype.itemsize, axes):  # noqa: SIM102
         if _by_winograd(out, images, weight, bias, axes):
             return
     if images.shape[1] == out.shape[1] == groups and _suits_planar(images, axes):
@@ -169,7 +176,8 @@ def _convolve(
         matrices, taps_first = _as_matrices(weight, groups)
         source, window = _for_dense(images, axes)
         with _written_via(out, is_last or out.flags.c_contiguous) as written:
-            dense_convolution(dtype)(_planes(written), matrices, bias, source, taps_first, *window)
+            run = dense_convolution(dtype)
+            run(_planes(written), matrices, bias, source, taps_first, *window, None)
 
 
 def _axes(results: ndarray, weight: ndarray, *geometry: Sizes) -> list[Axis]:

@@ -18,6 +18,7 @@ from opweave.native import (
     Value,
     array_arg,
     broadcast,
+    call_step,
     current_target,
     i64,
     kernel,
@@ -27,6 +28,7 @@ from opweave.native import (
     scalar_arg,
     scratch,
     select,
+    step_arg,
     when,
 )
 from opweave.native.math import clamp, maximum, minimum
@@ -35,6 +37,7 @@ _WORK_PER_THREAD = 1 << 17
 _LONG_WORK = 1 << 22
 _MOST_FILTERS = 88 * ROWS
 _MOST_PANELS = 8
+_FINISHED_AT_ONCE = 4 * ROWS
 
 
 def _declare_patches(planes: Array, weight: Array) -> tuple[Patches, Value]:
@@ -60,6 +63,14 @@ def _store(out: Array, sums: Matrix, rows: Value, left: Value, columns: Value) -
         store_block(planes, sums.starting_at(0, done), rows, length)
 
 
+def _finish(
+    epilogue: Value, out: Array, channel: Value, rows: Value, left: Value, columns: Value
+) -> None:
+    for _, done, length in image_runs(out, left, columns):
+        image, pixel = unravel(left + done, out.shape[2:])
+        call_step(epilogue, image * out.shape[1] + channel, rows, pixel, length)
+
+
 def _from_channel(planes: Array, channel: Value) -> Array:
     return planes._replace(data=planes.at(0, channel))
 
@@ -69,12 +80,14 @@ def dense_convolution(dtype: np.dtype[Any]) -> None:
     """`out = weight @ patches + bias`. The weights are read in place, and the patches packed.
 
     `out` is (batch, channel, pixel) and `weight` is (group, filter, row of the patches).
+    The last argument is an epilogue, as in `blocked_product`, whose columns are the pixels.
     """
     out = array_arg("out", dtype, 3, writable=True)
     weight, bias = array_arg("weight", dtype, 3, contiguous=True), array_arg("bias", dtype, 1)
     require(bias.shape[0] == out.shape[1], "the bias must have one element for each filter")
     patches, threads = _declare_patches(out, weight)
-    groups, filters, all_depth = weight.shape
+    epilogue, (groups, filters, all_depth) = step_arg("epilogue"), weight.shape
+    require((epilogue == 0) | (out.strides[2] == 1), "an epilogue needs contiguous pixels")
     width, lanes = panel_width(dtype), current_target().lanes(dtype)
 
     # Only the depth affects rounding, so it must not depend on the number of threads.
@@ -143,6 +156,9 @@ def dense_convolution(dtype: np.dtype[Any]) -> None:
                         )
                         with when(is_final & ~fits):
                             _store(planes, partial, height, left + column, count)
+                    done, first = row + height, row - row % _FINISHED_AT_ONCE
+                    with when(is_final & ((done == rows) | (done == first + _FINISHED_AT_ONCE))):
+                        _finish(epilogue, out, channel + first, done - first, left, columns)
             with when(~has_rows):
                 _store(_from_channel(out, channel), sums, rows, left, columns)
 

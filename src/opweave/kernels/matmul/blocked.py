@@ -14,12 +14,14 @@ from opweave.native import (
     Pointer,
     Value,
     Var,
+    call_step,
     current_target,
     kernel,
     loop,
     otherwise,
     scratch,
     select,
+    step_arg,
     value_type,
     when,
 )
@@ -196,8 +198,13 @@ def _run_task(
 
 @kernel
 def blocked_product(dtype: np.dtype[Any]) -> None:
-    """Any strides. It is `b` that gets packed, so transpose the product if `a` is the smaller."""
+    """Any strides. It is `b` that gets packed, so transpose the product if `a` is the smaller.
+
+    The last argument is an epilogue, which gets `(top, rows, left, columns)` for each finished
+    block of `out` while that is still in the cache. Its rows are counted through the batch.
+    """
     products, compute = declare_products(dtype), value_type(dtype).dtype
+    epilogue, flip = step_arg("epilogue"), products.is_transposed
     threads = useful_threads(products.work, _WORK_PER_THREAD)
     blocking = _blocking(products, threads, compute)
     down = ceil_divide(products.rows, blocking.rows)
@@ -221,3 +228,11 @@ def blocked_product(dtype: np.dtype[Any]) -> None:
             out, bias = out.starting_at(row, column), bias.starting_at(row, column)
             operands = Operands(out, a.starting_at(row), b, bias)
             _run_task(operands, size, products.rows - row, products.rows, blocking, buffers)
+            above = block // across * select(flip, products.columns, products.rows)
+            call_step(
+                epilogue,
+                above + select(flip, column, row),
+                select(flip, size.columns, size.rows),
+                select(flip, row, column),
+                select(flip, size.rows, size.columns),
+            )

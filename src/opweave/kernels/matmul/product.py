@@ -34,28 +34,32 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
-def _run(out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray) -> None:
+def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
+    """The kernel for two arrays, and its arguments after the bias. It reads no element.
+
+    Also which operand, if any, must first be copied so that it is contiguous in depth.
+    """
     dtype, rows = a.dtype, a.shape[-2]
     depth, columns = b.shape[-2:]
-    unit, (down_b, along_b) = dtype.itemsize, b.strides[-2:]
+    unit, (down_a, along_a), (down_b, along_b) = dtype.itemsize, a.strides[-2:], b.strides[-2:]
     if rows <= _FEW and (rows <= columns or columns > _FEW):
         if down_b == unit and depth >= _SHORTEST_RUN:
-            if a.strides[-1] != unit:
-                a = a.copy()
-            return dot_product(dtype, _GROUPS[rows])(out, a, b, bias, False)
+            return dot_product(dtype, _GROUPS[rows]), (False,), None if along_a == unit else 0
         if along_b == unit and columns >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _GROUPS[rows])(out, a, b, bias, False)
+            return row_sum_product(dtype, _GROUPS[rows]), (False,), None
     elif columns <= _FEW:
-        down_a, along_a = a.strides[-2:]
         if along_a == unit and depth >= _SHORTEST_RUN:
-            if down_b != unit:
-                b = b.mT.copy().mT
-            return dot_product(dtype, _GROUPS[columns])(out, a, b, bias, True)
+            return dot_product(dtype, _GROUPS[columns]), (True,), None if down_b == unit else 1
         if down_a == unit and rows >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _GROUPS[columns])(out, a, b, bias, True)
+            return row_sum_product(dtype, _GROUPS[columns]), (True,), None
     # Transposing `a` and the result can be less work than transposing `b`.
     transposed = down_b == unit and 2 * rows * (depth + columns) < depth * columns
-    return blocked_product(dtype)(out, a, b, bias, transposed)
+    return blocked_product(dtype), (transposed, None), None
+
+
+def _run(out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray) -> None:
+    run, options, copied = choose_kernel(a, b)
+    run(out, a.copy() if copied == 0 else a, b.mT.copy().mT if copied == 1 else b, bias, *options)
 
 
 def matmul(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -168,7 +168,7 @@ class Pointwise(Declaration):
         return plan.runner(spec, args, in_place=in_place)
 
     def install(self, op: OpOverload) -> None:
-        planner = self._planner(op)
+        planner = self.planner(op)
 
         def prepare(plan: Plan, args: Sequence[Any]) -> Kernel:
             return self._checked(plan, self._runner(plan, plan.spec(args), args))
@@ -203,9 +203,10 @@ class Pointwise(Declaration):
 
             return self._checked(plan, write)
 
-        op.register(Key.CPU, Layer(lambda op, keys: self._planner(op).kernel(prepare)))
+        op.register(Key.CPU, Layer(lambda op, keys: self.planner(op).kernel(prepare)))
 
-    def _planner(self, op: OpOverload) -> Planner:
+    @cache  # noqa: B019  (declarations live as long as the process)
+    def planner(self, op: OpOverload) -> Planner:
         schema = op._schema.arguments
         by_value = {
             index: self.constants.get(each.name)

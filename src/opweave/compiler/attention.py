@@ -1,0 +1,98 @@
+"""Finds attention that is written out as products and a softmax, and calls the flash kernel."""
+
+from __future__ import annotations
+
+from math import inf, isfinite, nan
+from typing import Any
+
+from opweave.compiler.ir import Buffer, Call, Function, Ref, substitute
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
+
+_PRODUCTS = ("bmm", "_broadcast_bmm")
+
+
+def _call(body: list[Call], op: Any, *args: Any, **kwargs: Any) -> Any:
+    model_args, model_kwargs = substitute((args, kwargs), Ref.stand_in)
+    made = op(*model_args, **model_kwargs)
+    refs = [Ref.fresh(x._dtype, x._shape, x.stride()) for x in (made if kwargs else [made])]
+    body.append(Call(op, args, kwargs, tuple(refs) if kwargs else refs[0]))
+    return body[-1].results
+
+
+def _with_heads(ref: Ref) -> Ref:
+    return ref.expanded((1, *ref.shape)) if len(ref.shape) == 3 else ref
+
+
+class _Matcher:
+    def __init__(self, function: Function) -> None:
+        self.uses = function.uses()
+        self.makers: dict[Buffer, Call] = {
+            call.results.buffer: call
+            for call in function.body
+            if isinstance(call.results, Ref) and getattr(call.target, "namespace", "") == "aten"
+        }
+
+    def maker(self, ref: Any, *names: str) -> Call | None:
+        """The call that made `ref`, if it is one of those named and has no other reader."""
+        call = self.makers.get(ref.buffer) if isinstance(ref, Ref) else None
+        if call is None or call.name not in names or call.results != ref:
+            return None
+        is_known = all(isinstance(each, Ref) and each.numel for each in call.reads)
+        return call if is_known and len(self.uses[ref.buffer]) == 1 else None
+
+    def _unmasked(self, scores: Ref, body: list[Call]) -> tuple[Ref, Ref | None]:
+        """The scores before a mask, and what that adds to them."""
+        if (call := self.maker(scores, "add")) and call.bound[2] == 1:
+            for inner, mask in (call.bound[:2], call.bound[1::-1]):
+                is_mask = isinstance(mask, Ref) and mask.dtype is scores.dtype
+                if is_mask and self.maker(inner, "mul", "div", *_PRODUCTS):
+                    return inner, mask
+        elif (call := self.maker(scores, "masked_fill")) and call.bound[2] == -inf:
+            inner, hidden, _ = call.bound
+            mask = _call(body, aten.where.Scalar, hidden, -inf, 0.0)
+            return inner, mask
+        return scores, None
+
+    def _unscaled(self, scores: Ref) -> tuple[Ref, float]:
+        if call := self.maker(scores, "mul", "div"):
+            inner, factor = call.bound[:2]
+            is_number = isinstance(factor, int | float) and isfinite(factor) and factor > 0
+            if is_number and len(call.bound) == 2:
+                return inner, factor if call.name == "mul" else 1 / factor
+        return scores, 1.0
+
+    def rewritten(self, last: Call) -> list[Call] | None:
+        out, body = last.results, list[Call]()
+        if last.name not in _PRODUCTS or not isinstance(out, Ref) or out.buffer not in self.makers:
+            return None
+        (weights, value), rank = last.bound, len(out.shape)
+        softmax = self.maker(weights, "_softmax")
+        if softmax is None or softmax.bound[1] not in (-1, rank - 1) or not out.numel:
+            return None
+        scores, mask = self._unmasked(softmax.bound[0], body)
+        scores, scale = self._unscaled(scores)
+        first = self.maker(scores, *_PRODUCTS)
+        if first is None or scores.shape != weights.shape or not isinstance(value, Ref):
+            return None
+        operands = first.bound[0], first.bound[1].transposed(), value
+        # The narrow floats would round the scores, which the flash kernel does not.
+        if rank > 4 or out.dtype not in (dtypes.float32, dtypes.float64):
+            return None
+        if any(x.shape[:-2] != out.shape[:-2] or x.dtype is not out.dtype for x in operands):
+            return None
+        flash = aten._scaled_dot_product_flash_attention_for_cpu.default
+        result, _ = _call(body, flash, *map(_with_heads, operands), attn_mask=mask, scale=scale)
+        result = result._replace(shape=result.shape[-rank:], strides=result.strides[-rank:])
+        if mask is None:
+            return [*body, Call(aten.clone.default, (result,), {}, out)]
+        # Where a query sees no key, softmax gives NaN and the kernel gives zeros.
+        peak = _call(body, aten.amax.default, mask, [-1], True)
+        is_blind = _call(body, aten.eq.Scalar, peak, -inf)
+        return [*body, Call(aten.masked_fill.Scalar, (result, is_blind, nan), {}, out)]
+
+
+def use_flash_attention(function: Function) -> None:
+    matcher = _Matcher(function)
+    function.body = [new for call in function.body for new in matcher.rewritten(call) or [call]]
+    function.drop_dead_code()

@@ -1,0 +1,184 @@
+"""Joins loops into fused kernels, and those to the products whose results they finish."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from opweave.compiler.ir import Buffer, Function, Launch, Loop, Ref, buffer_of
+from opweave.core import dtypes
+from opweave.core.geometry import Shape
+from opweave.kernels.elementwise import transposing_copy
+from opweave.kernels.fused import Load, Number, Reduce, Term, fused_kernel
+from opweave.native.steps import MOST_ARGUMENTS
+
+_MOST_OPERANDS = MOST_ARGUMENTS - 8
+_MOST_LOOPS = 64
+_SMALLEST_TRANSPOSE = 8192
+_BITS = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
+
+
+class _Group:
+    """Loops that run as one, of which only the last stores its result.
+
+    Each has the group's shape, or one value for each of its rows, or a single value.
+    """
+
+    def __init__(self, root: Loop) -> None:
+        self.root, self.loops, self.operands = root, [root], len(root.operands)
+        self.reduces = isinstance(root.term, Reduce)
+        self.shape = _domain(root)
+
+    def admit(self, loop: Loop) -> bool:
+        shape, rows = _domain(loop), (*self.shape[:-1], 1)
+        if len(self.loops) == _MOST_LOOPS or self.operands + len(loop.operands) > _MOST_OPERANDS:
+            return False
+        if isinstance(loop.term, Reduce):
+            if not self.shape or loop.out.shape != rows or self.shape not in (shape, rows):
+                return False
+            self.shape, self.reduces = shape, True
+        elif shape != self.shape and shape != rows and loop.out.numel > 1:
+            return False
+        self.loops.insert(0, loop)
+        self.operands += len(loop.operands) - 1
+        return True
+
+    @property
+    def reads(self) -> list[Ref]:
+        inside = {loop.out for loop in self.loops}
+        found = (each for loop in self.loops for each in loop.reads if each not in inside)
+        return list(dict.fromkeys(found))
+
+    def launch(self, columns: int | None = None, moved: tuple[Ref, Ref] | None = None) -> Any:
+        """The kernel's call; None if rows can't have `columns`. `moved` replaces an operand."""
+        reads, out = self.reads, self.root.out
+        given = [moved[1] if moved and each == moved[0] else each for each in reads]
+        refs = [each.expanded(self.shape) for each in (out, *given)]
+        if (arranged := _arranged(refs, self.reduces, columns)) is None:
+            return None
+        windows = dict(zip(reads, arranged[1:], strict=True))
+        terms: list[Term] = []
+        arguments: list[Any] = []
+        places: dict[Ref, int] = {}
+        for loop in self.loops:
+            sources = []
+            for each in loop.operands:
+                if not isinstance(each, Ref):
+                    terms.append(Number(isinstance(each, int)))
+                    arguments.append(each)
+                elif each not in places:
+                    places[each] = len(terms)
+                    terms.append(_load(windows[each]))
+                    arguments.append(windows[each])
+                sources.append(places[each] if isinstance(each, Ref) else len(terms) - 1)
+            places[loop.out] = len(terms)
+            terms.append(loop.term._replace(sources=tuple(sources)))
+        shape = arranged[0].shape
+        kernel = fused_kernel(tuple(terms), _load(arranged[0]), len(shape))
+        arguments = [0, prod(shape[:-1]), 0, shape[-1], arranged[0], *arguments]
+        return Launch(" + ".join(loop.name for loop in self.loops), kernel, arguments, [out])
+
+
+def _domain(loop: Loop) -> Shape:
+    return loop.reads[0].shape if isinstance(loop.term, Reduce) else loop.out.shape
+
+
+def _load(ref: Ref) -> Load:
+    return Load(ref.dtype.numpy, ref.strides[-1] if ref.strides[-1] <= 1 else None)
+
+
+def _arranged(refs: Sequence[Ref], keeps_rows: bool, columns: int | None) -> list[Ref] | None:
+    """Tensors of one shape with the fewest axes, at least two, in the order of the first's memory."""
+    shape, out = refs[0].shape, refs[0].strides
+    dims = [dim for dim, size in enumerate(shape) if size > 1]
+    dims.sort(key=lambda dim: (not keeps_rows or dim < len(shape) - 1, out[dim]))
+    axes: list[tuple[int, list[int]]] = []  # innermost first
+    for dim in dims:
+        steps = [each.strides[dim] for each in refs]
+        if axes and not (len(axes) == 1 and (keeps_rows or axes[0][0] == columns)):
+            size, inner = axes[-1]
+            if steps == [size * step for step in inner]:
+                axes[-1] = size * shape[dim], inner
+                continue
+        axes.append((shape[dim], steps))
+    axes += [(1, [1] * len(refs))] * (2 - len(axes))
+    if columns not in (None, axes[0][0]):
+        return None
+    sizes = tuple([size for size, _ in reversed(axes)])
+    return [
+        ref._replace(shape=sizes, strides=tuple([steps[place] for _, steps in reversed(axes)]))
+        for place, ref in enumerate(refs)
+    ]
+
+
+def _groups(function: Function, uses: dict[Buffer, Any], writers: Counter[Buffer]) -> Any:
+    """The group of each loop. A loop joins its readers if they are all in one group."""
+    groups: dict[Loop, _Group] = {}
+    for loop in reversed(function.body):
+        if isinstance(loop, Loop):
+            readers = uses[loop.out.buffer]
+            group = groups.get(readers[0][0])
+            joins = (
+                group is not None
+                and writers[loop.out.buffer] == 1
+                and all(groups.get(item) is group and ref == loop.out for item, ref in readers)
+                and group.admit(loop)
+            )
+            groups[loop] = group if group is not None and joins else _Group(loop)
+    return groups
+
+
+def _with_epilogue(product: Launch, operand: Ref, group: _Group) -> Launch | None:
+    """`product`, writing to the group's result and finishing each block of that in place."""
+    out, old = group.root.out, operand.buffer
+    if group.reduces or operand[1:4] != out[1:4] or not operand.fills_buffer:
+        return None
+    if (epilogue := group.launch(product.columns, (operand, out))) is None:
+        return None
+    arguments = [
+        each._replace(buffer=out.buffer, offset=out.offset + each.offset)
+        if isinstance(each, Ref) and each.buffer is old
+        else each
+        for each in product.arguments[:-1]
+    ]
+    name = f"{product.name} + {epilogue.name}"
+    return Launch(name, product.kernel, [*arguments, epilogue], [out])
+
+
+def _alone(group: _Group) -> Launch:
+    launch: Launch = group.launch()
+    if launch.name == "copy" and group.root.out.numel >= _SMALLEST_TRANSPOSE:
+        bits = _BITS[group.root.out.dtype.itemsize]
+        out, source = (each._replace(dtype=bits) for each in launch.arguments[4:])
+        if source.strides[-1] > 1:
+            kernel = transposing_copy(np.dtype(bits.numpy))
+            return Launch("transpose", kernel, [out, source], launch.writes, launch)
+    return launch
+
+
+def fuse(function: Function) -> None:
+    """Leave only launches and Python's calls."""
+    uses = function.uses()
+    writers = Counter(buffer_of(each) for item in function.body for each in item.writes)
+    groups = _groups(function, uses, writers)
+    body: list[Any] = []
+    products: dict[Buffer, int] = {}  # where in the body those are that could take an epilogue
+    for item in function.body:
+        if not isinstance(item, Loop):
+            if isinstance(item, Launch) and item.columns is not None:
+                products[item.writes[0].buffer] = len(body)
+            body.append(item)
+        elif (group := groups[item]).root is item:
+            launch = None
+            for operand in reversed(group.reads):
+                if launch is None and operand.buffer in products:
+                    readers, place = uses[operand.buffer], products[operand.buffer]
+                    if all(groups.get(x) is group and ref == operand for x, ref in readers):
+                        launch = _with_epilogue(body[place], operand, group)
+                        body[place] = None if launch else body[place]
+            body.append(launch or _alone(group))
+    function.body = [item for item in body if item is not None]

@@ -1,0 +1,151 @@
+"""From a functional aten graph to a `Function`, with constants folded and duplicates merged."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from opweave.compiler.ir import (
+    Buffer,
+    Call,
+    Function,
+    Ref,
+    UnsupportedGraphError,
+    buffer_of,
+    span,
+    substitute,
+)
+from opweave.compiler.sizes import Sizes
+from opweave.compiler.tensors import conformed, tensor_at
+from opweave.compiler.tracing import written_by
+from opweave.core import pytree
+from opweave.core.symbolic import Symbolic
+from opweave.core.tensor import Tensor
+from opweave.fx import GraphModule, Node
+from opweave.operators.declare.spec import Spec
+
+_MOST_FOLDED_BYTES = 4 << 20
+
+
+def _frozen(value: Any) -> Any:
+    """A key that is equal only for arguments that mean the same."""
+    if type(value) is tuple or type(value) is list:
+        return tuple(map(_frozen, value))
+    return repr(value) if isinstance(value, int | float | complex) else value
+
+
+class _Reader:
+    def __init__(self, module: GraphModule, sizes: Sizes) -> None:
+        self.module, self.sizes, self.function = module, sizes, Function()
+        self.values: dict[Node, Any] = {}
+        self.made: dict[Any, Any] = {}
+        # Memory that the caller gets or an operator writes to can't stand in for other memory.
+        nodes = module.graph.nodes
+        private = [each for node in nodes for each in written_by(node)]
+        private += next(reversed(nodes)).all_input_nodes
+        self.private = {getattr(node.meta.get("val"), "_storage", None) for node in private}
+
+    def read(self) -> Function:
+        for node in self.module.graph.nodes:
+            if node.op == "output":
+                self.function.outputs = self._arguments(node.args[0])
+            elif node.op == "placeholder":
+                self.values[node] = self._described(node.meta["val"])
+                self.function.inputs.append(self.values[node])
+            elif node.op == "get_attr":
+                self.values[node] = self._attribute(node)
+            else:
+                self.values[node] = self._call(node)
+        self.function.drop_dead_code()
+        return self.function
+
+    def _arguments(self, tree: Any) -> Any:
+        if isinstance(tree, Node):
+            return self.values[tree]
+        if isinstance(tree, list | tuple):
+            return (list if isinstance(tree, list) else tuple)(map(self._arguments, tree))
+        if isinstance(tree, Mapping):
+            return {key: self._arguments(each) for key, each in tree.items()}
+        return tree
+
+    def _attribute(self, node: Node) -> Any:
+        value = operator.attrgetter(node.target)(self.module)
+        if not isinstance(value, Tensor) or not isinstance(ref := self._described(value), Ref):
+            return Buffer(constant=value)
+        if not ref.numel:
+            ref.buffer.constant = value
+        else:
+            self.function.captured.append((ref, value))
+        return ref
+
+    def _described(self, value: Any) -> Any:
+        """New values like those of a node's `meta["val"]`."""
+        try:
+            if isinstance(value, Tensor) and value.is_cpu and not value.is_quantized:
+                return Ref.fresh(value._dtype, *self.sizes.layout(value))
+            if isinstance(value, Symbolic):
+                return self.sizes(value)
+        except KeyError:
+            return Buffer()
+        if isinstance(value, tuple | list):
+            return tuple(map(self._described, value))
+        return value if value is None or isinstance(value, int | float) else Buffer()
+
+    def _view(self, source: Ref, model: Tensor, shown: Any) -> Any:
+        if not isinstance(shown, Tensor):
+            return tuple([self._view(source, model, each) for each in shown])
+        (shape, strides), width = self.sizes.layout(shown), shown._dtype.itemsize
+        offset = source.offset + self.sizes(shown._offset) * width
+        offset -= self.sizes(model._offset) * model._dtype.itemsize
+        length = span(shape, strides) * width
+        if length and not 0 <= offset <= (source.buffer.nbytes or 0) - length:
+            raise UnsupportedGraphError("a view reaches outside the tensor that it was made of")
+        return Ref(source.buffer, shown._dtype, shape, strides, offset if length else 0)
+
+    def _call(self, node: Node) -> Any:
+        target, value = node.target, node.meta.get("val")
+        args, kwargs = self._arguments(node.args), self._arguments(node.kwargs)
+        if target is operator.getitem and type(args[0]) is tuple:
+            return args[0][args[1]]
+        call = Call(target, args, kwargs, None, not node.is_impure())
+        is_known = all(type(each) is Ref for each in call.reads)
+        if is_known and call.is_view:
+            return self._view(args[0], node.args[0].meta["val"], value)
+        call.results = self._described(value)
+        if isinstance(value, Symbolic) and call.is_pure and not call.writes:
+            return call.results
+        key = None
+        if call.is_builtin and is_known and call.is_pure and not self._is_private(value):
+            key = (target, _frozen(args), *kwargs, _frozen([*kwargs.values()]))
+            if key in self.made:
+                return self.made[key]
+            self.made[key] = call.results
+        if key is None or not self._fold(call):
+            self.function.body.append(call)
+        return call.results
+
+    def _is_private(self, value: Any) -> bool:
+        leaves = (value,) if isinstance(value, Tensor) else pytree.tree_iter(value)
+        return any(isinstance(x, Tensor) and x._storage in self.private for x in leaves)
+
+    def _fold(self, call: Call) -> bool:
+        """Make the call now, if its arguments are the same in every run."""
+        made = call.results
+        if type(made) is not Ref or (made.buffer.nbytes or 0) > _MOST_FOLDED_BYTES:
+            return False
+        if not made.numel and not any(each.numel for each in call.reads if type(each) is Ref):
+            made.buffer.constant = Spec(made.shape, made.dtype).realize([])
+            return True
+        if any(buffer_of(each).constant is None for each in call.reads):
+            return False
+        args, kwargs = substitute(
+            (call.args, call.kwargs), lambda ref: tensor_at(ref.buffer.constant, ref)
+        )
+        made.buffer.constant = conformed(call.target(*args, **kwargs), made)
+        return True
+
+
+def read_graph(module: GraphModule, sizes: Sizes) -> Function:
+    """The graph at given sizes. It must have been traced, so that each node has a `val`."""
+    return _Reader(module, sizes).read()

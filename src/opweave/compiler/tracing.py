@@ -1,0 +1,289 @@
+"""Traces a graph, and its backward pass if it needs one, into functional graphs of aten operators.
+
+The first trace is of eager behaviour, writes and autograd included. Only if it contains a write
+is it traced once more, through `functionalize`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opweave.autograd.gradients import grad
+from opweave.compiler.ir import UnsupportedGraphError
+from opweave.core import pytree
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.keys import AUTOCAST, GRAD_MODE
+from opweave.core.state import changed_keys, state
+from opweave.core.tensor import Tensor, meta_tensor
+from opweave.fake import FakeTensorMode
+from opweave.fake.tensor import fake_of
+from opweave.func.functionalization import FunctionalizeInterpreter
+from opweave.fx import Graph, GraphModule, Node
+from opweave.fx.experimental.key_tracer import PythonKeyTracer
+from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
+from opweave.fx.node import map_arg
+
+
+class Output(NamedTuple):
+    """Where a leaf of the graph's result comes from: an input, or a result of the forward graph.
+
+    With a `window`, which is a fake tensor and that of its source, it is a view of that.
+    """
+
+    is_input: bool
+    position: int
+    window: tuple[Tensor, Tensor] | None = None
+
+
+@dataclass
+class Trace:
+    """`forward` gives the results, the new values of the `written` inputs, and what is saved.
+
+    `backward` takes what is saved and the gradients of the `differentiable` results. It gives
+    those of the `trained` inputs, each of which depends on its set in `sources` of the former.
+    """
+
+    inputs: list[Any]
+    structure: pytree.TreeSpec
+    outputs: list[Output]
+    result_count: int
+    written: list[int]
+    differentiable: list[int]
+    trained: list[int]
+    grad_mode: int  # as the graph leaves it
+    forward: GraphModule = field(init=False)
+    backward: GraphModule | None = None
+    sources: list[frozenset[int]] = field(default_factory=list)
+
+
+class _Joint(NamedTuple):
+    """Both passes in one graph, whose last placeholders are the gradients of the results."""
+
+    tracer: PythonKeyTracer
+    forward: set[Node]
+    results: list[Any]
+    gradients: list[Any]
+
+
+def written_by(node: Node) -> list[Node]:
+    """The arguments that a node writes to."""
+    found: list[Node] = []
+    for place in getattr(node.target, "written", ()):
+        name = node.target._schema.arguments[place].name
+        map_arg(node.args[place] if place < len(node.args) else node.kwargs.get(name), found.append)
+    return found
+
+
+def _blank(model: Any, mode: FakeTensorMode) -> Any:
+    """A fake that is laid out like a tensor, at the start of a storage of its own."""
+    if not isinstance(model, Tensor):
+        return model
+    fake = fake_of(model, mode, model._keys)
+    fake._storage, fake._offset = None, 0
+    return fake
+
+
+@contextmanager
+def _recording(mode: FakeTensorMode, inputs: Sequence[Any]) -> Iterator[PythonKeyTracer]:
+    # As formulas, its steps join the convolution before it and the activation after it.
+    batch_norm = aten._native_batch_norm_legit_no_training.default
+    table = {batch_norm: batch_norm.declaration.decomposed}
+    tracer, keys = PythonKeyTracer(mode), state.keys
+    for position, value in enumerate(inputs):
+        tracer.add_input(value, f"input{position}")
+    try:
+        with mode, ProxyTorchDispatchMode(tracer, "fake", decomposition_table=table):
+            yield tracer
+    finally:
+        state.keys = keys
+        tracer.restore_grads()
+
+
+def _refuse(condition: object, reason: str) -> None:
+    if condition:
+        raise UnsupportedGraphError(reason)
+
+
+def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Output], list[Any]]:
+    """Views of inputs, and of what other outputs show too, are made again after each run."""
+    owners = {x.untyped_storage(): i for i, x in enumerate(inputs) if isinstance(x, Tensor)}
+    tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
+    sharing = Counter(leaf.untyped_storage() for leaf in tensors.values())
+    outputs: list[Output] = []
+    results: list[Any] = []
+    positions: dict[int, int] = {}
+    for leaf in leaves:
+        source, owner = leaf, None
+        if isinstance(leaf, Tensor):
+            if (owner := owners.get(leaf.untyped_storage())) is not None:
+                source = inputs[owner]
+            elif sharing[leaf.untyped_storage()] > 1 and leaf._base is not None:
+                source = leaf._base
+        if leaf is not source:
+            _refuse(leaf._dtype is not source._dtype, "an output is a view with another dtype")
+            is_own = leaf.requires_grad and leaf._base is not source
+            _refuse(is_own, "an output shows an input's memory but has a history of its own")
+        if owner is None and positions.setdefault(id(source), len(results)) == len(results):
+            results.append(source)
+        position = positions[id(source)] if owner is None else owner
+        outputs.append(Output(owner is not None, position, None if leaf is source else (leaf, source)))
+    return outputs, results
+
+
+def _storages(nodes: Sequence[Node]) -> set[Any]:
+    values = (node.meta.get("val") for node in nodes)
+    return {each.untyped_storage() for each in values if isinstance(each, Tensor)}
+
+
+def _written_storages(nodes: Sequence[Node]) -> set[Any]:
+    return _storages([each for node in nodes for each in written_by(node)])
+
+
+def _check_inputs(graph: Graph, inputs: Sequence[Any], returned: Sequence[Any]) -> None:
+    """Refuse what a graph did to its inputs, other than to their values."""
+    placeholders = graph.find_nodes(op="placeholder")
+    for node, fake in zip(placeholders, inputs, strict=True):
+        if isinstance(fake, Tensor):
+            _refuse(not fake.is_leaf, "autograd records a write to an input")
+            before = node.meta["val"]
+            changed = any(
+                getattr(fake, name) is not getattr(before, name)
+                for name in ("_shape", "_strides", "_offset", "_storage", "requires_grad")
+            )
+            _refuse(changed, "the graph changes an input's shape, storage or requires_grad")
+            _refuse(fake.grad is not None, "the graph sets an input's grad")
+    given = _storages(placeholders)
+    for node in graph.nodes:
+        is_strided = getattr(node.target, "_opname", "").startswith("as_strided")
+        if is_strided and (node.users or node in returned):
+            _refuse(_storages(node.args[:1]) & given, "as_strided sees past an input")
+
+
+def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tuple[Trace, _Joint]:
+    with _recording(mode, inputs) as tracer:
+        keys, graph = state.keys, tracer.graph
+        leaves, structure = pytree.tree_flatten(gm.forward(*inputs))
+        _refuse((keys ^ state.keys) & ~GRAD_MODE, "the graph leaves a mode switched on or off")
+        _check_inputs(graph, inputs, [tracer.create_arg(each) for each in leaves])
+        outputs, results = _sort_outputs(leaves, inputs)
+        returned, forward = [tracer.create_arg(each) for each in results], list(graph.nodes)
+        changed = _written_storages(forward)
+        trace = Trace(
+            inputs,
+            structure,
+            outputs,
+            len(results),
+            [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x._storage in changed],
+            [i for i, x in enumerate(results) if isinstance(x, Tensor) and x.requires_grad],
+            [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad],
+            state.keys & GRAD_MODE,
+        )
+        captured = graph.find_nodes(op="get_attr")
+        _refuse(_storages(captured) & changed, "the graph writes to a tensor that is no input")
+        joint = _Joint(tracer, set(forward), returned, [])
+        if roots := [results[position] for position in trace.differentiable]:
+            learns = any(getattr(x.meta.get("val"), "requires_grad", False) for x in captured)
+            _refuse(learns, "a tensor that is no input requires grad")
+            _refuse(any(root.is_leaf for root in roots), "an output is a leaf that requires grad")
+            _refuse(not keys & GRAD_MODE, "the graph switches autograd on")
+            seeds = [_blank(meta_tensor(x._shape, x._dtype), mode) for x in roots]
+            for position, (seed, root) in enumerate(zip(seeds, roots, strict=True)):
+                seed._keys = _blank(root, mode)._keys
+                tracer.add_input(seed, f"gradient{position}")
+            with changed_keys(exclude=AUTOCAST):
+                found = grad(roots, [inputs[i] for i in trace.trained], seeds, allow_unused=True)
+            joint.gradients.extend(tracer.create_arg(each) for each in found)
+            later = _written_storages([node for node in graph.nodes if node not in joint.forward])
+            outside = _storages([*graph.find_nodes(op="get_attr"), *forward[: len(inputs)]])
+            _refuse(later & outside, "the backward pass writes to an input")
+    return trace, joint
+
+
+def _functionalized(trace: Trace, joint: _Joint, mode: FakeTensorMode) -> _Joint:
+    nodes, level = list(joint.tracer.graph.nodes), FunctionalizeInterpreter()
+    placeholders = [node for node in nodes if node.op == "placeholder"]
+    inputs = [_blank(node.meta["val"], mode) for node in placeholders]
+    values = dict(zip(placeholders, level.wrap_tensors(inputs), strict=True))
+
+    def run(chosen: Sequence[Node], wanted: Sequence[Any]) -> list[Any]:
+        with level:
+            for node in chosen:
+                if node.op == "get_attr":
+                    values[node] = operator.attrgetter(node.target)(joint.tracer.root)
+                elif node.op != "placeholder":
+                    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                    values[node] = node.target(*args, **kwargs)
+            results = level.unwrap_tensors([map_arg(each, values.__getitem__) for each in wanted])
+        return [tracer.create_arg(each) for each in results]
+
+    with _recording(mode, inputs) as tracer, changed_keys(drop=GRAD_MODE, exclude=AUTOCAST):
+        updates = [placeholders[position] for position in trace.written]
+        results = run([node for node in nodes if node in joint.forward], joint.results + updates)
+        forward = set(tracer.graph.nodes)
+        gradients = run([node for node in nodes if node not in joint.forward], joint.gradients)
+    return _Joint(tracer, forward, results, gradients)
+
+
+def _needed(nodes: Sequence[Node], results: Sequence[Any]) -> set[Node]:
+    """Those of `nodes` that act or lead to the results, and the other nodes that they read."""
+    needed = {each for each in results if isinstance(each, Node)}
+    for node in reversed(nodes):
+        if node in needed or node.is_impure():
+            needed.update((node, *node.all_input_nodes))
+    return needed
+
+
+def _extracted(
+    root: Any, inputs: Sequence[Node], nodes: Sequence[Node], results: Sequence[Any]
+) -> GraphModule:
+    graph, copies = Graph(), dict[Node, Node]()
+    for node in inputs:
+        copies[node] = graph.placeholder(node.name)
+        copies[node].meta = node.meta
+    needed = _needed(nodes, results)
+    for node in nodes:
+        if node in needed:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(map_arg(tuple(results), copies.__getitem__))
+    return GraphModule(root, graph)
+
+
+def _split(trace: Trace, joint: _Joint) -> None:
+    graph, root = joint.tracer.graph, joint.tracer.root
+    if not trace.differentiable:
+        graph.output(tuple(joint.results))
+        trace.forward = GraphModule(root, graph)
+        return
+    placeholders = list(graph.find_nodes(op="placeholder"))
+    inputs, seeds = placeholders[: len(trace.inputs)], placeholders[len(trace.inputs) :]
+    reached = {seed: frozenset([position]) for position, seed in enumerate(seeds)}
+    first: list[Node] = []
+    second: list[Node] = []
+    for node in graph.nodes:
+        if node.op != "placeholder":
+            (first if node in joint.forward else second).append(node)
+            sets = [reached[each] for each in node.all_input_nodes if each in reached]
+            reached[node] = frozenset().union(*sets)
+    needed = _needed(second, joint.gradients)
+    saved = [node for node in (*inputs, *first) if node in needed]
+    trace.forward = _extracted(root, inputs, first, [*joint.results, *saved])
+    trace.backward = _extracted(root, [*saved, *seeds], second, joint.gradients)
+    trace.sources = [reached.get(each, frozenset()) for each in joint.gradients]
+
+
+def trace_graph(gm: GraphModule, models: Sequence[Any], mode: FakeTensorMode) -> Trace:
+    """Trace `gm` on inputs like `models`, none of which are taken to share memory."""
+    inputs = [_blank(each, mode) for each in models]
+    for fake, model in zip(inputs, models, strict=True):
+        if isinstance(fake, Tensor) and model.requires_grad:
+            fake.requires_grad = True
+    trace, joint = _trace_eager(gm, inputs, mode)
+    if any(getattr(node.target, "written", ()) for node in joint.tracer.graph.nodes):
+        joint = _functionalized(trace, joint, mode)
+    _split(trace, joint)
+    return trace
