@@ -81,7 +81,8 @@ class _Functionalizer(FunctionalizeInterpreter):
             with self.lower():
                 return self.wrap(op.call(args))
         args = map_tensors(self.lift, args)
-        result = self.expansion.expand(op, args)
+        # A view must stay one until its writes are gone, so it is expanded further down.
+        result = NotImplemented if op.is_view else self.expansion.expand(op, args)
         return super().process(op, args) if result is NotImplemented else result
 
     def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
