@@ -1,6 +1,8 @@
 """The native gathers and scatters, on arrays large enough to use them, against NumPy."""
 
 import ml_dtypes
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,16 @@ def test_a_bad_index_is_named_and_nothing_is_written(bad):
         with pytest.raises(IndexError, match=f"index {bad} .* size 50"):
             attempt()
     assert not table.any()
+
+
+@pytest.mark.parametrize("count", [2, 300])
+def test_take_does_not_copy_an_unaligned_table(count):
+    table = np.zeros(1 + 4 * 20_000 * 64, np.uint8)[1:].view(np.float32).reshape(-1, 64)
+    table[7] = 1
+    index = np.full(count, 7)
+    indexing.take(table, 0, index)  # compiling allocates too
+    tracemalloc.start()
+    rows = indexing.take(table, 0, index)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (rows == 1).all() and peak < table.nbytes / 10

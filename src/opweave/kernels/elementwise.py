@@ -291,13 +291,17 @@ def converts_like_numpy(source: DType, out: DType) -> bool:
     return out.kind not in "iu" and (source.itemsize, out.itemsize) != (8, 2)
 
 
+def _has_whole_strides(array: np.ndarray) -> bool:
+    return array.flags.aligned or not any(step % array.itemsize for step in array.strides)
+
+
 def copy(out: np.ndarray, source: np.ndarray) -> None:
     """Broadcast `source` into `out`, converting its dtype. The two may overlap."""
     if (
         out.size >= _SMALLEST_NATIVE_COPY
         and source.ndim <= out.ndim
-        and out.flags.aligned
-        and source.flags.aligned
+        and _has_whole_strides(out)
+        and _has_whole_strides(source)
         and not np.may_share_memory(out, source)
     ):
         if out.dtype == source.dtype and out.itemsize in _RAW and not out.dtype.hasobject:

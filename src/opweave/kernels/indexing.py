@@ -208,15 +208,13 @@ def _as_table(array: Array, axis: int, dtype: DType | None) -> Array | None:
     if dtype is None:
         return None
     try:
-        table = array.reshape(_three_axes(array, axis), copy=False).view(dtype)
+        return array.reshape(_three_axes(array, axis), copy=False).view(dtype)
     except ValueError:
         return None
-    return table if table.flags.aligned else None
 
 
 def _as_operand(array: Array, axis: int, dtype: Any) -> Array:
-    operand = array.reshape(_three_axes(array, axis)).view(dtype)
-    return operand if operand.flags.aligned else operand.copy()
+    return array.reshape(_three_axes(array, axis)).view(dtype)
 
 
 def _gathered(table: Array, index: Array, dtype: DType) -> Array:
@@ -249,7 +247,8 @@ def take(array: Array, axis: int, index: Array, *, from_end: bool = False) -> Ar
         spread = np.broadcast_to(places, (table.shape[0], index.size, table.shape[2]))
         shape = (*array.shape[:axis], *index.shape, *array.shape[axis + 1 :])
         return _gathered(table, spread, array.dtype).reshape(shape)
-    if array.flags.c_contiguous:  # or else NumPy's `take` would copy all of it first
+    # Otherwise NumPy's `take` copies all of it first. Mapped checkpoints are often unaligned.
+    if array.flags.c_contiguous and array.flags.aligned:
         return array.take(index, axis)
     key: tuple[Any, ...] = (*[slice(None)] * axis, index)
     return array[key]
@@ -296,8 +295,5 @@ def sum_rows(table: Array, index: Array, bounds: Array, factors: Array) -> Array
     index = checked(index, len(table), 0)
     bounds = checked(bounds, len(index) + 1, 0)
     out = memory.empty((len(bounds) - 1, table.shape[1]), table.dtype)
-    operands = [
-        each if each.flags.aligned else each.copy() for each in (table, index, bounds, factors)
-    ]
-    _bag_loop(table.dtype)(out, *operands)
+    _bag_loop(table.dtype)(out, table, index, bounds, factors)
     return out

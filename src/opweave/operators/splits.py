@@ -16,6 +16,7 @@ from opweave.operators.declare import Expose, Window, composite, view
 from opweave.operators.declare.batching import along
 from opweave.operators.views import replaced
 
+_MAX_SECTIONS = 1 << 24
 _SELF = "Tensor(a -> *) self"
 
 
@@ -148,8 +149,8 @@ def tensor_split(self: Tensor, cuts: Any, dim: int) -> Any:
         cuts = tuple([each.item() for each in cuts.unbind()]) if cuts.ndim else cuts.item()
     if isinstance(cuts, tuple):
         return [sliced(self, dim, *ends) for ends in pairwise((0, *cuts, total))]
-    if cuts <= 0:
-        raise RuntimeError(f"the number of sections must be greater than 0, not {cuts}")
+    if not 0 < cuts <= _MAX_SECTIONS:
+        raise RuntimeError(f"the number of sections must be from 1 to {_MAX_SECTIONS}, not {cuts}")
     return _pieces(self, [(total + later) // cuts for later in reversed(range(cuts))], dim)
 
 

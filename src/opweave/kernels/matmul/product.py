@@ -65,7 +65,7 @@ def _run(out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray) -> Non
 def matmul(
     a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """`a @ b + bias`, for aligned arrays of any strides that share a dtype in `DTYPE_NAMES`.
+    """`a @ b + bias`, for arrays of any strides that share a dtype in `DTYPE_NAMES`.
 
     Batch dimensions broadcast, as does `bias` to the result. The 16-bit floats are summed in
     float32 and rounded once. The result does not depend on the number of threads.
