@@ -9,6 +9,7 @@ import pytest
 
 import opweave as torch
 from opweave.autograd import Function, Variable, grad, gradcheck, graph
+from opweave.utils.checkpoint import checkpoint
 
 
 def leaf():
@@ -154,3 +155,15 @@ def test_gradcheck_options():
     assert not gradcheck(Drifting.apply, leaf(), raise_exception=False)
     assert gradcheck(Drifting.apply, leaf(), nondet_tol=1e-6, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(torch.sin, leaf(), gen_non_contig_grad_outputs=True)
+
+
+def test_a_node_shows_what_it_saved():
+    x = leaf()
+    y = (x * x).exp()
+    assert y.grad_fn._saved_result.tolist() == y.tolist()
+    assert y.grad_fn.next_functions[0][0]._saved_self is x
+
+
+def test_checkpoint_inside_a_transform_gives_the_ordinary_gradient():
+    slope = torch.func.grad(lambda x: checkpoint(torch.square, x).sum())
+    assert slope(leaf()).tolist() == [2, 4]

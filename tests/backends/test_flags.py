@@ -157,3 +157,8 @@ def test_the_quantized_engine_takes_known_names_only():
         backends.quantized.engine = "tensorrt"
     assert backends.quantized.engine == "qnnpack"
     backends.quantized.engine = before
+
+
+def test_cuda_reads_an_inherited_bf16_as_none():
+    with backends.flags(fp32_precision="bf16"):
+        assert backends.cudnn.conv.fp32_precision == backends.cuda.matmul.fp32_precision == "none"

@@ -5,6 +5,8 @@ import pytest
 import opweave as torch
 from opweave.compat import _C, _ops
 from opweave.compat._higher_order_ops import effects
+from opweave.compat._subclasses.functional_tensor import FunctionalTensorMode
+from opweave.compat._subclasses.schema_check_mode import SchemaCheckMode
 
 Key, aten = torch.DispatchKey, torch.ops.aten
 
@@ -39,3 +41,14 @@ def test_cached_ops_are_those_with_entries_in_the_dispatch_cache():
     op(torch.ones(1))
     assert not _ops.get_cached_ops()
     assert op._get_dispatch(Key.CPU) is Key.CPU and _ops.get_cached_ops() == {op}
+
+
+def test_a_schema_checker_enters_only_an_empty_pre_dispatch_stack_and_stays_on_top():
+    checker, functional = SchemaCheckMode(), FunctionalTensorMode(pre_dispatch=True)
+    _ops._set_mode_pre_dispatch(checker)
+    _ops._set_mode_pre_dispatch(functional)
+    assert _ops.mode_stack_state_for_pre_dispatch().get(1) is functional
+    assert _ops._pop_mode_from_pre_dispatch() is checker
+    with pytest.raises(AssertionError):
+        _ops._set_mode_pre_dispatch(checker)
+    assert _ops._pop_mode_from_pre_dispatch() is functional

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -198,6 +199,18 @@ def _through(decomposition: Kernel, below: Kernel) -> Kernel:
     return kernel
 
 
+def _saved_properties(formulas: Sequence[Formula]) -> dict[str, property]:
+    """Attributes such as `_saved_self`, through which users inspect a node."""
+
+    def read(name: str, node: OperatorBackward) -> Any:
+        if node.saved is None:
+            raise saved.freed_error(node)
+        return saved.restore(node.saved.get(name), node)
+
+    names = (name for each in formulas for name in (*each.arguments, *each.results))
+    return {f"_saved_{name}": property(partial(read, name)) for name in names}
+
+
 def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) -> Callable[..., Any]:
     names = [each.name for each in op._schema.arguments]
     formulas = [Formula(each, names) for each in derivatives]
@@ -207,7 +220,7 @@ def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) ->
     positions = sorted(differentiable | {0} if in_place else differentiable)
     all_results = any({"grads", "given_grads"} & {*each.parameters} for each in formulas)
     title = "".join(word.capitalize() for word in op._opname.split("_"))
-    node_class = type(f"{title}Backward0", (OperatorBackward,), {})
+    node_class = type(f"{title}Backward0", (OperatorBackward,), _saved_properties(formulas))
 
     def kernel(*args: Any) -> Any:
         if not any(each.requires_grad for each in tensors_in([args[i] for i in positions])):

@@ -41,6 +41,8 @@ def _pop_mode_from_pre_dispatch() -> TorchDispatchMode:
 
 
 def _get_dispatch_mode_pre_dispatch(mode_key: ModeKey | None) -> TorchDispatchMode | None:
+    if mode_key is ModeKey.FAKE:
+        raise AssertionError("the pre-dispatch stack has no slot for a fake mode")
     return mode_stack_state_for_pre_dispatch().find(mode_key)
 
 

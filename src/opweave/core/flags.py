@@ -70,12 +70,15 @@ class Precision(Choice):
     def own(self) -> str:
         return self.get() or self.unset
 
+    def _nearest_set(self) -> str | None:
+        if (value := self.get()) not in (self._UNSET, "none"):
+            return value
+        return self.parent and self.parent._nearest_set()
+
     def effective(self) -> str:
-        value = self.get()
-        if value not in (self._UNSET, "none") or self.parent is None:
+        if (value := self._nearest_set()) is None:
             return self.own()
-        inherited = self.parent.effective()
-        return inherited if inherited != "none" and inherited in self.choices else self.own()
+        return value if value in self.choices else "none"
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def _ranked(array: Array) -> Array:
     return array if array.ndim else array[None]
 
 
-@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor")
+@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor", casts=False)
 def index_select(self: Tensor, dim: int, index: Tensor) -> Spec:
     shape, count = self._shape, index.numel()
     dim = wrap_dim(dim, len(shape))
@@ -91,7 +91,9 @@ index_select.derivatives(
 index_select.batching(along("dim", shared=("index",)))
 
 
-@primitive("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
+@primitive(
+    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", casts=False
+)
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
     if sparse_grad:
         raise NotImplementedError("sparse_grad=True is not supported: there are no sparse tensors")

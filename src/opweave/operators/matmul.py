@@ -80,14 +80,14 @@ def as_rows(tensor: Tensor) -> Tensor:
     return tensor if len(shape) == 2 else tensor.reshape(prod(shape[:-1]), shape[-1])
 
 
-@primitive("mm(Tensor self, Tensor mat2) -> Tensor")
+@primitive("mm(Tensor self, Tensor mat2) -> Tensor", casts=False)
 def mm(self: Tensor, mat2: Tensor) -> Spec:
     if len(self._shape) != 2 or len(mat2._shape) != 2:
         _check_ranks(self=(self, 2), mat2=(mat2, 2))
     return _product_spec(self, mat2, ())
 
 
-@primitive("bmm(Tensor self, Tensor mat2) -> Tensor")
+@primitive("bmm(Tensor self, Tensor mat2) -> Tensor", casts=False)
 def bmm(self: Tensor, mat2: Tensor) -> Spec:
     if len(self._shape) != 3 or len(mat2._shape) != 3:
         _check_ranks(batch1=(self, 3), batch2=(mat2, 3))
@@ -216,6 +216,7 @@ def _add_product(
 
 @primitive(
     "addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    casts=False,
     inplace=True,
 )
 def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Any, alpha: Any) -> Spec:
@@ -246,7 +247,7 @@ addmm.derivatives(
 )
 
 
-@composite("matmul(Tensor self, Tensor other) -> Tensor")
+@composite("matmul(Tensor self, Tensor other) -> Tensor", casts=False)
 def matmul(self: Tensor, other: Tensor) -> Tensor:
     left, right = len(self._shape), len(other._shape)
     if not left or not right:
@@ -265,13 +266,13 @@ def matmul(self: Tensor, other: Tensor) -> Tensor:
     return aten._broadcast_bmm.default(self, other)
 
 
-@composite("mv(Tensor self, Tensor vec) -> Tensor")
+@composite("mv(Tensor self, Tensor vec) -> Tensor", casts=False)
 def mv(self: Tensor, vec: Tensor) -> Tensor:
     _check_ranks(self=(self, 2), vec=(vec, 1))
     return self.matmul(vec)
 
 
-@composite("dot(Tensor self, Tensor tensor) -> Tensor")
+@composite("dot(Tensor self, Tensor tensor) -> Tensor", casts=False)
 def dot(self: Tensor, tensor: Tensor) -> Tensor:
     _check_ranks(self=(self, 1), tensor=(tensor, 1))
     return self.matmul(tensor)
@@ -324,6 +325,7 @@ def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: Any, alpha: Any) -> Ten
 @composite(
     "baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1)"
     " -> Tensor",
+    casts=False,
     inplace=True,
 )
 def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Any, alpha: Any) -> Tensor:

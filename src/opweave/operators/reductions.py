@@ -32,6 +32,7 @@ REDUCES = (Tag.reduction,)
 sum_ = reduction(
     "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)"
     " -> Tensor",
+    computes_in_out=True,
     out="IntList_out",
 )(accumulated_dtype)
 
@@ -46,7 +47,9 @@ def _spread(grad: Tensor, self_shape: Shape, dim: Dims) -> Tensor:
     return with_kept_dims(grad, self_shape, dim).expand(self_shape)
 
 
-@composite("sum(Tensor self, *, ScalarType? dtype=None) -> Tensor", tags=REDUCES)
+@composite(
+    "sum(Tensor self, *, ScalarType? dtype=None) -> Tensor", computes_in_out=True, tags=REDUCES
+)
 def sum_all(self: Tensor, dtype: dtypes.dtype | None) -> Any:
     return aten.sum.dim_IntList.call((self, None, False, dtype))
 
@@ -66,6 +69,7 @@ def sum_to_size(self: Tensor, size: Shape) -> Tensor:
 
 @reduction(
     "mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    computes_in_out=True,
     out="out",
 )
 def mean(element: dtypes.dtype, dtype: dtypes.dtype | None) -> dtypes.dtype:
@@ -91,7 +95,12 @@ def _(grad: Tensor, self_shape: Shape, dim: Dims) -> Tensor:
     return _spread(grad / reduced_count(self_shape, dim), self_shape, dim)
 
 
-@composite("mean(Tensor self, *, ScalarType? dtype=None) -> Tensor", out="dtype_out", tags=REDUCES)
+@composite(
+    "mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+    computes_in_out=True,
+    out="dtype_out",
+    tags=REDUCES,
+)
 def mean_all(self: Tensor, dtype: dtypes.dtype | None) -> Any:
     return aten.mean.dim.call((self, None, False, dtype))
 
@@ -99,6 +108,7 @@ def mean_all(self: Tensor, dtype: dtypes.dtype | None) -> Any:
 @composite(
     "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)"
     " -> Tensor",
+    computes_in_out=True,
     tags=REDUCES,
 )
 def nansum(self: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
@@ -120,6 +130,7 @@ def nanmean(self: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) 
 
 prod = reduction(
     "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    computes_in_out=True,
     out="int_out",
 )(accumulated_dtype)
 
@@ -138,7 +149,9 @@ def _(grad: Tensor, self: Tensor, dim: int) -> Tensor:
     return with_kept_dims(grad, self._shape, dim) * conjugate(others)
 
 
-@composite("prod(Tensor self, *, ScalarType? dtype=None) -> Tensor", tags=REDUCES)
+@composite(
+    "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor", computes_in_out=True, tags=REDUCES
+)
 def prod_all(self: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return self.reshape(-1).prod(0, dtype=dtype)
 

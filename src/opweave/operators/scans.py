@@ -42,14 +42,18 @@ def _accumulate(combine: np.ufunc, out: Spec, x: Array, dim: int, dtype: Any = N
 
 
 cumsum = primitive(
-    "cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", inplace=True
+    "cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+    computes_in_out=True,
+    inplace=True,
 )(_running)
 cumsum.kernel(lambda *args: _accumulate(np.add, *args))
 cumsum.derivatives(self=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim))
 cumsum.batching(along("dim"))
 
 cumprod = primitive(
-    "cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", inplace=True
+    "cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+    computes_in_out=True,
+    inplace=True,
 )(_running)
 cumprod.kernel(lambda *args: _accumulate(np.multiply, *args))
 

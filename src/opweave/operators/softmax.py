@@ -167,11 +167,11 @@ def _(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) 
 _log_softmax_backward_data.batching(along("dim"))
 
 
-@composite("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+@composite("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", casts=False)
 def softmax(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
     return aten._softmax.default(_converted(self, dtype), dim, False)
 
 
-@composite("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+@composite("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", casts=False)
 def log_softmax(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
     return aten._log_softmax.default(_converted(self, dtype), dim, False)

@@ -12,7 +12,7 @@ from opweave.autograd import enable_grad
 from opweave.autograd.saved import detached, saved_tensors_hooks
 from opweave.core import pytree
 from opweave.core.generator import default_generator
-from opweave.core.state import is_grad_enabled
+from opweave.core.state import is_grad_enabled, state
 from opweave.core.tensor import Tensor
 
 Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManager[Any]]]
@@ -120,7 +120,8 @@ def checkpoint(
     if determinism_check not in ("default", "none"):
         raise ValueError(f"determinism_check is 'default' or 'none', not {determinism_check!r}")
     first, again = context_fn()
-    if not is_grad_enabled():
+    # A transform has returned before its backward pass, too late to run the function inside it.
+    if not is_grad_enabled() or state.interpreters:
         with first:
             return function(*args, **kwargs)
     region = _Region(

@@ -83,25 +83,40 @@ class ModeStack:
         try:
             yield mode
         finally:
-            self.push(mode)
+            self._restore(mode)
+
+    def _restore(self, mode: TorchDispatchMode) -> None:
+        self.push(mode)
 
 
 class PreDispatchStack(ModeStack):
     """Has one slot for the proxy mode and one above it for the functional mode.
 
-    Any other mode, such as a schema checker, must be alone.
+    Any other mode, such as a schema checker, may enter only an empty stack, and stays on top.
     """
 
+    _SLOTS = (ModeKey.PROXY, ModeKey.FUNCTIONAL)
+
     def push(self, mode: TorchDispatchMode) -> None:
-        slots = (ModeKey.PROXY, ModeKey.FUNCTIONAL)
-        roles = [each._mode_key for each in (*self.modes, mode)]
-        if self.modes and (len(set(roles)) < len(roles) or not set(roles) <= set(slots)):
+        role = mode._mode_key
+        if self.find(role) if role in self._SLOTS else self.modes:
             raise AssertionError(
                 f"{type(mode).__name__} can't join {[type(each).__name__ for each in self.modes]}: "
-                "the pre-dispatch stack holds one proxy and one functional mode, or one other"
+                "the pre-dispatch stack has one slot for a proxy mode and one for a functional "
+                "mode, and any other must enter first"
             )
+        self._restore(mode)
+
+    def _restore(self, mode: TorchDispatchMode) -> None:
         super().push(mode)
-        self.modes.sort(key=lambda each: each._mode_key is ModeKey.FUNCTIONAL)
+        self.modes.sort(key=lambda each: (*self._SLOTS, each._mode_key).index(each._mode_key))
+
+    def get(self, index: int) -> TorchDispatchMode | None:
+        return self.find(self._SLOTS[index])
+
+    @property
+    def _schema_check_mode(self) -> TorchDispatchMode | None:
+        return self.find(None)
 
 
 def stack_for(key: Key) -> ModeStack:

@@ -87,6 +87,10 @@ def _on_a_mapped_copy(kernel: Kernel, runtime: TensorRuntime, first: Any, *rest:
     return kernel(runtime, map_tensors(lambda each: mapped_like(each, rest), first), *rest)
 
 
+def _in_the_dtype_of_out(kernel: Kernel, place: int, runtime: TensorRuntime, *args: Any) -> Any:
+    return kernel(runtime, *args[:place], args[place] or args[-1]._dtype, *args[place + 1 :])
+
+
 def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> list[NativeFunction]:
     schema = source.func
     family = [source]
@@ -117,6 +121,7 @@ def define_with_variants(
     inplace: bool | str,
     out: bool | str,
     casts: bool = True,
+    computes_in_out: bool = False,
     alone: bool = False,
     namespace: str = "aten",
 ) -> list[tuple[OpOverload, Kernel | None]]:
@@ -143,5 +148,8 @@ def define_with_variants(
         runtime = TensorRuntime(namespace, in_place=kind is SchemaKind.inplace, casts=casts)
         if kernel and kind is SchemaKind.functional and SchemaKind.inplace in ops:
             kernel = partial(_on_a_mapped_copy, kernel)
+        if kernel and kind is SchemaKind.out and computes_in_out:
+            names = [each.name for each in op._schema.arguments]
+            kernel = partial(_in_the_dtype_of_out, kernel, names.index("dtype"))
         defined.append((op, partial(kernel, runtime) if kernel else None))
     return defined
