@@ -167,3 +167,10 @@ def test_a_node_shows_what_it_saved():
 def test_checkpoint_inside_a_transform_gives_the_ordinary_gradient():
     slope = torch.func.grad(lambda x: checkpoint(torch.square, x).sum())
     assert slope(leaf()).tolist() == [2, 4]
+
+
+def test_a_second_backward_through_a_product_with_a_number_is_refused():
+    loss = (leaf() * 2).sum()
+    loss.backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()

@@ -64,6 +64,9 @@ class Formula:
 class OperatorBackward(Node):
     """The backward step of one operator call. Each operator has a subclass, for its name."""
 
+    # Tensor arguments that may be numbers. These count as saved tensors, as they do in PyTorch.
+    _numbers: frozenset[str]
+
     def __init__(
         self, args: Sequence[Any], positions: Sequence[int], formulas: list[Formula]
     ) -> None:
@@ -131,7 +134,7 @@ class OperatorBackward(Node):
 
     def _release(self) -> None:
         values = (self.saved or {}).values()
-        if any(
+        if not self._numbers.isdisjoint(self.saved or ()) or any(
             type(each) is saved.SavedTensor
             for v in values
             for each in (v if type(v) is list else [v])
@@ -220,7 +223,8 @@ def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) ->
     positions = sorted(differentiable | {0} if in_place else differentiable)
     all_results = any({"grads", "given_grads"} & {*each.parameters} for each in formulas)
     title = "".join(word.capitalize() for word in op._opname.split("_"))
-    node_class = type(f"{title}Backward0", (OperatorBackward,), _saved_properties(formulas))
+    members = {"_numbers": op.number_arguments, **_saved_properties(formulas)}
+    node_class = type(f"{title}Backward0", (OperatorBackward,), members)
 
     def kernel(*args: Any) -> Any:
         if not any(each.requires_grad for each in tensors_in([args[i] for i in positions])):

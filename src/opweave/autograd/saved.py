@@ -72,6 +72,13 @@ class SavedTensor:
                     self.kept, self.unpack_hook = current.pack_hook(self.kept), current.unpack_hook
             finally:
                 hooks.append(current)
+        elif state.interpreters and isinstance(tensor, Wrapper):
+            tensor._interpreter.on_save(self)
+
+    def replace(self, copy: Tensor) -> None:
+        """Keep `copy` from now on, so that the tensor itself may be overwritten."""
+        self.edge = edge_of(self.kept)
+        self.kept, self.cell = copy, [self.version]
 
     def unpack(self, owner: Node) -> Tensor:
         node, output_nr = self.edge if self.output_nr is None else (owner, self.output_nr)

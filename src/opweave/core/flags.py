@@ -73,7 +73,7 @@ class Precision(Choice):
     def _nearest_set(self) -> str | None:
         if (value := self.get()) not in (self._UNSET, "none"):
             return value
-        return self.parent and self.parent._nearest_set()
+        return self.parent._nearest_set() if self.parent else None
 
     def effective(self) -> str:
         if (value := self._nearest_set()) is None:

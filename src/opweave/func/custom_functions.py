@@ -24,7 +24,7 @@ from opweave.func.reverse import GradInterpreter, vjp
 
 @function_call.py_impl(TransformType.Grad)
 def _(level: GradInterpreter, function: type[Function], *given: Any) -> Any:
-    args = map_tensors(level.wrap, given)
+    args = map_tensors(level.lift, given)
     has_jvp = level.for_jvp and function.jvp is not Function.jvp
     ctx = (_transposed_jvp(function, args) if has_jvp else function._backward_cls)(args)
     with level.lower(), level.outer_mode():
@@ -90,6 +90,11 @@ def _(ctx: FunctionalizeInterpreter, function: type[Function], *args: Any) -> An
     return ctx.wrap_tensors(result)
 
 
+def _given(found: Any) -> dict[int, Tensor]:
+    listed = found if isinstance(found, tuple) else (found,)
+    return {index: each for index, each in enumerate(listed) if each is not None}
+
+
 def _mapped(function: type[Function], info: VmapInfo, in_dims: tuple[Any, ...]) -> type[Function]:
     """`function` for a whole batch, with its forward and backward each under `vmap`."""
 
@@ -99,12 +104,26 @@ def _mapped(function: type[Function], info: VmapInfo, in_dims: tuple[Any, ...]) 
             isinstance(x, Tensor) and x.is_floating_point() for x in inputs
         )
         function.setup_context(ctx, inputs, output)
-        found = function.backward(ctx, *grads)
-        listed = found if isinstance(found, tuple) else (found,)
-        return {index: each for index, each in enumerate(listed) if each is not None}
+        return _given(function.backward(ctx, *grads))
+
+    def example_jvp(inputs: Any, output: Any, tangents: Any) -> dict[int, Tensor]:
+        ctx = FunctionCtx()
+        function.setup_context(ctx, inputs, output)
+        ctx._to_save = ctx._for_forward
+        return _given(function.jvp(ctx, *tangents))
+
+    def restored(ctx: Any) -> tuple[tuple[Any, ...], Any]:
+        kept, count = ctx.saved_tensors, len(ctx.constants)
+        inputs = tuple(c if x is None else x for x, c in zip(kept, ctx.constants, strict=False))
+        return inputs, kept[count:] if ctx.has_many else kept[count]
+
+    def mapped_jvp(ctx: Any, *tangents: Any) -> Any:
+        forward = vmap(example_jvp, (in_dims, 0, in_dims), randomness=info.randomness)
+        return tuple(map(forward(*restored(ctx), tangents).get, range(len(ctx._results))))
 
     class Mapped(Function):
         generate_vmap_rule = True
+        jvp = staticmethod(Function.jvp if function.jvp is Function.jvp else mapped_jvp)
 
         @staticmethod
         def forward(*args: Any) -> Any:
@@ -116,15 +135,13 @@ def _mapped(function: type[Function], info: VmapInfo, in_dims: tuple[Any, ...]) 
             ctx.has_many = isinstance(output, tuple)
             tensors = (each if isinstance(each, Tensor) else None for each in inputs)
             ctx.save_for_backward(*tensors, *(output if ctx.has_many else (output,)))
+            ctx.save_for_forward(*ctx._to_save)
 
         @staticmethod
         def vjp(ctx: Any, *grads: Any) -> Any:
-            kept, count = ctx.saved_tensors, len(ctx.constants)
-            inputs = tuple(c if x is None else x for x, c in zip(kept, ctx.constants, strict=False))
-            output = kept[count:] if ctx.has_many else kept[count]
             backward = vmap(example_backward, (in_dims, 0, 0), randomness=info.randomness)
-            found = backward(inputs, output, grads)
+            found = backward(*restored(ctx), grads)
             # Autograd sums the gradient of an argument that was not mapped over the batch.
-            return tuple(found.get(index) for index in range(count))
+            return tuple(map(found.get, range(len(ctx.constants))))
 
     return Mapped

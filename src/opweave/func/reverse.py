@@ -12,7 +12,8 @@ from typing import Any
 
 from opweave.autograd import engine
 from opweave.autograd.grad_mode import set_grad_enabled
-from opweave.autograd.nodes import edge_of
+from opweave.autograd.nodes import Node, edge_of, set_history
+from opweave.autograd.saved import SavedTensor
 from opweave.core import keys as keysets
 from opweave.core import pytree
 from opweave.core.dispatch.arguments import keys_of, map_tensors, tensors_in
@@ -23,7 +24,7 @@ from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import AUTOCAST, AUTOGRAD, GRAD_MODE, RUNTIME, Key
 from opweave.core.state import changed_keys, is_grad_enabled, state
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, version_cell
 
 ArgNums = int | tuple[int, ...]
 _RECORDING = AUTOGRAD | Key.ADInplaceOrView.bit
@@ -42,14 +43,30 @@ class GradInterpreter(Interpreter):
         super().__init__()
         # Forward mode sees through `no_grad`, and asks a `Function` for its `jvp`.
         self.for_jvp = for_jvp
+        # What forward mode must copy before a write, by the identity of the version counter.
+        self._saved: dict[int, list[SavedTensor]] = {}
         self._outer_records = is_grad_enabled()
         self._outer_excluded = state.keys >> keysets.EXCLUDED_SHIFT & _RECORDING
+
+    def __exit__(self, *_: object) -> None:
+        self._saved.clear()
+        super().__exit__()
+
+    def on_save(self, saved: SavedTensor) -> None:
+        if self.for_jvp and self.is_running:
+            self._saved.setdefault(id(saved.cell), []).append(saved)
 
     def wrap(self, tensor: Tensor) -> Tensor:
         if self.owns(tensor):
             return tensor
         wrapper = GradTrackingTensor.around(tensor, self)
         wrapper._keys |= (Key.AutogradMeta if tensor.is_meta else Key.AutogradCPU).bit
+        return wrapper
+
+    def lift(self, tensor: Tensor) -> Tensor:
+        """`wrap` for a tensor from outside, whose later writes autograd must notice."""
+        if (wrapper := self.wrap(tensor)) is not tensor:
+            wrapper._version_cell = version_cell(tensor)
         return wrapper
 
     def outer_mode(self) -> changed_keys:
@@ -68,17 +85,27 @@ class GradInterpreter(Interpreter):
                 "function captured: pass that tensor as an argument"
             )
         if captured:
+            self._copy_saved(captured)
             with self.lower(), self.outer_mode():
                 return op.call(map_tensors(self.unwrap, args))
-        args = map_tensors(self.wrap, args)
+        args = map_tensors(self.lift, args)
         keys = keysets.effective(keys_of(args) | state.keys) | (GRAD_MODE if self.for_jvp else 0)
         return op.routes[keys & ~_OTHER_LEVELS | _UNWRAP](*args)
 
+    def _copy_saved(self, targets: Sequence[Tensor]) -> None:
+        for target in targets:
+            for saved in self._saved.pop(id(target._version_cell), ()):
+                with self.lower(), self.outer_mode():
+                    copy = self.unwrap(saved.kept).clone()
+                saved.replace(self.wrap(copy))
+
     def run_below(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        targets = tensors_in([args[i] for i in op.written])
+        self._copy_saved(targets)
         with self.lower(), self.outer_mode():
             result = op.call(map_tensors(self.unwrap, args))
         written = {}
-        for wrapper in tensors_in([args[i] for i in op.written]):
+        for wrapper in targets:
             assert isinstance(wrapper, Wrapper)
             wrapper._mirror()
             written[id(wrapper._inner)] = wrapper
@@ -119,7 +146,9 @@ def record(
     leaves, input_spec = pytree.tree_flatten(primals)
     _check_differentiable(leaves, "differentiated arguments")
     with level, changed_keys(include=GRAD_MODE, admit=_RECORDING):
-        inputs = [level.wrap(surviving(leaf)).requires_grad_() for leaf in leaves]
+        inputs = [level.lift(surviving(leaf)).requires_grad_() for leaf in leaves]
+        for each in inputs if level.for_jvp else ():
+            set_history(each, Node(()))  # not a leaf, so that the function may write to it
         targets = [edge_of(each) for each in inputs]
         result, aux = split_aux(func(*pytree.tree_unflatten(inputs, input_spec)), has_aux)
         outputs, output_spec = pytree.tree_flatten(result)

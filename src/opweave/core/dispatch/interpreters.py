@@ -41,6 +41,9 @@ class Interpreter:
         """Carry out a call to a higher-order operator that has no rule for this transform."""
         raise NotImplementedError(f"{op} has no rule for {self.key()}")
 
+    def on_save(self, saved: Any) -> None:
+        """Autograd has kept one of this level's tensors, as the `SavedTensor` given."""
+
     def owns(self, value: Any) -> bool:
         return isinstance(value, Wrapper) and value._interpreter is self
 
