@@ -1,4 +1,7 @@
-"""What programs use to ask about compilation and to steer it."""
+"""`compile`, and what programs use to ask about compilation and to steer it."""
+
+import importlib
+from typing import Any
 
 from opweave.compiler.directives import (
     allow_in_graph,
@@ -9,11 +12,14 @@ from opweave.compiler.directives import (
     is_dynamo_compiling,
     is_exporting,
 )
-from opweave.compiler.front import compile, reset
+
+# Eager programs import this package for its probes, so capture loads on first use.
+_LAZY = {
+    **dict.fromkeys(("compile", "reset", "config"), "front"),
+    **dict.fromkeys(("list_backends", "register_backend"), "registry"),
+}
 
 __all__ = [
-    "compile",
-    "reset",
     "allow_in_graph",
     "assume_constant_result",
     "cudagraph_mark_step_begin",
@@ -22,3 +28,11 @@ __all__ = [
     "is_dynamo_compiling",
     "is_exporting",
 ]
+__all__ += _LAZY
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value

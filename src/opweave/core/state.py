@@ -34,6 +34,8 @@ class ThreadState(threading.local):
         self.flags: dict[Any, Any] = {}
         # Whether `export` is tracing a model.
         self.exporting = False
+        # Whether `compile` is turning bytecode into a graph.
+        self.capturing = False
 
 
 state = ThreadState()

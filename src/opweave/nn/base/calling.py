@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+import opweave
 from opweave.core.handles import RemovableHandle
 from opweave.core.state import is_grad_enabled
-from opweave.core.unsupported import unsupported
 from opweave.nn.base.backward_hooks import BackwardWatch, hook_last_operation
 from opweave.nn.base.members import Hook, HookTable, Members
 
@@ -70,7 +70,9 @@ class Calling(Members):
             return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
         return self.forward(*args, **kwargs)
 
-    compile = unsupported("nn.Module.compile")
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """From now on, run calls of this module as `opweave.compile` would with these options."""
+        self.__dict__["_compiled_call_impl"] = opweave.compile(self._call_impl, *args, **kwargs)
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         result = None

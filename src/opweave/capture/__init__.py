@@ -1,0 +1,1 @@
+"""Python bytecode to graphs, with guards and graph breaks."""

@@ -1,0 +1,10 @@
+"""How to trace the calls of what is not written in Python, or is better not interpreted."""
+
+from opweave.capture.rules import (  # noqa: F401
+    containers,
+    iteration,
+    library,
+    objects,
+    operations,
+    pure,
+)

@@ -1,0 +1,127 @@
+"""The parts of opweave that are neither operators nor ordinary Python."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from opweave.amp import autocast_mode
+from opweave.autograd.function import Function
+from opweave.capture import marks, values
+from opweave.capture.errors import Break
+from opweave.capture.rules.operations import truth
+from opweave.capture.tracer import Tracer, rule
+from opweave.capture.values import SYMBOLIC, is_a
+from opweave.control_flow import cond, scan, while_loop
+from opweave.core import pytree
+from opweave.core.dispatch.namespaces import OpOverloadPacket, ops
+from opweave.core.dispatch.overrides import has_torch_function
+from opweave.core.symbolic import expect_true
+from opweave.core.tensor import Tensor
+from opweave.fake import FakeTensor
+from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
+from opweave.operators import predicates
+
+
+@rule(marks.is_capturing)
+def _is_capturing(tracer: Tracer) -> bool:
+    return True
+
+
+@rule(predicates.is_tensor)
+def _is_tensor(tracer: Tracer, obj: Any) -> bool:
+    return issubclass(tracer.type_of(obj), Tensor)
+
+
+@rule(has_torch_function)
+def _has_torch_function(tracer: Tracer, relevant_args: Any) -> bool:
+    return has_torch_function(tracer.operand(tuple(tracer.iterate(relevant_args))))
+
+
+@rule(autocast_mode.clear_autocast_cache)
+def _clear_autocast_cache(tracer: Tracer) -> None:
+    """`set_modes` does it when the graph leaves the region."""
+
+
+def _assume(tracer: Tracer, condition: Any, *message: Any, **named: Any) -> None:
+    if not (expect_true(condition) if type(condition) in SYMBOLIC else truth(tracer, condition)):
+        raise Break("a check fails")
+
+
+rule(predicates._check, predicates._assert)(_assume)
+
+
+@rule(predicates._check_with)
+def _assume_or_raise(tracer: Tracer, error_type: Any, *args: Any, **kwargs: Any) -> None:
+    _assume(tracer, *args, **kwargs)
+
+
+@rule(type(ops).__getattr__, type(ops.aten).__getattr__, OpOverloadPacket.__getattr__)
+def _operator_by_name(tracer: Tracer, owner: Any, name: str) -> Any:
+    tracer.pin(owner)
+    return tracer.evaluated(getattr, (owner, name), f"ops.{name}")
+
+
+@rule(vars(Function)["apply"].__func__)
+def _apply_function(tracer: Tracer, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    raise Break(f"{kind.__name__} is an autograd.Function")
+
+
+def _reachable(tracer: Tracer, roots: Any) -> set[int]:
+    """The trace's own objects that these lead to."""
+    found: set[int] = set()
+    waiting = list(roots)
+    while waiting:
+        value = waiting.pop()
+        is_leaf = type(value) is FakeTensor or type(value) in SYMBOLIC or values.is_constant(value)
+        if not (is_leaf or id(value) in found or id(value) in tracer.handles):
+            found.add(id(value))
+            if type(value) is FunctionType:
+                waiting += (value.__closure__, value.__defaults__, value.__kwdefaults__)
+            elif type(value) in (CellType, MethodType, partial) or not hasattr(value, "__next__"):
+                waiting += gc.get_referents(value)
+    return found
+
+
+def _control_flow(operator: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    """The operator traces its functions into graphs, while the tracer interprets them."""
+    recorder, where = tracer.recorder, tracer.location()
+
+    def interpreted(function: Any) -> Callable[..., Any]:
+        return lambda *values: _tree(tracer, tracer.do(function, *values))
+
+    def converted(value: Any) -> Any:
+        return interpreted(value) if tracer.do(callable, value) else _tree(tracer, value)
+
+    given = [*map(converted, args)], {name: converted(each) for name, each in kwargs.items()}
+    if operator is cond and args and type(args[0]) in (bool, int, float):
+        return recorder.run(operator, *given) if recorder.is_nested else _taken(tracer, *args, **kwargs)
+    if recorder.is_nested:
+        return recorder.run(operator, *given)
+    # Its functions may draw random numbers.
+    recorder.watcher.is_repeatable = False
+    recorder.start_call()
+    written = [each.written for each in tracer.changed.values()], tracer.effects
+    tracer.frozen, recorder.is_nested = _reachable(tracer, (args, kwargs, written)), True
+    with ProxyTorchDispatchMode(recorder.nodes, "fake", pre_dispatch=True):
+        result = recorder.run(operator, *given)
+    tracer.frozen, recorder.is_nested = None, False
+    recorder.finish_call(where)
+    return result
+
+
+def _taken(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    return tracer.enter(true_fn if pred else false_fn, tuple(tracer.iterate(operands)), {})
+
+
+def _tree(tracer: Tracer, value: Any) -> Any:
+    if is_a(value, tuple) and pytree.is_namedtuple_instance(value):
+        return tuple.__new__(type(value), [_tree(tracer, each) for each in value])
+    return tracer.operand(value)
+
+
+for _operator in (cond, while_loop, scan):
+    rule(_operator)(partial(_control_flow, _operator))

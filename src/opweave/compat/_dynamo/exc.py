@@ -1,0 +1,5 @@
+"""The error of `fullgraph=True`."""
+
+from opweave.capture.errors import Unsupported
+
+__all__ = ["Unsupported"]

@@ -1,0 +1,52 @@
+"""Backends by name. A backend takes a `GraphModule` and example inputs, and gives a callable."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opweave.compiler.aot import aot_graph
+from opweave.compiler.backend import compile_graph
+from opweave.fx import GraphModule
+
+Backend = Callable[..., Callable[..., Any]]
+
+
+def eager(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Run the graph's calls one by one, as Python would."""
+    return gm.forward
+
+
+def aot_eager(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Trace the graph into functional operators, and run those one by one."""
+    return aot_graph(gm, example_inputs, eager)
+
+
+BUILT_IN: dict[str, Backend] = {"inductor": compile_graph, "aot_eager": aot_eager, "eager": eager}
+_backends = dict(BUILT_IN)
+
+
+def register_backend(
+    compiler_fn: Backend | None = None, name: str | None = None, tags: Sequence[str] = ()
+) -> Any:
+    """Give a backend a name, by default its own. Usable as a decorator."""
+    if compiler_fn is None:
+        return functools.partial(register_backend, name=name, tags=tags)
+    if (name := name or compiler_fn.__name__) in _backends:
+        raise AssertionError(f"there is already a backend named {name!r}")
+    _backends[name] = compiler_fn
+    return compiler_fn
+
+
+def list_backends(exclude_tags: Sequence[str] = ()) -> list[str]:
+    """The names that `compile` accepts as its `backend`."""
+    return sorted(_backends)
+
+
+def lookup_backend(backend: str | Backend) -> Backend:
+    if callable(backend):
+        return backend
+    if not isinstance(backend, str) or backend not in _backends:
+        raise RuntimeError(f"Invalid backend: {backend!r} is not one of {list_backends()}")
+    return _backends[backend]
