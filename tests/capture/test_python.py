@@ -120,7 +120,7 @@ def loops(x, stop):
         count += 1
         stop()
         x = x - count
-    return x, count, 0 < count <= 3 or None, count and not count
+    return x, count, 0 < count <= 3 or None, count and not index
 
 
 @whole
@@ -230,7 +230,15 @@ def objects(x, stop):
     space = types.SimpleNamespace(a=x)
     space.b = hasattr(crate, "absent"), getattr(crate, "absent", 7), isinstance(crate, Box | int)
     del space.a
-    return crate, crate.extra, other, space, Kind(2) is Kind.LARGE, Kind.SMALL.value, Box(1) == Box(1)
+    return (
+        crate,
+        crate.extra,
+        other,
+        space,
+        Kind(2) is Kind.LARGE,
+        Kind.SMALL.value,
+        Box(1) == Box(1),
+    )
 
 
 @whole

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 from collections import namedtuple
+from contextlib import suppress
 from types import (
     ClassMethodDescriptorType,
     FunctionType,
@@ -20,6 +21,7 @@ from opweave.capture.errors import Break
 from opweave.capture.guards import Source
 from opweave.capture.outside import Handle, Outside
 from opweave.capture.values import ATOMS, NATIVE_FIELDS, NATIVE_METHODS, SYMBOLIC, is_a
+from opweave.core.dispatch.namespaces import OpOverloadPacket
 from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensor
@@ -158,7 +160,9 @@ class Attributes(Outside):
                 return member
             if kind is property:
                 return self.do(self._function_of(member, "fget"), instance)
-            return member.__get__(instance) if kind is _TUPLE_FIELD else self.field(member, instance)
+            return (
+                member.__get__(instance) if kind is _TUPLE_FIELD else self.field(member, instance)
+            )
         if kind in ATOMS or (getter := self.member(self.type_of(member), "__get__")) is NULL:
             return member
         return self.do(getter, member, None if instance is NULL else instance, owner)
@@ -198,6 +202,9 @@ class Attributes(Outside):
             return self.attribute(owner.__func__, name)
         if id(owner) in modes.FIELDS:
             return getattr(owner, self._mode_field(owner, name))
+        if issubclass(kind, (ModuleType, OpOverloadPacket)):
+            with suppress(Exception):  # They keep what they load, so guards come afterwards.
+                getattr(owner, name)
         finder = self.member(kind, "__getattribute__")
         try:
             if type(finder) in NATIVE_METHODS:
@@ -219,7 +226,10 @@ class Attributes(Outside):
 
     def evaluated(self, function: Any, args: Any, path: str, kwargs: Any = None) -> Any:
         """The result of a call with fixed arguments, which the guards make again."""
-        parts = [*map(self.guards.literal, args), *[f"**{self.guards.constant(kwargs)}"] * bool(kwargs)]
+        parts = [
+            *map(self.guards.literal, args),
+            *[f"**{self.guards.constant(kwargs)}"] * bool(kwargs),
+        ]
         try:
             value = function(*args, **(kwargs or {}))
         except Exception as error:

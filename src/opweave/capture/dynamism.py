@@ -33,7 +33,8 @@ class History:
         return env.create_size(value, min=None) if type(value) is int else env.create_float(value)
 
     def sizes(self, tensor: Tensor, source: Source, env: ShapeEnv) -> list[Any]:
-        marked, sizes = marks.dimensions.get(tensor) or {}, list(tensor._shape)
+        marked = marks.dimensions.get(tensor) or {}
+        sizes: list[Any] = list(tensor._shape)
         for dim, size in enumerate(tensor._shape):
             if dim in marked:
                 if (bounds := marked[dim]) is not None:

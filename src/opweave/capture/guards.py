@@ -24,7 +24,10 @@ class Source(NamedTuple):
 
 def brief(value: Any) -> str:
     """A description that runs none of the user's code."""
-    if isinstance(value, type) or type(value).__name__ in ("function", "builtin_function_or_method"):
+    if isinstance(value, type) or type(value).__name__ in (
+        "function",
+        "builtin_function_or_method",
+    ):
         return value.__qualname__
     if type(value).__module__.startswith(("builtins", "torch", "opweave.core")):
         return reprlib.repr(value) if not isinstance(value, dict | list | set) else "the same"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
 
 from opweave.core.identity import IdentityMap
 from opweave.core.state import state

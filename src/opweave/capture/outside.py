@@ -62,6 +62,7 @@ class Outside(Machine):
         self.stand_ins: dict[int, tuple[Any, Handle]] = {}
         self.effects: list[tuple[Any, ...]] = []
         self.changed: dict[int, Handle] = {}
+        self.changes = 0
         self.compares_tensors = False
         # Inside a control-flow operator's function: the trace's objects that it may not change.
         self.frozen: set[int] | None = None
@@ -182,10 +183,12 @@ class Outside(Machine):
     def _native_method(self, value: Any, source: Source) -> Any:
         owner = value.__self__
         for base in type(owner).__mro__:
-            method = vars(base).get(value.__name__)
+            method: Any = vars(base).get(value.__name__)
             if type(method) in values.NATIVE_METHODS and method.__get__(owner) == value:
                 bound = f"{self.guards.constant(method)}.__get__({source.name}.__self__)"
-                self.guards.require(f"{source.name} == {bound}", f"{source.path} is the same method")
+                self.guards.require(
+                    f"{source.name} == {bound}", f"{source.path} is the same method"
+                )
                 return MethodType(method, self.part(source, ".__self__", owner))
         condition = f"{source.name} == {self.guards.constant(value)}"
         self.guards.require(condition, f"{source.path} is {value.__name__}")
@@ -372,6 +375,7 @@ class Outside(Machine):
 
     def changing(self, value: Any) -> Handle | None:
         """Call this before any change to an object."""
+        self.changes += 1
         handle = self.handles.get(id(value))
         if self.frozen is not None and (handle or id(value) in self.frozen):
             raise Break("a function given to a control-flow operator has a side effect")
@@ -417,4 +421,4 @@ def _is_fixed_function(value: Any) -> bool:
     if type(value) is FunctionType:
         is_ours = str(value.__globals__.get("__name__")).startswith("opweave.operators")
         return is_ours or "<" not in value.__code__.co_qualname
-    return type(value) is type(len) and is_a(value.__self__, (ModuleType, type(None)))
+    return values.is_builtin_function(value) and not is_a(value.__self__, type)

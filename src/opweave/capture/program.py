@@ -18,7 +18,6 @@ from opweave.capture.dynamism import History
 from opweave.capture.errors import Unsupported
 from opweave.capture.segments import Segment, Settings, capture, describe, values_of
 from opweave.capture.tracer import TooLong
-from opweave.core.state import state
 from opweave.nn.modules.module import Module
 
 log = logging.getLogger("opweave.compile")
@@ -34,7 +33,10 @@ class Config:
     def __init__(self) -> None:
         topics = os.environ.get("OPWEAVE_LOGS", os.environ.get("TORCH_LOGS", "")).split(",")
         self.recompile_limit = 8
-        self.log_recompiles, self.log_graph_breaks = "recompiles" in topics, "graph_breaks" in topics
+        self.log_recompiles, self.log_graph_breaks = (
+            "recompiles" in topics,
+            "graph_breaks" in topics,
+        )
 
     @property
     def cache_size_limit(self) -> int:
@@ -68,10 +70,16 @@ def _names(function: Any) -> dict[str, str]:
     is_module, names = isinstance(function, Module), []
     with suppress(TypeError, ValueError):  # not every callable has a signature
         parameters = inspect.signature(function.forward if is_module else function).parameters
-        names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        names = [
+            name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD
+        ]
     by_position = {f"args[{index}]": name for index, name in enumerate(names)}
     by_keyword = {f"kwargs[{name!r}]": name for name in names}
-    return by_position | by_keyword | {"fn": "self" if is_module or inspect.ismethod(function) else "fn"}
+    return (
+        by_position
+        | by_keyword
+        | {"fn": "self" if is_module or inspect.ismethod(function) else "fn"}
+    )
 
 
 def _title(function: Any) -> str:
@@ -90,7 +98,7 @@ class Program:
         self.segments: list[Segment] = []
 
     def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if state.capturing or modes.is_intercepted():
+        if modes.is_intercepted():
             return function(*args, **kwargs)
         values: list[Any] = [function, args, kwargs]
         site, frames = self.entry, None
@@ -139,12 +147,12 @@ class Program:
             return None, None, None
         for segment in site.segments:
             if type(found := segment.check.run(values)) is tuple:
-                return segment, *found
+                return segment, found[0], found[1]
         if not site.is_closed:
             with _lock:
                 added = self._extend(site, values, frames or _first_frames(values), function)
             if added is not None and type(found := added.check.run(values)) is tuple:
-                return added, *found
+                return added, found[0], found[1]
         return None, None, None
 
     def _extend(
@@ -197,7 +205,9 @@ def _first_frames(values: list[Any]) -> list[Frame]:
 
 def _resumed(segment: Segment, contents: Any) -> list[Frame]:
     pairs = zip(segment.places, contents, strict=True)
-    return [Frame(p.code, p.globals, list(slots), list(stack), p.next) for p, (slots, stack) in pairs]
+    return [
+        Frame(p.code, p.globals, list(slots), list(stack), p.next) for p, (slots, stack) in pairs
+    ]
 
 
 def _run_graph(segment: Segment, inputs: Any) -> tuple[Any, BaseException | None]:

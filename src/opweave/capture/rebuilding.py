@@ -42,6 +42,7 @@ class Rebuilder(Script):
         self._made: dict[int, tuple[str, Any]] = {}
         # Objects are made first and filled afterwards, since they may refer to each other.
         self._unfilled: list[Callable[[], None]] = []
+        self._last: list[str] = []
 
     def _hold(self, variable: str) -> str:
         return f"held[{self.held.setdefault(variable, len(self.held))}]"
@@ -68,7 +69,7 @@ class Rebuilder(Script):
         if kind is FakeTensor or kind in SYMBOLIC:
             self.outputs.append(value)
             return f"outputs[{len(self.outputs) - 1}]"
-        if values.is_constant(value) or is_a(value, values.PINNED) or _is_shared(value):
+        if values.is_constant(value) or is_a(value, values.PINNED) or values.is_builtin_function(value):
             return self.constant(value)
         return self.assign(self._construction(value))
 
@@ -83,8 +84,12 @@ class Rebuilder(Script):
         if kind is super:
             return f"super{self.names((value.__thisclass__, value.__self__))}"
         if kind is partial:
-            keywords = ", ".join(f"{self.name(k)}: {self.name(v)}" for k, v in value.keywords.items())
-            made = f"{constant(partial)}(*{self.names((value.func, *value.args))}, **{{{keywords}}})"
+            keywords = ", ".join(
+                f"{self.name(k)}: {self.name(v)}" for k, v in value.keywords.items()
+            )
+            made = (
+                f"{constant(partial)}(*{self.names((value.func, *value.args))}, **{{{keywords}}})"
+            )
         elif kind is FunctionType:
             code, scope = constant(value.__code__), constant(value.__globals__)
             closure = self.name(value.__closure__)
@@ -119,7 +124,8 @@ class Rebuilder(Script):
             base = list if is_a(value, list) else set
             self._call(list.extend if base is list else set.update, value, (*base.__iter__(value),))
         if kind.__dictoffset__:
-            self._call(_set_fields, value, object.__getattribute__(value, "__dict__"))
+            fields = object.__getattribute__(value, "__dict__")
+            self._last.append(f"{self.constant(_set_fields)}{self.names((value, fields))}")
         for base in kind.__mro__:
             if base is defaultdict or not values.is_builtin(base):
                 for slot in vars(base).values():
@@ -134,10 +140,5 @@ class Rebuilder(Script):
         effects = [f"{self.constant(f)}{self.names(args)}" for f, *args in self._tracer.effects]
         while self._unfilled:
             self._unfilled.pop()()
-        self.lines += [*effects, f"return {returned}"]
+        self.lines += [*self._last, *effects, f"return {returned}"]
         return self.function("rebuild", "held, outputs")
-
-
-def _is_shared(value: Any) -> bool:
-    """Whether a value is a built-in function, which no trace can have made."""
-    return type(value) is type(len) and is_a(value.__self__, (*values.PINNED, type(None)))

@@ -14,6 +14,7 @@ from opweave.core import pytree
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.modes import TorchDispatchMode
 from opweave.core.dispatch.tags import Tag
+from opweave.core.state import state
 from opweave.core.symbolic import GuardOnDataDependentSymNode, ShapeEnv, Symbolic
 from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensorMode
@@ -104,6 +105,7 @@ class Recorder:
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Call a function on fakes. Its errors are for the real call to raise."""
+        outer, state.capturing = state.capturing, True
         try:
             with self.fake_mode:
                 return function(*args, **kwargs)
@@ -112,6 +114,8 @@ class Recorder:
         except Exception as error:
             name = getattr(function, "__name__", type(function).__name__)
             raise Break(f"{name} raised {type(error).__name__}: {error}") from error
+        finally:
+            state.capturing = outer
 
     def call(
         self,

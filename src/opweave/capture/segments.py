@@ -18,7 +18,6 @@ from opweave.capture.guards import Check, Guards
 from opweave.capture.rebuilding import Rebuilder
 from opweave.capture.script import listed
 from opweave.capture.tracer import TooLong, Tracer
-from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.fx.graph_module import GraphModule
 
@@ -46,7 +45,7 @@ class Place(NamedTuple):
 class Segment:
     """`check.run(values)` gives the graph's inputs, and `held`.
 
-    `rebuild(held, outputs)` gives the function's result, or the slots and stack of each of `places`.
+    `rebuild(held, outputs)` gives the function's result, or else each place's slots and stack.
     """
 
     check: Check
@@ -72,12 +71,12 @@ def values_of(frames: Sequence[Frame]) -> list[Any]:
 def _capturing() -> Iterator[None]:
     """Whatever modes a trace switches, the thread gets its own back."""
     before, weights = modes.current(), autocast_mode._settings.weights
-    state.capturing, autocast_mode._settings.weights = True, {}
+    autocast_mode._settings.weights = {}
     try:
         yield
     finally:
         modes.set_modes(*before)
-        state.capturing, autocast_mode._settings.weights = False, weights
+        autocast_mode._settings.weights = weights
 
 
 def _is_library(frame: Frame) -> bool:
@@ -161,8 +160,12 @@ class _Attempt:
 
     def _check_ending(self, is_repeatable: bool) -> None:
         tracer = self.tracer
+        for left in (tracer.handled, *tracer.tokens):
+            if left is not None:
+                step = tracer.births[id(left)][1]
+                raise Break("an error is being handled, or a context variable is set", step=step)
         for generator, frame in tracer.generators:
-            if generator.gi_suspended and frame.protection():  # type: ignore[attr-defined]
+            if generator.gi_suspended and frame.protection() and not tracer.closes_idly(generator):
                 step = tracer.births[id(generator)][1]
                 raise Break("a generator is left inside a `try` or `with`", step=step)
         if not (is_repeatable or tracer.first_attempt is None or tracer.fullgraph):
@@ -231,7 +234,9 @@ def capture(
                 build = attempt.finish(attempt.run(stop), tracer.location())
                 break
             except Break as found:
-                step = attempt.outside_libraries(attempt.depth) if found.step is None else found.step
+                step = (
+                    attempt.outside_libraries(attempt.depth) if found.step is None else found.step
+                )
                 found.location = found.location or tracer.location()
                 if settings.fullgraph:
                     raise Unsupported(f"{found.reason}\n{describe(found.location)}") from (

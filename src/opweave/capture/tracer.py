@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from types import BuiltinFunctionType, ClassMethodDescriptorType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from opweave.capture import marks, tensors, values
+from opweave.capture import marks, modes, tensors, values
 from opweave.capture.attributes import Attributes
 from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame, Unread
@@ -62,7 +62,9 @@ class Tracer(Attributes):
         # The step that made an object. If it can't outlive the trace, Python must run that step.
         self.births: dict[int, tuple[Any, int]] = {}
         self.failures: dict[int, Location] = {}
-        self.generators: list[tuple[Generator[Any, Any, Any], Frame]] = []
+        self.generators: list[tuple[Any, Frame]] = []
+        # One for each `ContextVar.set` that has not been undone.
+        self.tokens: list[Any] = []
         # The first step that called an operator right inside a `try`.
         self.first_attempt: int | None = None
         self.is_finished = False
@@ -269,7 +271,9 @@ class Tracer(Attributes):
                 defaults = self._defaults(function, "__defaults__") or ()
                 slots[index] = defaults[index - count] if count - index <= len(defaults) else NULL
             elif slots[index] is NULL:
-                slots[index] = self.item(self._defaults(function, "__kwdefaults__") or {}, names[index])
+                slots[index] = self.item(
+                    self._defaults(function, "__kwdefaults__") or {}, names[index]
+                )
             fits &= slots[index] is not NULL
         if not fits:
             raise Break(f"the arguments don't fit {code.co_qualname}")
@@ -300,6 +304,17 @@ class Tracer(Attributes):
                 if self.is_finished:
                     raise
                 thrown = error
+
+    def closes_idly(self, generator: Generator[Any, Any, Any]) -> bool:
+        """Whether it makes no difference when an abandoned generator is closed."""
+        before, frames = (self.changes, self.recorder.calls, modes.current()), list(self.frames)
+        try:
+            generator.close()
+        except (Exception, Break):
+            return False
+        finally:
+            self.frames[:] = frames
+        return before == (self.changes, self.recorder.calls, modes.current())
 
     def callback(self, function: Any) -> Callable[..., Any]:
         """A function for built-in code to call."""

@@ -8,6 +8,7 @@ Fakes stand for tensors, and symbols for numbers that vary.
 from __future__ import annotations
 
 import enum
+import operator
 import re
 import types
 from collections import OrderedDict
@@ -39,6 +40,7 @@ BOUND_NATIVELY = (types.BuiltinMethodType, types.MethodWrapperType)
 PINNED = (
     *(type, types.ModuleType, enum.Enum, property, staticmethod, classmethod, np.ufunc),
     *(*NATIVE_METHODS, *NATIVE_FIELDS, types.ClassMethodDescriptorType, types.UnionType),
+    *(operator.itemgetter, operator.attrgetter),
 )
 CONTAINERS = (OrderedDict, dict, list, set, types.MappingProxyType)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -52,6 +54,13 @@ def is_a(value: Any, kinds: Any) -> bool:
 def is_builtin(kind: type) -> bool:
     """Whether a class is written in C, so that its attributes never change."""
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
+
+
+def is_builtin_function(value: Any) -> bool:
+    """Whether a value is a function that is written in C, and not a method of an instance."""
+    return type(value) is types.BuiltinFunctionType and is_a(
+        value.__self__, (types.ModuleType, type, type(None))
+    )
 
 
 def builtin_base(kind: type) -> type:

@@ -28,6 +28,10 @@ def is_exporting() -> bool:
     return state.exporting
 
 
+def cudagraph_mark_step_begin() -> None:
+    """Say that earlier results of CUDA graphs may be overwritten. There are none on a CPU."""
+
+
 def _marked(fn: Marked, treatment: Treatment) -> Marked:
     if not callable(fn):
         raise AssertionError(f"expected a callable, not {type(fn).__name__}")

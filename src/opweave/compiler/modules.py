@@ -54,7 +54,7 @@ class OptimizedModule(Module):
         return bool(self._orig_mod)
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     # A module's class may override these, also where a parent calls them on its children.
     def train(self, mode: bool = True) -> Self:

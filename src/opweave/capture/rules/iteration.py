@@ -113,7 +113,7 @@ def _with_test(function: Any, tracer: Tracer, test: Any, iterable: Any) -> Any:
     return function(passes, tracer.iterate(iterable))
 
 
-for _adapter, _functions in {
+_ADAPTERS: dict[Any, tuple[Any, ...]] = {
     _over_iterables: (zip, itertools.chain, itertools.product, itertools.zip_longest),
     _over_first: (
         *(enumerate, itertools.islice, itertools.cycle, itertools.pairwise),
@@ -121,9 +121,10 @@ for _adapter, _functions in {
     ),
     _with_function: (map,),
     _with_test: (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile),
-}.items():
+}
+for _adapter, _functions in _ADAPTERS.items():
     for _function in _functions:
-        rule(_function)(partial(_adapter, _function))  # type: ignore[arg-type]
+        rule(_function)(partial(_adapter, _function))
 
 
 @rule(vars(itertools.chain)["from_iterable"])

@@ -98,7 +98,11 @@ def _control_flow(operator: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> A
 
     given = [*map(converted, args)], {name: converted(each) for name, each in kwargs.items()}
     if operator is cond and args and type(args[0]) in (bool, int, float):
-        return recorder.run(operator, *given) if recorder.is_nested else _taken(tracer, *args, **kwargs)
+        return (
+            recorder.run(operator, *given)
+            if recorder.is_nested
+            else _taken(tracer, *args, **kwargs)
+        )
     if recorder.is_nested:
         return recorder.run(operator, *given)
     # Its functions may draw random numbers.

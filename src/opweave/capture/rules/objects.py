@@ -119,7 +119,7 @@ def _super(tracer: Tracer, kind: type, instance: Any) -> Any:
 
 def _check(name: str, tracer: Tracer, value: Any, kinds: Any) -> bool:
     if type(kinds) is UnionType or type(kinds) is tuple:
-        choices = kinds if type(kinds) is tuple else kinds.__args__
+        choices = getattr(kinds, "__args__", kinds)
         return any(_check(name, tracer, value, each) for each in choices)
     if name == "__instancecheck__" and tracer.type_of(value) is kinds:
         return True
@@ -274,10 +274,22 @@ def _call_partial(tracer: Tracer, bound: Any, /, *args: Any, **kwargs: Any) -> A
     return tracer.enter(function, (*first, *args), named | kwargs)
 
 
-def _item_getter(*keys: Any) -> Any:
-    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple(owner[key] for key in keys)
+@method_rule(operator.itemgetter, operator.attrgetter)
+def _call_getter(tracer: Tracer, method: Any, getter: Any, owner: Any) -> Any:
+    if method.__name__ != "__call__":
+        raise Break(f"{method.__qualname__} is called")
+    found = [
+        tracer.do(operator.getitem, owner, key)
+        if type(getter) is operator.itemgetter
+        else functools.reduce(tracer.attribute, key.split("."), owner)
+        for key in tracer.plain(getter.__reduce__()[1])
+    ]
+    return found[0] if len(found) == 1 else tuple(found)
 
 
-@rule(operator.itemgetter)
-def _itemgetter(tracer: Tracer, *keys: Any) -> Any:
-    return tracer.do(_item_getter, *keys)
+@rule(id)
+def _id(tracer: Tracer, value: Any) -> int:
+    if tracer.handle(value) is None:
+        raise Break("id() is used on a value that each call makes anew")
+    tracer.pin(value)
+    return id(value)

@@ -36,13 +36,14 @@ def _binary(function: Any, tracer: Tracer, left: Any, right: Any) -> Any:
         return function(left, right)
     if first is FakeTensor or (second is FakeTensor and first in NUMBERS):
         is_rebinding = first is not FakeTensor and function in _NOT_IN_PLACE
-        return tracer.record(_NOT_IN_PLACE[function] if is_rebinding else function, (left, right), {})
+        return tracer.record(
+            _NOT_IN_PLACE[function] if is_rebinding else function, (left, right), {}
+        )
     if first in NUMBERS and second in NUMBERS:
         return tracer.recorder.run(function, (left, right), {})
     if first in SYMBOLIC or second in SYMBOLIC:
-        if left is None or right is None or str in (first, second):
-            if function in (operator.eq, operator.ne):
-                return function is operator.ne
+        if function in (operator.eq, operator.ne) and {first, second} & {type(None), str}:
+            return function is operator.ne
         return _binary(function, tracer, tracer.fixed(left), tracer.fixed(right))
     if function in _NOT_IN_PLACE:
         result = _attempt(tracer, f"__{function.__name__}__", left, right)

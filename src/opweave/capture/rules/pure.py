@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import operator
 import os
 import re
 import typing
@@ -38,6 +39,7 @@ for _function in (
     *(*_MATH, range, complex, bytes, chr, ord, bin, hex, oct, ascii, itertools.count),
     *(re.compile, re.match, re.search, re.fullmatch, re.sub, re.split, re.findall, re.escape),
     *(np.prod, np.sum, np.float32, np.float64, np.int64, devices.device, finfo, iinfo),
+    *(operator.itemgetter, operator.attrgetter),
     *(dtypes.get_default_dtype, devices.get_default_device, enum.EnumType.__call__),
 ):
     rule(_function)(partial(pure, _function))
@@ -140,9 +142,33 @@ def _mapping_get(mapping: Any, key: Any, default: Any = None) -> Any:
         return default
 
 
+class _Token:
+    """A trace follows a context variable that is set and then reset, without touching it."""
+
+    def __init__(self, var: Any, value: Any) -> None:
+        self.var, self._value = var, value
+
+
+@rule(vars(ContextVar)["set"])
+def _set_context(tracer: Tracer, variable: Any, value: Any) -> _Token:
+    tracer.pin(variable)
+    tracer.tokens.append(_Token(variable, value))
+    return tracer.tokens[-1]
+
+
+@rule(vars(ContextVar)["reset"])
+def _reset_context(tracer: Tracer, variable: Any, token: Any) -> None:
+    if not (tracer.tokens and tracer.tokens[-1] is token and token.var is variable):
+        raise Break("a context variable is reset", routine=True)
+    tracer.tokens.pop()
+
+
 @rule(vars(ContextVar)["get"])
 def _context_value(tracer: Tracer, variable: Any, *default: Any) -> Any:
     tracer.pin(variable)
+    for token in reversed(tracer.tokens):
+        if token.var is variable:
+            return token._value
     return tracer.evaluated(ContextVar.get, (variable, *tracer.plain(default)), variable.name)
 
 
