@@ -1,8 +1,8 @@
 """The native gathers and scatters, on arrays large enough to use them, against NumPy."""
 
-import ml_dtypes
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 

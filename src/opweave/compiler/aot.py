@@ -37,9 +37,8 @@ Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 RUNS_BEFORE_PLANNING = 4
 _MOST_PLANS = 256
 _MOST_TRACES = 16
-_PLAIN_KEYS = (
-    bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView)
-    | (AUTOGRAD | AUTOCAST | GRAD_MODE | MAY_REQUIRE_GRAD | OWN_FLAGS)
+_PLAIN_KEYS = bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView) | (
+    AUTOGRAD | AUTOCAST | GRAD_MODE | MAY_REQUIRE_GRAD | OWN_FLAGS
 )
 _facts = attrgetter("_shape", "_strides", "_dtype", "_keys")
 _requires_grad = attrgetter("requires_grad")
@@ -148,7 +147,7 @@ class Compiled:
             mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=env, static_shapes=True)
             try:
                 trace = trace_graph(self._gm, models, mode)
-            except Exception as error:  # noqa: BLE001  (if the fault is the graph's, eager says so)
+            except Exception as error:
                 reason = str(error)
                 continue
             traces.append((trace, env))

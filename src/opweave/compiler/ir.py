@@ -157,11 +157,15 @@ class Call:
 
     @property
     def is_view(self) -> bool:
-        return self.is_builtin and (self.target.is_view or isinstance(self.target.declaration, View))
+        return self.is_builtin and (
+            self.target.is_view or isinstance(self.target.declaration, View)
+        )
 
     @property
     def name(self) -> str:
-        return str(getattr(self.target, "_opname", None) or getattr(self.target, "__name__", "call"))
+        return str(
+            getattr(self.target, "_opname", None) or getattr(self.target, "__name__", "call")
+        )
 
 
 @dataclass(eq=False)

@@ -164,7 +164,11 @@ def _softmax_backward(log: bool) -> Rule:
 def _embedding(copies: _Copies, out: Ref, table: Ref, index: Ref, *_: Any) -> Launch | None:
     if not table.is_contiguous:
         return None
-    arguments = [out.viewed(index.numel, table.shape[1]), table, copies.reshaped(index, index.numel)]
+    arguments = [
+        out.viewed(index.numel, table.shape[1]),
+        table,
+        copies.reshaped(index, index.numel),
+    ]
     return Launch("embedding", lookup_kernel(out.dtype.numpy, index.dtype.numpy), arguments, [out])
 
 

@@ -8,7 +8,16 @@ from functools import partial
 from typing import Any
 
 from opweave.compiler.arena import plan_arena
-from opweave.compiler.ir import Buffer, Call, Function, Launch, Ref, buffer_of, substitute, values_in
+from opweave.compiler.ir import (
+    Buffer,
+    Call,
+    Function,
+    Launch,
+    Ref,
+    buffer_of,
+    substitute,
+    values_in,
+)
 from opweave.compiler.tensors import conformed, tensor_at
 from opweave.core import dtypes, geometry
 from opweave.core.keys import AUTOCAST, GRAD_MODE

@@ -53,7 +53,9 @@ class CompiledFunction(Function):
         ]
         found: list[Any] = [None] * len(trace.inputs)
         gradients = runner.backward(*saved, *seeds)
-        for position, gradient, sources in zip(trace.trained, gradients, trace.sources, strict=True):
+        for position, gradient, sources in zip(
+            trace.trained, gradients, trace.sources, strict=True
+        ):
             if not sources or any(given[each] is not None for each in sources):
                 found[position] = gradient
         return None, *found
@@ -130,7 +132,9 @@ class Runner:
             results = self.forward(*args)
         if trace.written:
             with below_autograd():
-                for position, value in zip(trace.written, results[trace.result_count :], strict=True):
+                for position, value in zip(
+                    trace.written, results[trace.result_count :], strict=True
+                ):
                     args[position].copy_(value)
         leaves = [make(args, results) for make in self._outputs]
         set_included(GRAD_MODE, bool(trace.grad_mode))

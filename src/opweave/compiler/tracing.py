@@ -131,7 +131,9 @@ def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Ou
         if owner is None and positions.setdefault(id(source), len(results)) == len(results):
             results.append(source)
         position = positions[id(source)] if owner is None else owner
-        outputs.append(Output(owner is not None, position, None if leaf is source else (leaf, source)))
+        outputs.append(
+            Output(owner is not None, position, None if leaf is source else (leaf, source))
+        )
     return outputs, results
 
 
