@@ -168,3 +168,18 @@ def test_other_layouts_and_numbers_get_plans_of_their_own():
     run, x = compiled(lambda x, n: x + n, torch.ones(2, 3), 1.0), torch.arange(6.0).view(3, 2).t()
     for _ in range(RUNS_BEFORE_PLANNING + 2):
         assert_same([run(x, -1.0), run(x.contiguous(), 2.0)], [x - 1, x + 2])
+
+
+def test_hooks_get_only_real_tensors_and_may_change_their_layout():
+    def function(x, weight):
+        return (x @ weight).tanh()
+
+    x, weight = torch.randn(12, 9), torch.randn(9, 12, requires_grad=True)
+    hooks = torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: saved.numpy().T.copy(), lambda array: torch.from_numpy(array.T)
+    )
+    with hooks:
+        result = compiled(function, x, weight)(x, weight)
+    found, expected = (torch.autograd.grad(y.sum(), weight) for y in (result, function(x, weight)))
+    assert type(result.grad_fn).__name__ == "CompiledFunctionBackward"
+    assert_same(found, expected)

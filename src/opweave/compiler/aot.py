@@ -12,7 +12,7 @@ from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.program import below_autograd
 from opweave.compiler.running import Runner, Specialise
 from opweave.compiler.sizes import Sizes
-from opweave.compiler.tracing import Trace, trace_graph
+from opweave.compiler.tracing import Pass, Trace, trace_graph
 from opweave.core import dtypes, flags
 from opweave.core.keys import (
     AUTOCAST,
@@ -34,7 +34,7 @@ from opweave.fx import GraphModule
 Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
 # Planning costs about as much as this many eager runs, so a size that is rare is not worth it.
-RUNS_BEFORE_PLANNING = 4
+RUNS_BEFORE_PLANNING = 8
 _MOST_PLANS = 256
 _MOST_TRACES = 16
 _PLAIN_KEYS = bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView) | (
@@ -137,8 +137,9 @@ class Compiled:
 
     def _runner(self, kind: Any, args: Sequence[Any]) -> Runner | str:
         traces = self._traces.setdefault(kind, [])
+        trained = [i for i, each in enumerate(args) if getattr(each, "requires_grad", False)]
         for trace, env in traces:
-            if (sizes := Sizes()).bind(trace.inputs, args, env.guards):
+            if (sizes := Sizes()).bind(trace.inputs, args, env.guards) and trained == trace.trained:
                 return self._specialised(trace, sizes, args)
         if len(traces) >= _MOST_TRACES:
             return f"it has been traced {_MOST_TRACES} times"
@@ -167,8 +168,8 @@ class Compiled:
                     model._keys = fake_keys(given._keys, given)
                     model.requires_grad = given.requires_grad and not given.is_inference()
                 models.append(model)
-            first = free[0]
-            env = first.fake_mode.shape_env if isinstance(first, Tensor) else first.node.shape_env
+            first: Any = free[0]
+            env = first.fake_mode.shape_env if isinstance(first, FakeTensor) else first.node.shape_env
             found.insert(0, (models, env))
         return found
 
@@ -185,11 +186,11 @@ def aot_graph(gm: GraphModule, example_inputs: Sequence[Any], compile_inner: Bac
 
     That gets the forward graph and, at the first backward pass, the backward graph.
     """
-    compiled: dict[GraphModule, Callable[..., Any]] = {}
+    compiled: dict[Pass, Callable[..., Any]] = {}
 
-    def specialise(graph: GraphModule, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def specialise(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
         if graph not in compiled:
-            compiled[graph] = compile_inner(graph, inputs)
+            compiled[graph] = compile_inner(graph.module, inputs)
 
         def run(*args: Any) -> Any:
             with below_autograd():

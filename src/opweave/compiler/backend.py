@@ -13,11 +13,12 @@ from opweave.compiler.lowering import lower
 from opweave.compiler.program import Program, below_autograd
 from opweave.compiler.reading import read_graph
 from opweave.compiler.sizes import Sizes
+from opweave.compiler.tracing import Pass
 from opweave.core import flags
 from opweave.fx import GraphModule
 
 
-def _program(graph: GraphModule, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
+def _program(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
     try:
         function = read_graph(graph, sizes)
     except UnsupportedGraphError:
@@ -29,10 +30,10 @@ def _program(graph: GraphModule, sizes: Sizes, inputs: Sequence[Any]) -> Callabl
     return Program(function)
 
 
-def _interpreted(graph: GraphModule) -> Callable[..., Any]:
+def _interpreted(graph: Pass) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         with below_autograd():
-            return graph.forward(*args)
+            return graph.module.forward(*args)
 
     return run
 

@@ -92,7 +92,7 @@ def _load(ref: Ref) -> Load:
 
 
 def _arranged(refs: Sequence[Ref], keeps_rows: bool, columns: int | None) -> list[Ref] | None:
-    """Tensors of one shape with the fewest axes, at least two, in the order of the first's memory."""
+    """Tensors of one shape with the fewest axes, at least two, in the first's memory order."""
     shape, out = refs[0].shape, refs[0].strides
     dims = [dim for dim, size in enumerate(shape) if size > 1]
     dims.sort(key=lambda dim: (not keeps_rows or dim < len(shape) - 1, out[dim]))

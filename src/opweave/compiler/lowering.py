@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from math import prod, sqrt
 from typing import Any
 
@@ -119,8 +120,8 @@ def _attention_backward(_: _Copies, grads: Any, grad: Ref, *args: Any) -> Launch
 def _norm(
     copies: _Copies, out: Any, x: Ref, shape: Any, weight: Any, bias: Any, eps: float, name: str
 ) -> Launch:
-    kinds = (None if each is None else each.dtype.numpy for each in (weight, bias))
-    kernel = norm_kernel(x.dtype.numpy, *kinds, out[1].dtype.numpy, name == "layer_norm")
+    gain, shift = (None if each is None else each.dtype.numpy for each in (weight, bias))
+    kernel = norm_kernel(x.dtype.numpy, gain, shift, out[1].dtype.numpy, name == "layer_norm")
     operands = [copies.contiguous(each) for each in (x, weight, bias) if each is not None]
     return Launch(name, kernel, [out[1].numel, prod(shape), float(eps), *out, *operands], list(out))
 
@@ -182,7 +183,7 @@ _RULES: dict[str, Rule] = {
     "convolution": _convolution,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
-    "native_layer_norm": lambda *args: _norm(*args, name="layer_norm"),
+    "native_layer_norm": partial(_norm, name="layer_norm"),
     "_fused_rms_norm": _rms_norm,
     "_softmax": _softmax("plain"),
     "_log_softmax": _softmax("log"),

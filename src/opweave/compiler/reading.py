@@ -18,11 +18,11 @@ from opweave.compiler.ir import (
 )
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tensors import conformed, tensor_at
-from opweave.compiler.tracing import written_by
+from opweave.compiler.tracing import Pass, written_by
 from opweave.core import pytree
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
-from opweave.fx import GraphModule, Node
+from opweave.fx import Node
 from opweave.operators.declare.spec import Spec
 
 _MOST_FOLDED_BYTES = 4 << 20
@@ -36,18 +36,18 @@ def _frozen(value: Any) -> Any:
 
 
 class _Reader:
-    def __init__(self, module: GraphModule, sizes: Sizes) -> None:
-        self.module, self.sizes, self.function = module, sizes, Function()
+    def __init__(self, traced: Pass, sizes: Sizes) -> None:
+        self.traced, self.sizes, self.function = traced, sizes, Function()
         self.values: dict[Node, Any] = {}
         self.made: dict[Any, Any] = {}
         # Memory that the caller gets or an operator writes to can't stand in for other memory.
-        nodes = module.graph.nodes
+        nodes = traced.graph.nodes
         private = [each for node in nodes for each in written_by(node)]
         private += next(reversed(nodes)).all_input_nodes
         self.private = {getattr(node.meta.get("val"), "_storage", None) for node in private}
 
     def read(self) -> Function:
-        for node in self.module.graph.nodes:
+        for node in self.traced.graph.nodes:
             if node.op == "output":
                 self.function.outputs = self._arguments(node.args[0])
             elif node.op == "placeholder":
@@ -70,7 +70,7 @@ class _Reader:
         return tree
 
     def _attribute(self, node: Node) -> Any:
-        value = operator.attrgetter(node.target)(self.module)
+        value = operator.attrgetter(node.target)(self.traced.root)
         if not isinstance(value, Tensor) or not isinstance(ref := self._described(value), Ref):
             return Buffer(constant=value)
         if not ref.numel:
@@ -142,10 +142,13 @@ class _Reader:
         args, kwargs = substitute(
             (call.args, call.kwargs), lambda ref: tensor_at(ref.buffer.constant, ref)
         )
-        made.buffer.constant = conformed(call.target(*args, **kwargs), made)
+        try:
+            made.buffer.constant = conformed(call.target(*args, **kwargs), made)
+        except (RuntimeError, IndexError, ValueError):
+            return False  # it raises when its turn comes
         return True
 
 
-def read_graph(module: GraphModule, sizes: Sizes) -> Function:
-    """The graph at given sizes. It must have been traced, so that each node has a `val`."""
-    return _Reader(module, sizes).read()
+def read_graph(traced: Pass, sizes: Sizes) -> Function:
+    """The graph at given sizes."""
+    return _Reader(traced, sizes).read()

@@ -10,15 +10,14 @@ from opweave.autograd.function import Function
 from opweave.compiler.ir import UnsupportedGraphError, span
 from opweave.compiler.program import below_autograd
 from opweave.compiler.sizes import Sizes
-from opweave.compiler.tracing import Output, Trace
+from opweave.compiler.tracing import Output, Pass, Trace
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import GRAD_MODE
 from opweave.core.state import is_grad_enabled, set_included
 from opweave.core.tensor import Tensor
-from opweave.fx import GraphModule
 
 # Gives a callable for a graph at given sizes, and for inputs like the given ones.
-Specialise = Callable[[GraphModule, Sizes, Sequence[Any]], Callable[..., Any]]
+Specialise = Callable[[Pass, Sizes, Sequence[Any]], Callable[..., Any]]
 
 
 class CompiledFunction(Function):

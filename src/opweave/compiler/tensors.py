@@ -31,7 +31,7 @@ def conformed(tensor: Any, ref: Ref) -> Tensor:
             f"but got {found}"
         )
     if same_layout(ref.shape, tensor.stride(), ref.strides):
-        return tensor  # type: ignore[no-any-return]
+        return tensor
     storage = UntypedStorage(span(ref.shape, ref.strides) * ref.dtype.itemsize)
     result = on_storage(storage, ref.dtype, ref.shape, ref.strides, 0)
     copy(result._array, tensor._array)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from opweave.autograd.gradients import grad
@@ -27,6 +28,18 @@ from opweave.fx import Graph, GraphModule, Node
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.fx.node import map_arg
+
+
+class Pass:
+    """A graph of aten operators with a `val` on each node, and the owner of its attributes."""
+
+    def __init__(self, root: Any, graph: Graph) -> None:
+        self.root, self.graph = root, graph
+        graph.owning_module = root
+
+    @cached_property
+    def module(self) -> GraphModule:
+        return GraphModule(self.root, self.graph)
 
 
 class Output(NamedTuple):
@@ -56,8 +69,8 @@ class Trace:
     differentiable: list[int]
     trained: list[int]
     grad_mode: int  # as the graph leaves it
-    forward: GraphModule = field(init=False)
-    backward: GraphModule | None = None
+    forward: Pass = field(init=False)
+    backward: Pass | None = None
     sources: list[frozenset[int]] = field(default_factory=list)
 
 
@@ -96,11 +109,13 @@ def _recording(mode: FakeTensorMode, inputs: Sequence[Any]) -> Iterator[PythonKe
     tracer, keys = PythonKeyTracer(mode), state.keys
     for position, value in enumerate(inputs):
         tracer.add_input(value, f"input{position}")
+    # The caller's hooks are for the real tensors that the compiled node saves.
+    hooks, state.saved_tensor_hooks = state.saved_tensor_hooks, []
     try:
         with mode, ProxyTorchDispatchMode(tracer, "fake", decomposition_table=table):
             yield tracer
     finally:
-        state.keys = keys
+        state.keys, state.saved_tensor_hooks = keys, hooks
         tracer.restore_grads()
 
 
@@ -242,7 +257,7 @@ def _needed(nodes: Sequence[Node], results: Sequence[Any]) -> set[Node]:
 
 def _extracted(
     root: Any, inputs: Sequence[Node], nodes: Sequence[Node], results: Sequence[Any]
-) -> GraphModule:
+) -> Pass:
     graph, copies = Graph(), dict[Node, Node]()
     for node in inputs:
         copies[node] = graph.placeholder(node.name)
@@ -252,15 +267,16 @@ def _extracted(
         if node in needed:
             copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output(map_arg(tuple(results), copies.__getitem__))
-    return GraphModule(root, graph)
+    return Pass(root, graph)
 
 
 def _split(trace: Trace, joint: _Joint) -> None:
     graph, root = joint.tracer.graph, joint.tracer.root
     if not trace.differentiable:
         graph.output(tuple(joint.results))
-        trace.forward = GraphModule(root, graph)
+        trace.forward = Pass(root, graph)
         return
+    graph.owning_module = root  # which tells whether a branch has effects
     placeholders = list(graph.find_nodes(op="placeholder"))
     inputs, seeds = placeholders[: len(trace.inputs)], placeholders[len(trace.inputs) :]
     reached = {seed: frozenset([position]) for position, seed in enumerate(seeds)}

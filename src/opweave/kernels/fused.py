@@ -178,7 +178,8 @@ def fused_kernel(terms: tuple[Term, ...], result: Load, rank: int) -> None:
     across, last = (columns + width - 1) // width, len(terms) - 1
     for task in parallel(rows * across, _GRAIN // (width + 8) + 1):
         number = task if reduces else task // across
-        start, rest, indices = left + (task - number * across) * width, top + number, []
+        start, rest = left + (task - number * across) * width, top + number
+        indices: list[Value] = []
         for size in out.shape[-2:0:-1]:
             indices.insert(0, rest % size)
             rest //= size
