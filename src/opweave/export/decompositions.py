@@ -19,6 +19,9 @@ _HIDDEN_WRITERS = ("aten::batch_norm", "aten::native_batch_norm", "aten::instanc
 class Expansion:
     """Decides what a graph holds. This one keeps operators whole, but for those in `table`."""
 
+    # Whether the model's tensors can't change afterwards, so that code may read small ones.
+    freezes_state = False
+
     def __init__(self, table: Table | None = None) -> None:
         self.table = table or {}
 

@@ -45,4 +45,5 @@ def export(
             axes = (trace.sizes.sources[symbol] for symbol in guard.expr.free_symbols)
             if any(isinstance(axis.request, Dim) for axis in axes):
                 raise probing.refuse(guard, bindings)
+            trace.violations.append((guard, bindings))
     return ExportedProgram(trace)

@@ -27,7 +27,7 @@ Bindings = dict[Symbol, int]
 Run = Callable[[list[Any]], Sequence[Any]]
 # Beyond this size the model runs only on fakes, to see whether it refuses.
 LARGEST_PROBE = 4096
-_REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError, ArithmeticError)
+REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError, ArithmeticError)
 
 
 def _holds(guard: Guard, bindings: Bindings) -> bool:
@@ -166,7 +166,7 @@ def _refuses_fakes(trace: Trace, model: Any, bindings: Bindings) -> bool:
         ]
         try:
             flat_caller(model, trace.example)(leaves)
-        except _REFUSALS as error:
+        except REFUSALS as error:
             return "data" not in str(error)
     return False
 
@@ -176,11 +176,11 @@ def _agrees(trace: Trace, reference: Run, run: Run, bindings: Bindings) -> bool 
     leaves = inputs_at(trace, bindings)
     try:
         expected = reference(leaves)
-    except _REFUSALS:
+    except REFUSALS:
         return None
     try:
         actual = run(leaves)
-    except _REFUSALS:
+    except REFUSALS:
         return False
     shapes_only = is_random(trace)
     return len(actual) == len(expected) and all(

@@ -117,7 +117,7 @@ def retrace(trace: Trace, expansion: Expansion) -> Trace:
         return list(interpreter.run(*leaves)), trace.out_spec
 
     again = tracing.record(None, run, trace.held, trace.example, trace.sizes, expansion)
-    again.harmless = list(trace.harmless)
+    again.harmless, again.violations = list(trace.harmless), list(trace.violations)
     trace.sizes.check_dynamic()
     return again
 

@@ -18,6 +18,7 @@ from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.export.decompositions import Expansion
 from opweave.fake import FakeTensorMode
+from opweave.fake.layer import _remember
 from opweave.func.functionalization import FunctionalizeInterpreter
 from opweave.fx.experimental import subgraphs
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
@@ -138,6 +139,8 @@ class Recording:
     def add_state(self, tensor: Tensor, name: str) -> Node:
         if id(tensor) not in self.lifted:
             fake = self.fake_mode.from_tensor(tensor, sizes=tensor._shape)
+            if self.level.expansion.freezes_state:
+                _remember(fake, tensor)
             self.lifted[id(tensor)] = tensor, *self.add_input(fake, name)
         return self.lifted[id(tensor)][1]
 

@@ -66,6 +66,8 @@ class Trace:
     sizes: Sizes
     # What was assumed about sizes, and found not to matter.
     harmless: list[Guard] = field(default_factory=list)
+    # What was found to matter, with sizes that show it.
+    violations: list[tuple[Guard, Any]] = field(default_factory=list)
 
     def guards(self) -> list[Guard]:
         return [each for each in self.sizes.env.guards if each not in self.harmless]

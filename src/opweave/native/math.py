@@ -36,11 +36,25 @@ _Function = Callable[..., Any]
 _NUMBERS = (bool, int, float, complex)
 
 
+class Foreign:
+    """A third kind of operand, such as a value in an exported graph, which computes for itself."""
+
+    element: np.dtype[Any]
+
+    def apply(self, function: _Function, *operands: Any) -> Any:
+        """The result of one of this module's functions, for operands that include this one."""
+        raise NotImplementedError
+
+
+def _element(x: Any) -> np.dtype[Any]:
+    return x.element if isinstance(x, Foreign) else np.asarray(x).dtype
+
+
 def kind(x: Any) -> str:
     """One of "b", "i", "u", "f" and "c": boolean, signed, unsigned, floating or complex."""
     if isinstance(x, Value):
         return x.type.kind
-    letter = np.asarray(x).dtype.kind
+    letter = _element(x).kind
     return "f" if letter == "V" else letter  # NumPy does not know that bfloat16 is a float
 
 
@@ -50,7 +64,9 @@ def cast_like(value: Any, like: Any) -> Any:
         return cast(value, like.type.vector(1))
     if isinstance(value, Value):
         return cast(value, np.asarray(like).dtype)
-    return np.asarray(value).astype(np.asarray(like).dtype, copy=False)
+    if isinstance(value, Foreign):
+        return value.apply(cast_like, value, _element(like))
+    return np.asarray(value).astype(_element(like), copy=False)
 
 
 def _twin(native: _Function, numpy: _Function) -> _Function:
@@ -58,6 +74,8 @@ def _twin(native: _Function, numpy: _Function) -> _Function:
         for operand in operands:
             if isinstance(operand, Value):
                 return native(*operands)
+            if isinstance(operand, Foreign):
+                return operand.apply(function, *operands)
         result = numpy(*operands)
         for operand in operands:
             if type(operand) not in _NUMBERS:

@@ -1,0 +1,99 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from math import copysign, inf, sqrt
+from typing import Any
+
+import numpy as np
+
+from opweave.core import dtypes
+from opweave.core.symbolic import Symbolic, sym_max, sym_sqrt
+from opweave.core.symbolic import statically_known_true as known
+from opweave.native import math
+from opweave.onnx.builder import Builder, compact
+from opweave.onnx.lowerings.creation import dropout
+from opweave.onnx.lowerings.shapes import is_same
+from opweave.onnx.registry import lowering
+from opweave.onnx.values import Value
+
+
+def _repeat_heads(graph: Builder, shared: Value, heads: int) -> Any:
+    *batch, own, length, features = shared.shape
+    if known(own == heads):
+        return shared
+    repeated = graph.expand(graph.unsqueeze(shared, shared.ndim - 2), (heads // own, 1, 1))
+    return graph.reshape(repeated, (*batch, heads, length, features))
+
+
+def _causal(graph: Builder, rows: int, columns: int) -> Any:
+    return graph.unsqueeze(graph.arange(rows), 1) >= graph.arange(columns)
+
+
+def _bias(graph: Builder, mask: Value, causal: Any, dtype: dtypes.dtype) -> tuple[Any, Any]:
+    """What to add to the scores, and a factor that zeroes the rows with nothing to attend to.
+
+    Such rows get no bias, so that they hold no NaN. All layers with one mask share these nodes.
+    """
+    zero, hidden = graph.constant(0, dtype), graph.constant(-inf, dtype)
+    is_bool = mask.dtype is dtypes.bool
+    if mask.constant is not None and causal is None:
+        values = np.atleast_1d(compact(mask.constant))
+        if np.all(values if is_bool else values == 0):
+            return None, None
+        if np.any(values if is_bool else values != -inf, -1).all():
+            return math.where(mask, zero, hidden) if is_bool else mask.to(dtype), None
+    rank = mask.ndim if causal is None else max(mask.ndim, 2)
+    bias = math.where(mask, zero, hidden) if is_bool else mask.to(dtype)
+    bias = bias if causal is None else math.where(causal, bias, hidden)
+    attends = graph.reduce("ReduceMax", (bias != hidden).to(dtypes.int32), range(rank)[-1:], True)
+    return math.where(attends > 0, bias, zero), attends.to(dtype)
+
+
+def _fits_operator(query: Value, key: Value, value: Value, enable_gqa: bool, scale: Any) -> bool:
+    return (
+        query.ndim == key.ndim == value.ndim == 4
+        and is_same(key.shape[:2], value.shape[:2])
+        and is_same(query.shape[: 2 - enable_gqa], key.shape[: 2 - enable_gqa])
+        and (scale is None or (not isinstance(scale, Symbolic) and scale > 0))
+        and query.dtype is not dtypes.float64
+    )
+
+
+@lowering("scaled_dot_product_attention")
+def _(
+    graph: Builder, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
+) -> Any:
+    dropout_p, is_causal, scale, enable_gqa = options
+    sizes, bias, attends = (query.shape[-2], key.shape[-2]), None, None
+    if mask is not None:
+        bias, attends = _bias(
+            graph, mask, _causal(graph, *sizes) if is_causal else None, query.dtype
+        )
+        is_causal = False
+    if graph.opset >= 23 and not dropout_p and _fits_operator(query, key, value, enable_gqa, scale):
+        attributes: Any = {"is_causal": int(is_causal)} | (
+            {} if scale is None else {"scale": float(scale)}
+        )
+        masks = [] if bias is None else [graph.expand(bias, sizes)]
+        out = graph.op("Attention", query, key, value, *masks, **attributes)
+        return out if attends is None else out * attends
+    if is_causal:
+        bias = math.where(_causal(graph, *sizes), query.like(0), -inf)
+    order = [*range(key.ndim - 2), key.ndim - 1, key.ndim - 2]
+    if enable_gqa:
+        key, value = (_repeat_heads(graph, each, query.shape[-3]) for each in (key, value))
+    if scale is None:
+        scale = 1 / sym_sqrt(sym_max(query.shape[-1], 1))
+    # Each factor takes half of the scale, which keeps 16-bit products from overflowing.
+    if isinstance(scale, Symbolic):
+        query, key = query * scale, graph.transpose(key, order)
+    else:
+        root = sqrt(abs(scale))
+        query, key = query * copysign(root, scale), graph.transpose(key, order) * root
+    scores = graph.op("MatMul", query, key)
+    weights = graph.op("Softmax", scores if bias is None else scores + bias, axis=-1)
+    if dropout_p:
+        weights = dropout(graph, weights, dropout_p) if dropout_p < 1 else weights * 0
+    out = graph.op("MatMul", weights, value)
+    return out if attends is None else out * attends

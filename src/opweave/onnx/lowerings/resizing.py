@@ -1,0 +1,119 @@
+"""Interpolation and grid sampling.
+
+`Resize` serves where runtimes agree with eager results. Elsewhere the weights are spelled out.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from opweave.core import dtypes
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.geometry import Shape
+from opweave.core.symbolic import statically_known_true as known
+from opweave.core.symbolic import sym_max
+from opweave.core.tensor import Tensor
+from opweave.onnx.builder import Builder
+from opweave.onnx.registry import lowering, rewrite
+from opweave.onnx.values import Value
+
+
+def _fits_operator(mode: str, x: Tensor, sizes: Shape, *options: Any) -> bool:
+    rows = list(zip(x._shape[2:], sizes, options[-len(sizes) :], strict=True))
+    is_exact = all(
+        not f or known(new == old * (int(f) if f % 1 == 0 else f)) for old, new, f in rows
+    )
+    if mode.startswith("nearest"):
+        # At other ratios, a runtime's rounding may pick another neighbour.
+        return is_exact and all(
+            any(known(new == old * n) for n in (1, 2, 4, 8)) for old, new, _ in rows
+        )
+    return x._dtype is dtypes.float32 and (is_exact or options[0])
+
+
+def _resize(mode: str, graph: Builder, x: Value, sizes: Shape, *options: Any) -> Any:
+    if mode.startswith("nearest"):
+        places, attributes = "asymmetric", {"mode": "nearest", "nearest_mode": "floor"}
+    else:
+        places, attributes = "align_corners" if options[0] else "half_pixel", {"mode": mode}
+    shape = graph.ints(graph.result._shape)
+    return graph.op(
+        "Resize", x, None, None, shape, coordinate_transformation_mode=places, **attributes
+    )
+
+
+def _filter(mode: str, distance: Tensor, sharpness: float) -> Any:
+    if mode == "linear":
+        return (1 - distance).clamp(min=0)
+    if mode == "lanczos":
+        return distance.sinc() * (distance / 3).sinc() * (distance < 3)
+    near = ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
+    far = sharpness * (distance - 1) * (distance - 2) ** 2
+    return aten.where(distance < 1, near, aten.where(distance < 2, far, 0))
+
+
+def _resized_rows(
+    x: Tensor, mode: str, antialias: bool, corners: bool, new: int, factor: Any
+) -> Any:
+    """`x` resized along its last dimension."""
+    old, dtype = x._shape[-1], x._dtype if x._dtype is dtypes.float64 else dtypes.float32
+    span, count = (old - 1, sym_max(new - 1, 1)) if corners else (old, new)
+    pace = aten.full((), span, dtype=dtype) / count
+    pace = aten.full((), 1 / factor, dtype=dtype) if factor and not corners else pace
+    steps = aten.arange(new, dtype=dtype)
+    if mode.startswith("nearest"):
+        places = (steps + 0.5 * (mode == "nearest-exact")) * pace
+        return x.index_select(-1, places.long().clamp(max=old - 1))
+    if antialias:
+        distance = (aten.arange(old, dtype=dtype).unsqueeze(1) + 0.5 - (steps + 0.5) * pace).abs()
+        weights = _filter(mode, distance / pace.clamp(min=1), -0.5)
+        return x @ (weights / weights.sum(0))
+    places = steps * pace if corners else (steps + 0.5) * pace - 0.5
+    radius, places = (1, places.clamp(min=0)) if mode == "linear" else (2, places)
+    taps = places.floor().unsqueeze(1) + aten.arange(1 - radius, radius + 1)
+    weights = _filter(mode, (taps - places.unsqueeze(1)).abs(), -0.75)
+    return (x[..., taps.long().clamp(0, old - 1)] * weights).sum(-1)
+
+
+def _resized(mode: str, antialias: bool, self: Tensor, sizes: Shape, *options: Any) -> Any:
+    blends = not mode.startswith("nearest")
+    if blends and self._dtype.kind != "f":
+        return NotImplemented
+    x = self.to(dtypes.accumulator(self._dtype)) if blends else self
+    for dim, (size, factor) in enumerate(zip(sizes, options[blends:], strict=True), 2):
+        x = _resized_rows(
+            x.transpose(dim, -1), mode, antialias, blends and options[0], size, factor
+        )
+        x = x.transpose(dim, -1)
+    return x.to(self._dtype).contiguous()
+
+
+_MODES = {"upsample_bicubic2d": "cubic"}
+for _rank, _prefix in enumerate(("", "bi", "tri"), 1):
+    _MODES[f"upsample_nearest{_rank}d"] = "nearest"
+    _MODES[f"_upsample_nearest_exact{_rank}d"] = "nearest-exact"
+    _MODES[f"upsample_{_prefix}linear{_rank}d"] = "linear"
+for _name, _mode in _MODES.items():
+    _fits = partial(_fits_operator, _mode)
+    if _name != "upsample_linear1d":  # runtimes blend the channels of a 3D tensor too
+        lowering(f"{_name}.default", when=_fits)(partial(_resize, _mode))
+    rewrite(f"{_name}.default")(partial(_resized, _mode, False))
+for _name, _mode in (("bilinear", "linear"), ("bicubic", "cubic"), ("lanczos", "lanczos")):
+    rewrite(f"_upsample_{_name}2d_aa.default")(partial(_resized, _mode, True))
+
+
+@lowering(
+    "grid_sampler_2d",
+    since=16,
+    when=lambda x, grid, mode, *_: mode == 0 and x._dtype is dtypes.float32,
+)
+def _(graph: Builder, x: Value, grid: Value, _: int, padding: int, align_corners: bool) -> Any:
+    return graph.op(
+        "GridSample",
+        x,
+        grid,
+        mode="linear" if graph.opset >= 20 else "bilinear",
+        padding_mode=("zeros", "border", "reflection")[padding],
+        align_corners=int(align_corners),
+    )

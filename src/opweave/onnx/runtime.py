@@ -1,0 +1,48 @@
+"""Runs a model in ONNX Runtime, on tensors."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.tensor import Tensor
+from opweave.native.threads import get_num_threads
+from opweave.onnx import extra, files
+from opweave.onnx.errors import OnnxExporterError
+from opweave.operators.numpy_exchange import from_numpy
+
+
+class Session:
+    """With `optimized` off, the runtime runs the nodes as they are in the file."""
+
+    def __init__(self, model: Any, *, optimized: bool = True) -> None:
+        runtime = extra.load("onnxruntime")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = get_num_threads(), 4
+        if not optimized:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.onnx")
+            files.write(model, path, True, lambda name: open(name, "wb"))  # noqa: SIM115
+            try:
+                self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            except Exception as error:  # its errors have no common base
+                raise OnnxExporterError(f"ONNX Runtime can't load the model: {error}") from error
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Complex tensors go in as they are, and come out with a last dimension of 2."""
+        inputs = self._session.get_inputs()
+        arrays = (
+            aten.view_as_real(x.detach())._array if x.is_complex() else x._array for x in tensors
+        )
+        feed = {each.name: np.asarray(x, order="C") for each, x in zip(inputs, arrays, strict=True)}
+        try:
+            results = self._session.run(None, feed)
+        except Exception as error:
+            raise OnnxExporterError(f"ONNX Runtime failed: {error}") from error
+        return [from_numpy(np.asarray(each)) for each in results]
