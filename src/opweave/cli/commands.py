@@ -4,8 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from opweave.cli.export import export
 from opweave.cli.run import run_program
 from opweave.native import cache, current_target, threads
+from opweave.onnx.registry import OPSETS
 from opweave.version import __version__ as torch_version
 from opweave.version import opweave as opweave_version
 
@@ -42,6 +44,26 @@ def make_parser() -> argparse.ArgumentParser:
         help="what you would give to python: SCRIPT, -m MODULE or -c CODE, and more",
     )
     run.set_defaults(command=lambda options: run_program(options.arguments))
+
+    summary = "Export a model to ONNX, and check the file in ONNX Runtime."
+    exporter = commands.add_parser("export", help=summary, description=summary)
+    exporter.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a Hugging Face name or folder, or MODULE:CALLABLE that returns "
+        "(model, args) or (model, args, dynamic_shapes)",
+    )
+    exporter.add_argument("-o", "--output", default="model.onnx", help="default: %(default)s")
+    exporter.add_argument(
+        "--opset", type=int, choices=OPSETS, metavar="N", help="from 14 to 23 (default: 20)"
+    )
+    exporter.add_argument(
+        "--external-data", action="store_true", help="put the weights in OUTPUT.data at any size"
+    )
+    exporter.add_argument(
+        "--no-verify", dest="verify", action="store_false", help="don't compare the results"
+    )
+    exporter.set_defaults(command=export)
 
     summary = "Show the version, the CPU target, the number of threads and the kernel cache."
     commands.add_parser("info", help=summary, description=summary).set_defaults(command=info)

@@ -121,8 +121,9 @@ def is_random(trace: Trace) -> bool:
     def draws(node: Any) -> bool:
         if Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
             return False
-        names = (each.name for each in node.target._schema.arguments)
-        given = dict(zip(names, node.target._forms.bind(node.args, node.kwargs), strict=True))
+        names = [each.name for each in node.target._schema.arguments]
+        given = {"dropout_p": 0} if "dropout_p" in names else {}
+        given |= dict(zip(names, node.args, strict=False)) | node.kwargs
         return all(given.get(name, True) for name in ("train", "training", "dropout_p"))
 
     graphs = (each.graph for each in trace.graph_module.modules())

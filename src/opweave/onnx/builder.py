@@ -181,7 +181,9 @@ class Builder:
         return value.to(dtype) if isinstance(value, Value) else self.constant(value, dtype)
 
     def zeros_like(self, like: Value) -> Any:
-        return self.op("Expand", like.like(0), self.op("Shape", like, dtype=dtypes.int64))
+        zeros = self.op("Expand", like.like(0), self.op("Shape", like, dtype=dtypes.int64))
+        zeros.shape = like.shape
+        return zeros
 
     def ints(self, sizes: Sequence[Any]) -> Any:
         """A vector of integers, which may be symbolic."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opweave.control_flow import cond_op, scan_op, while_loop_op
 from opweave.core import dtypes, pytree
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.tags import Tag
 from opweave.core.symbolic import Symbolic
@@ -38,6 +40,10 @@ class _Known:
 
 def _plain(value: Any) -> Any:
     return value.node.shape_env.wrap(value.node.expr) if isinstance(value, Symbolic) else value
+
+
+def _term(size: Any) -> Any:
+    return size.node.expr if isinstance(size, Symbolic) else size
 
 
 def _fakes(args: Any) -> Any:
@@ -152,6 +158,9 @@ class Translation:
         if "location" in node.meta:
             self._location = "{}:{}".format(*node.meta["location"])
             self.graph.owner = next(reversed(node.meta["nn_module_stack"]), "")
+        if isinstance(fake, Tensor) and 0 in (sizes := tuple(map(_term, fake._shape))):  # noqa: SIM102
+            if all(type(size) is int for size in sizes):  # runtimes mishandle some of these
+                return _Known(aten.empty(sizes, dtype=fake._dtype))
         self.graph.result = fake
         args = map_arg(node.args, values.__getitem__)
         try:
@@ -178,30 +187,12 @@ class Translation:
                 return by_formula(graph, op, fakes, bound)
             since = registry.first_opset(op, fakes)
             raise NotImplementedError(f"it needs opset {since}" if since else "it has no lowering")
-        if (
-            found.complex == "parts"
-            and (dtype := _leaves(graph.result, Tensor)[0]._dtype).kind == "c"
-        ):
-            whole = pytree.tree_map_only(
-                Value,
-                lambda each: graph.tensor(each, dtype) if each.dtype.kind == "f" else each,
-                bound,
-            )
-            real, imag = (
-                found.function(
-                    graph,
-                    *pytree.tree_map_only((Complex, complex), operator.attrgetter(part), whole),
-                )
-                for part in ("real", "imag")
-            )
-            return Complex(real, imag)
+        kind = graph.result._dtype.kind if isinstance(graph.result, Tensor) else None
+        if kind == "c" and found.complex == "parts":
+            return _by_parts(graph, found.function, bound)
         result = found.function(graph, *bound)
-        if (
-            isinstance(result, Value) and graph.result._dtype.kind == "q"
-            if isinstance(graph.result, Tensor)
-            else False
-        ):
-            result.quantizer = result.quantizer or _moved_quantizer(bound[0])
+        if kind == "q" and result.quantizer is None:
+            result.quantizer = _moved_quantizer(bound[0])
         return result
 
     def _described(self, result: Any, fake: Any) -> Any:
@@ -265,6 +256,16 @@ class Translation:
 
 def _parts(value: Any) -> Sequence[Value]:
     return (value.real, value.imag) if isinstance(value, Complex) else (value,)
+
+
+def _by_parts(graph: Builder, lower: Any, args: Sequence[Any]) -> Complex:
+    def part(name: str, value: Any) -> Any:
+        if isinstance(value, Value) and value.dtype.kind == "f":
+            value = graph.tensor(value, graph.result._dtype)
+        return getattr(value, name) if isinstance(value, Complex | complex) else value
+
+    parts = (map_aggregate(args, partial(part, name)) for name in ("real", "imag"))
+    return Complex(*(lower(graph, *each) for each in parts))
 
 
 def _moved_quantizer(source: Value) -> Any:

@@ -156,6 +156,23 @@ def _atan2(y: Value, x: Value) -> Any:
     return math.atan(ratio) + math.where(math.signbit(x), math.copysign(x.like(pi), y), 0)
 
 
+def _tan(x: Value) -> Any:
+    return math.sin(x) / math.cos(x) if x.dtype is dtypes.float64 else x.graph.op("Tan", x)
+
+
+def _lgamma(x: Value) -> Any:
+    """Stirling's series from 8 steps further up, reflected for negative arguments."""
+    wide = x.to(dtypes.float64)
+    near = math.where(wide < 0, 1 - wide, wide)
+    far, square = near + 8, (near + 8) * (near + 8)
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / square) / square) / square) / far
+    value = (far - 0.5) * math.log(far) - far + log(2 * pi) / 2 + series
+    for step in range(8):
+        value = value - math.log(near + step)
+    mirrored = log(pi) - math.log(abs(math.sin((wide - math.rint(wide)) * pi))) - value
+    return x.like(math.where(abs(wide) == inf, inf, math.where(wide < 0, mirrored, value)))
+
+
 def _hypot(x: Value, y: Value) -> Any:
     large, small = math.maximum(abs(x), abs(y)), math.minimum(abs(x), abs(y))
     ratio = math.where(large == small, 1, small / large)
@@ -167,7 +184,7 @@ _OPERATORS: dict[Any, str] = {
     **_ROUNDINGS,
     **{
         getattr(math, name): name.capitalize()
-        for name in "abs sqrt exp log erf pow sin cos tan asin acos atan".split()
+        for name in "abs sqrt exp log erf pow sin cos asin acos atan".split()
         + "sinh cosh tanh asinh acosh atanh".split()
     },
     math.exp_nonpositive: "Exp",
@@ -176,6 +193,8 @@ _OPERATORS: dict[Any, str] = {
 }
 _FORMULAS: dict[Any, Callable[..., Any]] = {
     math.trunc: lambda x: math.where(x < 0, math.ceil(x), math.floor(x)),
+    math.tan: _tan,
+    math.lgamma: _lgamma,
     math.exp2: lambda x: 2**x,
     math.expm1: lambda x: math.tanh(x * 0.5) * (math.exp(x) + 1),
     math.log2: lambda x: math.log(x) / log(2),

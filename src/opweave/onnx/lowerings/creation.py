@@ -56,9 +56,10 @@ def _normal(graph: Builder, mean: Any, deviation: Any) -> Any:
 
 _DRAWS = {
     "uniform": lambda g, low, high: _drawn(g) * (high - low) + low,
+    "normal.default": _normal,
     "normal_functional": _normal,
     "log_normal": lambda g, mean, deviation: math.exp(_normal(g, mean, deviation)),
-    "bernoulli.p": lambda g, chance: _drawn(g) < chance,
+    "bernoulli.float": lambda g, chance: _drawn(g) < chance,
     "bernoulli.Tensor": lambda g, chance: _drawn(g) < chance,
     "exponential": lambda g, rate: math.log1p(-_drawn(g)) / -rate,
     "cauchy": lambda g, median, width: math.tan((_drawn(g) - 0.5) * pi) * width + median,

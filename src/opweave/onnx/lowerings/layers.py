@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,12 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None, *options: Any
         "group": int(groups),
     }
     if transposed:
-        attributes["output_padding"] = per_axis(output_padding, rank)
+        # Runtimes want less output padding than stride, so as much as can be is cropped less.
+        rows = list(zip(attributes["pads"], per_axis(output_padding, rank), strict=False))
+        attributes["pads"][rank:] = [max(pad - extra, 0) for pad, extra in rows]
+        attributes["output_padding"] = [max(extra - pad, 0) for pad, extra in rows]
+        if any(map(operator.ge, attributes["output_padding"], attributes["strides"])):
+            raise NotImplementedError("its output_padding must be less than stride + padding")
     op_type = "ConvTranspose" if transposed else "Conv"
     return graph.op(op_type, x, weight, *[bias][: bias is not None], **attributes)
 
@@ -150,6 +156,10 @@ def _(
         "momentum": 1.0 - momentum,
         "training_mode": int(training),
     }
+    if training:
+        # Runtimes update the statistics in place, and may have merged them with equal weights.
+        zero = graph.reduce("ReduceMean", x, range(len(graph.result._shape)), False) * 0
+        mean, variance = mean + zero, variance - zero
     results = [x.dtype] * (3 if training else 1)
     return graph.op(
         "BatchNormalization", x, *operands, mean, variance, dtype=results, **attributes

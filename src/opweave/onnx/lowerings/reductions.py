@@ -11,6 +11,7 @@ from opweave.control_flow import scan
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.onnx.builder import Builder
@@ -61,12 +62,15 @@ def _(graph: Builder, x: Value, dim: int, keepdim: bool) -> Any:
 
 
 def _position(op_type: str, graph: Builder, x: Value, dim: int | None, keepdim: bool) -> Any:
-    if dim is not None and x.ndim:
-        return graph.op(
-            op_type, x, axis=wrap_dim(dim, x.ndim), keepdims=int(keepdim), dtype=dtypes.int64
-        )
-    flat = graph.op(op_type, graph.reshape(x, (-1,)), axis=0, keepdims=0, dtype=dtypes.int64)
-    return graph.reshape(flat, graph.result._shape) if keepdim else flat
+    is_whole = dim is None or not x.ndim
+    axis = 0 if dim is None or is_whole else wrap_dim(dim, x.ndim)
+    x, keeps = graph.reshape(x, (-1,)) if is_whole else x, keepdim and not is_whole
+    find = partial(graph.op, axis=axis, keepdims=int(keeps), dtype=dtypes.int64)
+    found = find(op_type, x)
+    if x.dtype.kind == "f":
+        has_nan = _count(graph, math.isnan(x), [axis], keeps) > 0
+        found = math.where(has_nan, find("ArgMax", math.isnan(x)), found)
+    return graph.reshape(found, graph.result._shape) if is_whole and keepdim else found
 
 
 lowering("argmax")(partial(_position, "ArgMax"))
@@ -144,8 +148,10 @@ rewrite("cummin")(partial(_records, aten.le))
 def _topk(graph: Builder, x: Value, count: int, dim: int, largest: bool, _: bool = True) -> Any:
     if not x.ndim:
         return x, graph.constant(0)
-    options: Any = {"axis": wrap_dim(dim, x.ndim), "largest": int(largest)}
-    return graph.op("TopK", x, graph.ints([count]), dtype=[x.dtype, dtypes.int64], **options)
+    axis, results = wrap_dim(dim, x.ndim), [x.dtype, dtypes.int64]
+    keys = math.where(math.isnan(x), inf, x) if x.dtype.kind == "f" else x
+    found = graph.op("TopK", keys, graph.ints([count]), dtype=results, axis=axis, largest=int(largest))
+    return found if keys is x else (graph.op("GatherElements", x, found[1], axis=axis), found[1])
 
 
 @lowering("sort.stable")
@@ -153,22 +159,18 @@ def _(graph: Builder, x: Value, stable: Any, dim: int, descending: bool) -> Any:
     return _topk(graph, x, x.shape[dim] if x.ndim else 1, dim, descending)
 
 
-def _unique(graph: Builder, x: Value, wanted: Any, **options: int) -> Any:
+def _unique(graph: Builder, x: Value, **options: int) -> Any:
     values, _, inverse, counts = graph.op(
         "Unique", x, dtype=[x.dtype, *[dtypes.int64] * 3], **options
     )
     inverse = inverse if options else graph.reshape(inverse, x.shape)
-    pairs = zip((inverse, counts), wanted, graph.result[1:], strict=True)
-    return values, *(
-        each
-        if wants or fake.ndim != 1 or type(fake._shape[0]) is not int or fake._shape[0]
-        else graph.ints(())
-        for each, wants, fake in pairs
-    )
+    # A result that was not asked for may be empty.
+    pairs = zip((inverse, counts), graph.result[1:], strict=True)
+    return values, *(graph.ints(()) if known(fake.numel() == 0) else each for each, fake in pairs)
 
 
-lowering("_unique2")(lambda graph, x, _, *wanted: _unique(graph, x, wanted))
-lowering("unique_dim")(lambda graph, x, dim, _, *wanted: _unique(graph, x, wanted, axis=dim))
+lowering("_unique2")(lambda graph, x, *_: _unique(graph, x))
+lowering("unique_dim")(lambda graph, x, dim, *_: _unique(graph, x, axis=dim))
 
 
 @rewrite("searchsorted.Tensor")

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import onnxruntime
+
+DECODER = """
+import numpy as np, onnxruntime, torch, transformers
+from opweave.cli.commands import run_command
+from opweave.cli.models import _cache_argument
+
+torch.manual_seed(0)
+config = transformers.LlamaConfig(
+    vocab_size=50, hidden_size=16, intermediate_size=8, num_hidden_layers=2,
+    num_attention_heads=4, num_key_value_heads=2, initializer_range=0.5, eos_token_id=None,
+)
+model = transformers.LlamaForCausalLM(config).eval()
+model.save_pretrained("llama")
+run_command(["export", "llama", "--opset", "14"])
+
+session, prompt = onnxruntime.InferenceSession("model.onnx"), [3, 14, 15]
+tokens, past = list(prompt), [np.zeros((1, 2, 0, 4), np.float32)] * 4
+for _ in range(6):
+    seen = past[0].shape[2]
+    given = [tokens[seen:]], [[1] * len(tokens)], [range(seen, len(tokens))]
+    names = [each.name for each in session.get_inputs()]
+    logits, *past = session.run(None, dict(zip(names, [*map(np.array, given), *past])))
+    tokens.append(int(logits[0, -1].argmax()))
+assert tokens == model.generate(torch.tensor([prompt]), max_new_tokens=6)[0].tolist()
+
+# The library's own classes as inputs and outputs.
+def call(length, seen):
+    with torch.no_grad():
+        _, cache = model(torch.arange(seen)[None]).values()
+    return {"input_ids": torch.arange(length)[None], _cache_argument(model): cache}
+
+Dim = torch.export.Dim
+shapes = {"input_ids": {1: Dim("new")}, _cache_argument(model): [{2: Dim("seen")}] * 4}
+program = torch.export.export(model, (), call(2, 3), dynamic_shapes=shapes)
+got, want = program.module()(**call(1, 5)), model(**call(1, 5))
+assert type(got) is type(want) and got[1].get_seq_length() == 6
+torch.testing.assert_close(got.logits, want.logits)
+"""
+MODEL = """
+import torch
+
+def build():
+    return torch.nn.Linear(3, 2), (torch.ones(1, 3),), ({0: torch.export.Dim("batch")},)
+"""
+
+
+def opweave(folder, *arguments):
+    command = [sys.executable, "-m", "opweave", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_decoder_generates_the_same_tokens_with_its_cache(tmp_path):
+    result = opweave(tmp_path, "run", "-c", DECODER)
+    assert result.returncode == 0, result.stderr
+    assert "past_key_values.*.key" in result.stdout and "Largest error" in result.stdout
+
+
+def test_a_callable_supplies_the_model(tmp_path):
+    (tmp_path / "mine.py").write_text(MODEL)
+    result = opweave(tmp_path, "export", "mine:build", "-o", "[b].onnx")
+    assert "[batch, 2]" in result.stdout and "Wrote [b].onnx" in result.stdout, result.stderr
+    assert onnxruntime.InferenceSession(tmp_path / "[b].onnx").get_inputs()[0].shape == ["batch", 3]
+    result = opweave(tmp_path, "export", "mine:other")
+    assert (result.returncode, result.stderr) == (1, "opweave export: mine has no function 'other'\n")
