@@ -65,4 +65,7 @@ def test_a_callable_supplies_the_model(tmp_path):
     assert "[batch, 2]" in result.stdout and "Wrote [b].onnx" in result.stdout, result.stderr
     assert onnxruntime.InferenceSession(tmp_path / "[b].onnx").get_inputs()[0].shape == ["batch", 3]
     result = opweave(tmp_path, "export", "mine:other")
-    assert (result.returncode, result.stderr) == (1, "opweave export: mine has no function 'other'\n")
+    assert (result.returncode, result.stderr) == (
+        1,
+        "opweave export: mine has no function 'other'\n",
+    )

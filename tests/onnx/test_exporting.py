@@ -38,7 +38,9 @@ def own_registry(monkeypatch):
 def test_an_encoder_layer_holds_at_other_shapes(opset):
     layer, file = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu"), io.BytesIO()
     axes = {"src": {0: "length", 1: "batch"}}
-    program = torch.onnx.export(layer, torch.randn(3, 1, 8), file, opset_version=opset, dynamic_axes=axes)
+    program = torch.onnx.export(
+        layer, torch.randn(3, 1, 8), file, opset_version=opset, dynamic_axes=axes
+    )
     assert layer.training
     model = onnx.load_from_string(file.getvalue())
     onnx.checker.check_model(model, full_check=True)
@@ -141,12 +143,18 @@ def test_a_registered_lowering_is_used_and_verified(own_registry, tmp_path):
     twice.register_fake(torch.empty_like)
     register = torch.onnx.register_lowering(torch.ops.onnx_tests.twice, since=15)
     register(lambda graph, x: x + x)
-    assert node_types(torch.onnx.export(function, torch.ones(2), verify=True)) == ["Sin", "Add", "Cos"]
+    assert node_types(torch.onnx.export(function, torch.ones(2), verify=True)) == [
+        "Sin",
+        "Add",
+        "Cos",
+    ]
     with pytest.raises(errors.UnsupportedOperatorError, match="needs opset 15"):
         torch.onnx.export(function, torch.ones(2), opset_version=14)
     register(lambda graph, x: x * x.shape[0])  # right only for the example
     with pytest.raises(errors.VerificationError, match=r"\(1,\).*first node to diverge is Mul"):
-        torch.onnx.export(function, torch.ones(2), tmp_path / "a", dynamic_axes={"x": [0]}, verify=True)
+        torch.onnx.export(
+            function, torch.ones(2), tmp_path / "a", dynamic_axes={"x": [0]}, verify=True
+        )
     assert not list(tmp_path.iterdir())
 
 

@@ -6,7 +6,7 @@ import pytest
 import opweave as torch
 from opweave import nn
 from opweave.control_flow import scan
-from opweave.nn import functional as F  # noqa: N812
+from opweave.nn import functional as F
 from opweave.testing import assert_close
 from opweave.utils._pytree import tree_leaves
 
@@ -124,7 +124,11 @@ def test_quantized_hardswish_requantizes():
 
 def test_random_draws_are_independent_and_have_their_distributions():
     def draw(x):
-        return x.uniform_(1, 3).clone(), torch.randn_like(x) - torch.randn_like(x), torch.randint_like(x, 4)
+        return (
+            x.uniform_(1, 3).clone(),
+            torch.randn_like(x) - torch.randn_like(x),
+            torch.randint_like(x, 4),
+        )
 
     uniform, normal, whole = torch.onnx.export(draw, torch.ones(9999))(torch.ones(9999))
     assert_close([uniform.mean().item(), normal.var().item()], [2.0, 2.0], atol=0.25, rtol=0)

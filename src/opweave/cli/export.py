@@ -21,7 +21,11 @@ def _rows(values: Any) -> Iterator[tuple[str, str, str]]:
     rows = [(x.name, x.dtype.name.lower(), f"[{', '.join(map(str, x.shape))}]") for x in values]
     keys = [(re.sub(r"\.\d+\.", ".*.", name), *rest) for name, *rest in rows]
     for (name, dtype, shape), count in Counter(keys).items():
-        yield f"{name} ({count})" if count > 1 else rows[keys.index((name, dtype, shape))][0], dtype, shape
+        yield (
+            f"{name} ({count})" if count > 1 else rows[keys.index((name, dtype, shape))][0],
+            dtype,
+            shape,
+        )
 
 
 def _report(console: Any, program: onnx.ONNXProgram, path: str) -> None:
@@ -36,7 +40,9 @@ def _report(console: Any, program: onnx.ONNXProgram, path: str) -> None:
     if runs := program.verification:
         largest = max(error for _, error in runs)
         console.print(f"Largest error in ONNX Runtime: {largest:.2g} (shapes tried: {len(runs)})")
-    console.print(f"Wrote {path} (opset {graph.opset_imports['']}, {len(graph)} nodes)", soft_wrap=True)
+    console.print(
+        f"Wrote {path} (opset {graph.opset_imports['']}, {len(graph)} nodes)", soft_wrap=True
+    )
 
 
 def _export(options: argparse.Namespace) -> None:

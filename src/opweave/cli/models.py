@@ -48,7 +48,11 @@ class _Decoder(Module):
         cache = self.make_cache()
         for layer, pair in enumerate(zip(past[::2], past[1::2], strict=True)):
             cache.update(*pair, layer)
-        given = {"attention_mask": mask, "position_ids": positions, _cache_argument(self.model): cache}
+        given = {
+            "attention_mask": mask,
+            "position_ids": positions,
+            _cache_argument(self.model): cache,
+        }
         return self.model(tokens, **given, use_cache=True).logits, *_cached(cache)
 
 

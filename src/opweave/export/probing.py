@@ -154,7 +154,7 @@ def difference(actual: Any, expected: Any, *, shapes_only: bool = False) -> Diff
         return Difference(largest, largest == 0)
     tolerance = 3e-2 if expected._dtype.itemsize < 4 else 1e-3
     # Masks put huge numbers among ordinary ones, so the scale is the typical size.
-    size = np.nan_to_num(abs(want), nan=0, posinf=0)
+    size = np.nan_to_num(np.abs(want), nan=0, posinf=0)
     allowed = tolerance * (size + np.median(size[size > 0] if size.any() else size) + 1e-3)
     return Difference(largest, bool(np.all(errors <= allowed)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,17 +33,18 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Squeeze": lambda x, axes: x.squeeze(tuple(axes)),
 }
 # Runtimes have these for no bools, and for few integers of less than 32 bits.
-_ARITHMETIC = frozenset(
-    "Add Sub Mul Div Mod Pow Neg Abs Min Max Less LessOrEqual Greater GreaterOrEqual Where Trilu "
-    "Pad ReduceSum ReduceProd ReduceMax ReduceMin ArgMax ArgMin CumSum TopK MatMul NonZero".split()
-)
+_ARITHMETIC = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Neg", "Abs", "Min", "Max", "Where", "MatMul"),
+    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Trilu", "Pad", "NonZero", "TopK"),
+    *("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "CumSum"),
+}
 _RANDOM = ("Random", "Dropout", "Multinomial", "Bernoulli")
 _KINDS = {int: dtypes.int64, float: dtypes.float64, bool: dtypes.bool}
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = symbolic.OPERATIONS | {
     "max": lambda *values: functools.reduce(math.maximum, values),
     "min": lambda *values: functools.reduce(math.minimum, values),
-    "and": lambda *values: functools.reduce(Value.__and__, values),
-    "or": lambda *values: functools.reduce(Value.__or__, values),
+    "and": lambda *values: functools.reduce(operator.and_, values),
+    "or": lambda *values: functools.reduce(operator.or_, values),
     "not": Value.__invert__,
     "ite": math.where,
     "float": lambda value: value,
@@ -97,7 +99,7 @@ class Builder:
         op_type: str,
         *inputs: Value | None,
         dtype: Any = None,
-        domain: str = "",
+        domain: Any = "",
         **attributes: Any,
     ) -> Any:
         """Add a node. Its result has `dtype`, or else that of the first input.

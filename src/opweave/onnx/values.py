@@ -179,14 +179,14 @@ def _hypot(x: Value, y: Value) -> Any:
     return large * math.sqrt(1 + ratio * ratio)
 
 
+_SAME_NAMES = (
+    *("abs", "sqrt", "exp", "log", "erf", "pow", "sin", "cos", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
 _ROUNDINGS = {math.floor: "Floor", math.ceil: "Ceil", math.rint: "Round"}
 _OPERATORS: dict[Any, str] = {
     **_ROUNDINGS,
-    **{
-        getattr(math, name): name.capitalize()
-        for name in "abs sqrt exp log erf pow sin cos asin acos atan".split()
-        + "sinh cosh tanh asinh acosh atanh".split()
-    },
+    **{getattr(math, name): name.capitalize() for name in _SAME_NAMES},
     math.exp_nonpositive: "Exp",
     math.minimum: "Min",
     math.maximum: "Max",

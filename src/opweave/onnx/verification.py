@@ -78,7 +78,7 @@ def verify(program: ONNXProgram, translation: Translation, model: Any) -> None:
         for index, (error, is_acceptable) in enumerate(differences):
             if not is_acceptable:
                 raise VerificationError(
-                    f"for inputs of {shapes}, result {index} is off by {error:.3g} in ONNX Runtime. "
+                    f"for inputs of {shapes}, result {index} is off by {error:.3g}. "
                     + _first_divergence(translation, leaves)
                 )
         program.verification.append((shapes, max(each.largest for each in differences)))

@@ -15,7 +15,10 @@ from opweave.onnx.registry import lowering
 from opweave.onnx.values import Complex, Value
 
 # These round once, so they lose nothing by working in a 16-bit float.
-_ONE_STEP = frozenset("add sub mul div neg abs where masked_fill clamp maximum minimum".split())
+_ONE_STEP = {
+    *("add", "sub", "mul", "div", "neg", "abs"),
+    *("where", "masked_fill", "clamp", "maximum", "minimum"),
+}
 
 
 def by_formula(graph: Builder, op: OpOverload, fakes: Sequence[Any], args: Sequence[Any]) -> Any:

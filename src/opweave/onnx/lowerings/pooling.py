@@ -67,7 +67,7 @@ def _adaptive(size: int, count: int) -> Windows:
     return places, places * count < (steps + 1) * size
 
 
-def _sums(self: Tensor, axes: Sequence[Windows], counts: Sequence[Any], divisor: int = 1) -> Any:
+def _sums(self: Tensor, axes: Sequence[Windows], counts: Sequence[Any], divisor: Any = 1) -> Any:
     """Each window's sum, divided by `divisor` and by its count along each axis."""
     total = self.to(dtypes.accumulator(self._dtype))
     for dim, (places, exists), count in zip(

@@ -150,7 +150,9 @@ def _topk(graph: Builder, x: Value, count: int, dim: int, largest: bool, _: bool
         return x, graph.constant(0)
     axis, results = wrap_dim(dim, x.ndim), [x.dtype, dtypes.int64]
     keys = math.where(math.isnan(x), inf, x) if x.dtype.kind == "f" else x
-    found = graph.op("TopK", keys, graph.ints([count]), dtype=results, axis=axis, largest=int(largest))
+    found = graph.op(
+        "TopK", keys, graph.ints([count]), dtype=results, axis=axis, largest=int(largest)
+    )
     return found if keys is x else (graph.op("GatherElements", x, found[1], axis=axis), found[1])
 
 
