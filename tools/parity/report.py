@@ -37,8 +37,8 @@ gradients are only rounding noise, so each is divided by at least {GRADIENT_FLOO
 largest. Shapes, dtypes and integers must be equal. All but the outputs are compared only where
 PyTorch can run them.
 
-- PyTorch promises no order among equal values in `topk`, and opweave's differs. On both sides the
-  sweep makes `topk` prefer the first.
+- PyTorch promises no order in `topk` among equal values or with `sorted=False`, and opweave's
+  differs. On both sides the sweep makes `topk` sort, and prefer the first of equal values.
 - A model is not used if changing its weights' last bit moves PyTorch's own results by half the
   tolerance. The sweep then tries less noise, or other sizes.
 - The models are tiny. They do not reach the kernels that serve only large tensors.
@@ -49,8 +49,8 @@ make parity PARITY="--only llama"  # records and replays one architecture
 make parity PARITY=--failures      # replays only what did not agree
 ```
 
-PyTorch's results are kept in `.parity_cache`. Each architecture runs in a forked process with
-limits on time and memory.
+PyTorch's results, about 3 GB, are kept in `.parity_cache`: delete it after changing the sweep. Each
+architecture runs in a forked process with limits on time and memory.
 """
 
 

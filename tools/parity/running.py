@@ -25,11 +25,11 @@ def load_weights(model: Any, weights: Arrays) -> None:
 
 
 def settle_ties() -> None:
-    """Make `topk` prefer the first of equal values. PyTorch promises no order among them."""
+    """Make `topk` always sort, and prefer the first of equal values: PyTorch promises neither."""
     original = torch.topk
 
     def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-        found = original(input, k, dim, largest, sorted)
+        found = original(input, k, dim, largest)
         ranked = input.sort(dim=dim, descending=largest, stable=True)
         leaders = ranked.values.movedim(dim, 0)[: k + 1]
         if (leaders[1:] == leaders[:-1]).any():
@@ -115,6 +115,7 @@ def generation(model: Any, inputs: Arrays) -> Arrays:
         mask[-1, :2] = 0  # Prompts are padded on the left.
     if model.config.is_encoder_decoder and model.generation_config.decoder_start_token_id is None:
         model.generation_config.decoder_start_token_id = 0
+    torch.manual_seed(0)  # A few models sample whatever they are told.
     result = model.generate(
         **_to_tensors(prompt),
         max_new_tokens=3,
