@@ -107,6 +107,8 @@ give the same results under opweave. `make parity` writes this page.
 {_METHOD}
 ## Disagrees
 
+Rounding alone can put a gradient here: it may leave an input of ReLU on the other side of zero.
+
 {_reasons(disagreeing)}
 
 ## Raises an error under opweave
