@@ -107,7 +107,8 @@ give the same results under opweave. `make parity` writes this page.
 {_METHOD}
 ## Disagrees
 
-Rounding alone can put a gradient here: it may leave an input of ReLU on the other side of zero.
+Rounding alone can put a model here. It may leave an input of ReLU on the other side of zero, which
+changes gradients, or change one draw of a sampling decoder, and so all that follow.
 
 {_reasons(disagreeing)}
 
