@@ -119,8 +119,19 @@ def test_an_index_out_of_range_raises():
     run = compiled(F.embedding, torch.tensor([3, 0]), table)
     assert_same(run(torch.tensor([3, 0]), table), table[[3, 0]])
     for bad in (4, -1):
-        with pytest.raises(IndexError):
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
             run(torch.tensor([0, bad]), table)
+
+
+def test_small_lookups_are_native_and_checked():
+    def function(x, index):
+        return x[index, index[:1] - 2], x.gather(-1, index.expand(2, 3, 2))
+
+    x, index = torch.randn(2, 3, 4), torch.tensor([1, 0])
+    assert kernels_of(function, x, index) == ["sub", "index", "gather"]
+    for bad in (2, -1):
+        with pytest.raises(IndexError):
+            compiled(function, x, index)(x, torch.tensor([1, bad]))
 
 
 def test_weights_that_change_take_effect():

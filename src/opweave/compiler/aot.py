@@ -118,7 +118,12 @@ class Compiled:
             plan = self._plan(key, args)
         if type(plan) is not Runner or (plan.trace.written and plan.writes_to_shared_memory(args)):
             return self._gm.forward(*args)
-        return plan(*args)
+        try:
+            return plan(*args)
+        except IndexError:
+            if plan.trace.forward.has_effects:
+                raise
+        return self._gm.forward(*args)  # for its error, which unlike a kernel's names the index
 
     def _plan(self, key: Any, args: Sequence[Any]) -> Runner | str | int:
         with self._lock:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod, sqrt
 from typing import Any
@@ -18,14 +18,18 @@ from opweave.kernels.convolution import arrays as convolutions
 from opweave.kernels.convolution.dense import dense_convolution
 from opweave.kernels.convolution.window import Axis
 from opweave.kernels.convolution.winograd import winograd_convolution
-from opweave.kernels.indexing import lookup_kernel
+from opweave.kernels.indexing import lookup_kernel, pick_kernel
 from opweave.kernels.matmul.product import choose_kernel
 from opweave.kernels.norms import norm_kernel
 from opweave.kernels.softmax import Form, softmax_backward_kernel, softmax_kernel
+from opweave.native.steps import MOST_ARGUMENTS
 from opweave.operators.convolution import Sliding
 from opweave.operators.declare.pointwise import Pointwise
 
 Rule = Callable[..., Launch | None]
+
+# Elements are picked one at a time, so eager code is faster for more than this.
+_MOST_PICKED = 16384
 
 
 class _Copies(list[Loop]):
@@ -173,6 +177,39 @@ def _embedding(copies: _Copies, out: Ref, table: Ref, index: Ref, *_: Any) -> La
     return Launch("embedding", lookup_kernel(out.dtype.numpy, index.dtype.numpy), arguments, [out])
 
 
+def _pick(
+    name: str, out: Ref, source: Ref, steps: Sequence[int], indices: dict[int, Ref]
+) -> Launch | None:
+    """`source`, read with the strides `steps` and moved along some dimensions by `indices`."""
+    if out.numel > _MOST_PICKED or any(each.dtype is not dtypes.int64 for each in indices.values()):
+        return None
+    arguments: list[Any] = [out, source._replace(shape=out.shape, strides=tuple(steps))]
+    for dim, index in indices.items():
+        arguments += index.expanded(out.shape), source.shape[dim], source.strides[dim]
+    kernel = pick_kernel(out.dtype.numpy, len(out.shape), len(indices), name == "index")
+    return Launch(name, kernel, arguments, [out]) if len(arguments) <= MOST_ARGUMENTS else None
+
+
+def _gather(_: _Copies, out: Ref, source: Ref, dim: int, index: Ref, *__: Any) -> Launch | None:
+    if not source.shape or len(index.shape) != len(source.shape):
+        return None
+    steps = list(source.strides)
+    steps[dim] = 0
+    return _pick("gather", out, source, steps, {dim: index})
+
+
+def _index(_: _Copies, out: Ref, source: Ref, indices: Sequence[Ref | None]) -> Launch | None:
+    if not indices or None in indices:
+        return None
+    whole = source.strides[len(indices) :]
+    padding = (1,) * len(whole)
+    spread = {
+        dim: index._replace(shape=index.shape + padding, strides=index.strides + padding)
+        for dim, index in enumerate(filter(None, indices))
+    }
+    return _pick("index", out, source, (0,) * (len(out.shape) - len(whole)) + whole, spread)
+
+
 # Each gets a list for its copies, the results, and then the operator's arguments.
 _RULES: dict[str, Rule] = {
     "mm": _product,
@@ -191,6 +228,8 @@ _RULES: dict[str, Rule] = {
     "_softmax_backward_data": _softmax_backward(False),
     "_log_softmax_backward_data": _softmax_backward(True),
     "embedding": _embedding,
+    "gather": _gather,
+    "index.Tensor": _index,
 }
 
 

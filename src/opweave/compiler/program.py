@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from opweave.compiler.arena import plan_arena
@@ -38,6 +39,10 @@ def below_autograd() -> changed_keys:
 
 def _bytes(count: int) -> Tensor:
     return adopt(allocate((count,), dtypes.uint8.numpy), (count,), dtypes.uint8)
+
+
+def _array_or_none(value: Any) -> Any:
+    return value._array if isinstance(value, Tensor) else None
 
 
 def _touched(item: Call | Launch) -> list[Any]:
@@ -80,7 +85,9 @@ class Program:
         self._stages: list[Callable[[_Slots, _Slots], None]] = []
         self._offsets: dict[Buffer, int] = {}
         self._plan(function)
-        self._initial_arrays = [getattr(each, "_array", None) for each in self._initial]
+        takes_tensors = all(type(each) is Ref for each in self.inputs)
+        self._array_of: Any = attrgetter("_array") if takes_tensors else _array_or_none
+        self._initial_arrays = list(map(_array_or_none, self._initial))
 
     def _add_slot(self, buffer: Buffer) -> None:
         if buffer not in self._slots:
@@ -157,7 +164,8 @@ class Program:
 
     def _call(self, call: Call, dead: Any, values: _Slots, arrays: _Slots) -> None:
         args, kwargs = substitute((call.args, call.kwargs), partial(self._value, values))
-        self._keep(call.results, call.target(*args, **kwargs), values, arrays)
+        with below_autograd():
+            self._keep(call.results, call.target(*args, **kwargs), values, arrays)
         for slot in dead:
             values[slot] = arrays[slot] = None
 
@@ -165,7 +173,8 @@ class Program:
         if type(place) is Ref:
             slot = self._slots[place.buffer]
             tensor = conformed(result, place)
-            if tensor._storage is not None and tensor._storage is values[self._arena]._storage:
+            arena = values[self._arena]
+            if arena is not None and tensor._storage is arena.untyped_storage():
                 tensor = conformed(tensor.clone(), place)  # the operator returned its argument
             values[slot], arrays[slot] = tensor, tensor._array
         elif type(place) is Buffer:
@@ -176,14 +185,14 @@ class Program:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         values = [*inputs, *self._initial]
-        arrays = [getattr(each, "_array", None) for each in inputs] + self._initial_arrays
-        values[self._arena] = arena = _bytes(self.arena_bytes)
-        arrays[self._arena] = arena._array
+        arrays = [*map(self._array_of, inputs), *self._initial_arrays]
+        if self._offsets:
+            values[self._arena] = arena = _bytes(self.arena_bytes)
+            arrays[self._arena] = arena._array
         for ref, tensor in self._captured:
             self._keep(ref, tensor, values, arrays)
-        with below_autograd():
-            for stage in self._stages:
-                stage(values, arrays)
+        for stage in self._stages:
+            stage(values, arrays)
         outputs: list[Any] = substitute(self._outputs, partial(self._value, values))
         for position in self._repeats:  # such as a tensor and its `detach()`
             outputs[position] = shallow_copy(outputs[position], Tensor)

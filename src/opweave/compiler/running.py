@@ -136,5 +136,6 @@ class Runner:
                 ):
                     args[position].copy_(value)
         leaves = [make(args, results) for make in self._outputs]
-        set_included(GRAD_MODE, bool(trace.grad_mode))
+        if trace.grad_mode is not None:
+            set_included(GRAD_MODE, trace.grad_mode)
         return trace.structure.unflatten(leaves)

@@ -37,6 +37,10 @@ class Pass:
         self.root, self.graph = root, graph
         graph.owning_module = root
 
+    @property
+    def has_effects(self) -> bool:
+        return any(node.op == "call_function" and node.is_impure() for node in self.graph.nodes)
+
     @cached_property
     def module(self) -> GraphModule:
         return GraphModule(self.root, self.graph)
@@ -68,7 +72,7 @@ class Trace:
     written: list[int]
     differentiable: list[int]
     trained: list[int]
-    grad_mode: int  # as the graph leaves it
+    grad_mode: bool | None  # as the graph leaves it, if it changes it
     forward: Pass = field(init=False)
     backward: Pass | None = None
     sources: list[frozenset[int]] = field(default_factory=list)
@@ -198,7 +202,7 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
             [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x._storage in changed],
             [i for i, x in enumerate(results) if isinstance(x, Tensor) and x.requires_grad],
             [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad],
-            state.keys & GRAD_MODE,
+            None if keys == state.keys else bool(state.keys & GRAD_MODE),
         )
         captured = graph.find_nodes(op="get_attr")
         _refuse(_storages(captured) & changed, "the graph writes to a tensor that is no input")

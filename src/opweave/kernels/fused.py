@@ -10,27 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opweave.kernels.elementwise import convert
-from opweave.kernels.rows import DType, require_shape
+from opweave.kernels.rows import DType
 from opweave.native import (
-    Array,
     Pointer,
     Value,
     Var,
-    array_arg,
     broadcast,
     cast,
     current_target,
-    f64,
-    i64,
     kernel,
     math,
     parallel,
     reduce_lanes,
-    require,
-    scalar_arg,
     select,
     vectors,
 )
+from opweave.native.arguments import PlannedArguments
+from opweave.native.values import truncated_divmod
 
 _GRAIN = 8192
 _FOLDS: dict[str, tuple[Callable[[Value, Value], Value], float]] = {
@@ -144,13 +140,6 @@ class _Row:
         return value(wanted)
 
 
-def _declare(term: Load, rank: int, *, writable: bool = False) -> Array:
-    array = array_arg("operand", term.dtype, rank, writable=writable)
-    if term.step is not None:
-        require(array.strides[-1] == term.step, "an operand has the wrong stride")
-    return array
-
-
 @kernel
 def fused_kernel(terms: tuple[Term, ...], result: Load, rank: int) -> None:
     """`run(top, rows, left, columns, out, *arguments)` stores the last term in part of `out`.
@@ -158,31 +147,26 @@ def fused_kernel(terms: tuple[Term, ...], result: Load, rank: int) -> None:
     The arrays share one shape, and rows are counted through all its axes but the last. An `out`
     with the step 0 gets one value for each row. It may be one of the operands.
     """
-    top, rows, left, columns = (scalar_arg(n, i64) for n in ("top", "rows", "left", "columns"))
-    out = _declare(result, rank, writable=True)
+    arguments = PlannedArguments()
+    top, rows, left, columns = (arguments.integer() for _ in range(4))
+    out = arguments.array(result.dtype, rank)
     given: dict[int, Any] = {}
     for place, term in enumerate(terms):
         if isinstance(term, Load):
-            given[place] = _declare(term, rank)
-            require_shape(given[place], *out.shape)
+            given[place] = arguments.array(term.dtype, rank)
         elif isinstance(term, Number):
-            given[place] = scalar_arg("number", i64 if term.is_integer else f64)
-    height = out.shape[0]
-    for size in out.shape[1:-1]:
-        height *= size
-    require((top >= 0) & (top + rows <= height), "the rows are out of range")
-    require((left >= 0) & (columns > 0) & (left + columns <= out.shape[-1]), "no such columns")
+            given[place] = arguments.integer() if term.is_integer else arguments.real()
 
     reduces = any(isinstance(term, Reduce) for term in terms)
     width = columns if reduces else math.minimum(columns, _GRAIN)
     across, last = (columns + width - 1) // width, len(terms) - 1
     for task in parallel(rows * across, _GRAIN // (width + 8) + 1):
-        number = task if reduces else task // across
+        number = task if reduces else truncated_divmod(task, across)[0]
         start, rest = left + (task - number * across) * width, top + number
         indices: list[Value] = []
         for size in out.shape[-2:0:-1]:
-            indices.insert(0, rest % size)
-            rest //= size
+            rest, index = truncated_divmod(rest, size)
+            indices.insert(0, index)
         row, written = _Row(terms, given, [rest, *indices], out.shape[-1]), out.at(rest, *indices)
         if result.step == 0:
             written.store(row.fixed[last][0])

@@ -16,6 +16,7 @@ import numpy as np
 
 from opweave import native
 from opweave.kernels import elementwise, memory
+from opweave.kernels.rows import require_shape
 from opweave.native import (
     array_arg,
     broadcast,
@@ -28,6 +29,7 @@ from opweave.native import (
     parallel,
     parallel_ranges,
     require,
+    scalar_arg,
     select,
     thread_count,
     vectors,
@@ -141,9 +143,42 @@ def lookup_kernel(dtype: DType, index_dtype: DType) -> None:
     for start, stop in parallel_ranges(count, _GRAIN // (width + 1) + 1):
         for k in loop(start, stop):
             row = index.at(k).load()
-            require((row >= 0) & (row < table.shape[0]), "index out of range in self", IndexError)
+            require((row >= 0) & (row < table.shape[0]), "an index is out of bounds", IndexError)
             for column, mask in vectors(width, lanes):
                 (out.at(k) + column).store((table.at(row) + column).load(lanes, mask), mask)
+
+
+@kernel
+def pick_kernel(dtype: DType, rank: int, count: int, from_end: bool) -> None:
+    """`run(out, source, *(index, size, stride))`, with `count` indices and all arrays of one shape.
+
+    Each element comes from its place in `source`, moved by each `index` times its `stride`. An
+    index must be below its `size`, and with `from_end` it may count backwards.
+    """
+    out = array_arg("out", dtype, rank, writable=True)
+    source = array_arg("source", dtype, rank)
+    picks = [
+        (array_arg("index", i64, rank), scalar_arg("size", i64), scalar_arg("stride", i64))
+        for _ in range(count)
+    ]
+    for array in (source, *(index for index, _, _ in picks)):
+        require_shape(array, *out.shape)
+
+    def visit(*position: native.Value) -> None:
+        if len(position) < rank:
+            for each in loop(out.shape[len(position)]):
+                visit(*position, each)
+            return
+        place = source.at(*position)
+        for index, size, stride in picks:
+            value = index.at(*position).load()
+            if from_end:
+                value = select(value < 0, value + size, value)
+            require((value >= 0) & (value < size), "an index is out of bounds", IndexError)
+            place += value * stride
+        out.at(*position).store(place.load())
+
+    visit()
 
 
 @kernel

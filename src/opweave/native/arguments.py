@@ -105,6 +105,11 @@ def array_arg(
         for axis in loop(rank):
             is_whole = (strides[axis] % dtype.itemsize == 0) | (sizes[axis] == 1)
             require(is_whole, f"{label} must have strides of whole elements")
+    return _array(array, dtype, ndim, rank)
+
+
+def _array(array: Pointer, dtype: DTypeLike, ndim: int | None, rank: Value) -> Array:
+    sizes, strides = (pointer_from(_field(array, field), i64) for field in (_SHAPE, _STRIDES))
     result = Array(pointer_from(_field(array, _DATA), dtype), (), (), rank, sizes, strides)
     axes = range(ndim or 0)
     return result._replace(
@@ -134,6 +139,27 @@ def scalar_arg(name: str, dtype: DTypeLike) -> Value:
         fits = (cast(result, i64) == value) & ((result < 0) == (value < 0))
         require(fits, f"{label} is out of range for {type}", OverflowError)
     return result
+
+
+class PlannedArguments:
+    """Declares the arguments of a kernel that only a table of steps calls.
+
+    Whoever builds the table answers for them. Checks would double the time to compile a small
+    kernel. The first argument must be a number.
+    """
+
+    def __init__(self) -> None:
+        first = pointer_from(Pointer(Value(address, "%arguments"), i64).load(), u8)
+        require(_field(first, _TYPE) == 0, "only a table of steps can call this kernel", TypeError)
+
+    def array(self, dtype: DTypeLike, ndim: int) -> Array:
+        return _array(_next_argument("array")[0], dtype, ndim, cast(ndim, i64))
+
+    def integer(self) -> Value:
+        return _field(_next_argument("integer")[0], _INTEGER)
+
+    def real(self) -> Value:
+        return _field(_next_argument("real")[0], _REAL, f64)
 
 
 def step_arg(name: str) -> Value:
