@@ -6,6 +6,7 @@ import opweave as torch
 from opweave.compiler.aot import RUNS_BEFORE_PLANNING, aot_graph
 from opweave.nn import functional as F
 from opweave.utils._python_dispatch import TorchDispatchMode
+from opweave.utils.checkpoint import checkpoint
 from tests.compiler.graphs import assert_same, compiled, copies, graph_of, kernels_of
 
 
@@ -183,3 +184,15 @@ def test_hooks_get_only_real_tensors_and_may_change_their_layout():
     found, expected = (torch.autograd.grad(y.sum(), weight) for y in (result, function(x, weight)))
     assert type(result.grad_fn).__name__ == "CompiledFunctionBackward"
     assert_same(found, expected)
+
+
+def test_a_checkpoint_draws_the_same_numbers_again():
+    x = torch.ones(64, requires_grad=True)
+    y = traced(lambda x: checkpoint(F.dropout, x, use_reentrant=False), x)[0](x)
+    assert_same(torch.autograd.grad(y.sum(), x)[0], y.detach())
+
+
+def test_tracing_leaves_no_fake_in_the_autocast_cache():
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2, 2)
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert traced(lambda x: layer(x), x)[0](x).tolist() == layer(x).tolist()

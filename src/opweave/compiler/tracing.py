@@ -14,10 +14,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from opweave.amp.autocast_mode import clear_autocast_cache
 from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import AUTOCAST, GRAD_MODE
 from opweave.core.state import changed_keys, state
 from opweave.core.tensor import Tensor, meta_tensor
@@ -115,12 +117,14 @@ def _recording(mode: FakeTensorMode, inputs: Sequence[Any]) -> Iterator[PythonKe
         tracer.add_input(value, f"input{position}")
     # The caller's hooks are for the real tensors that the compiled node saves.
     hooks, state.saved_tensor_hooks = state.saved_tensor_hooks, []
+    clear_autocast_cache()  # real and fake casts must not stand in for each other
     try:
         with mode, ProxyTorchDispatchMode(tracer, "fake", decomposition_table=table):
             yield tracer
     finally:
         state.keys, state.saved_tensor_hooks = keys, hooks
         tracer.restore_grads()
+        clear_autocast_cache()
 
 
 def _refuse(condition: object, reason: str) -> None:
@@ -219,7 +223,11 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
             with changed_keys(exclude=AUTOCAST):
                 found = grad(roots, [inputs[i] for i in trace.trained], seeds, allow_unused=True)
             joint.gradients.extend(tracer.create_arg(each) for each in found)
-            later = _written_storages([node for node in graph.nodes if node not in joint.forward])
+            second = [node for node in graph.nodes if node not in joint.forward]
+            # A checkpoint winds the generator back for them, which no graph records.
+            draws = (Tag.nondeterministic_seeded in getattr(x.target, "tags", ()) for x in second)
+            _refuse(any(draws), "the backward pass draws random numbers")
+            later = _written_storages(second)
             outside = _storages([*graph.find_nodes(op="get_attr"), *forward[: len(inputs)]])
             _refuse(later & outside, "the backward pass writes to an input")
     return trace, joint
