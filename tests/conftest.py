@@ -8,6 +8,12 @@ from opweave import native
 from tests.core.dispatch.support import fresh_name
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--programs", type=int, default=200, help="how many random programs to compile and compare"
+    )
+
+
 def pytest_configure(config):
     """Give the run one kernel cache, which its workers and subprocesses inherit."""
     if "OPWEAVE_CACHE_DIR" not in os.environ:

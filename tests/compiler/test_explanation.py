@@ -1,0 +1,43 @@
+from html.parser import HTMLParser
+
+import opweave as torch
+
+KEY = "<script>alert(1)</script>"
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.tags, self.attributes = [], set()
+        self.feed(page)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attrs)
+
+
+def backend(graph, example_inputs):
+    graph.kernels = [f"kernel {KEY}"]
+    return graph
+
+
+def branchy(table):
+    y = table[KEY].relu() + 1
+    if y.sum() > 0:  # <b>
+        y = y * 2
+    return y
+
+
+def test_the_table_and_the_page(tmp_path):
+    found = torch.explain(branchy, backend=backend)({KEY: torch.ones(2)})
+    assert found.result.tolist() == [4, 4]
+    assert (found.graph_count, found.graph_break_count, found.op_count) == (2, 1, 5)
+    line = f"test_explanation.py:{branchy.__code__.co_firstlineno + 2}"
+    for part in ("2 graphs, 1 graph break", line, "if y.sum() > 0:", "tensor's data", "kernel <"):
+        assert part in str(found)
+    assert any("float32[2]" in each for each in found.parts[0].guards)
+    found.save(tmp_path / "page.html")
+    page = Tags((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert page.tags.count("svg") == 2
+    assert page.tags.count("g") == sum(len(each.graph.nodes) for each in found.graphs)
+    assert not {"script", "b", "link"} & {*page.tags} and not {"src", "href"} & page.attributes
