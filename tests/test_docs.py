@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ["autograd", "custom-operators", "dispatcher", "flags", "kernels", "tracing"]
+PAGES = ["autograd", "compile", "custom-operators", "dispatcher", "flags", "kernels", "tracing"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -97,6 +97,7 @@ _LAZY_MODULES = {
     "compat._C": ("DisableTorchFunction", "DisableTorchFunctionSubclass"),
     "compat.alias": ("as_torch",),
     "compiler": ("compile",),
+    "compiler.explanation": ("explain",),
     "control_flow": ("cond", "while_loop"),
     "cuda": ("OutOfMemoryError",),
     "func": ("vmap",),

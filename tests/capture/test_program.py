@@ -110,6 +110,19 @@ def test_a_handler_sees_an_error_after_a_write():
     assert compiled(function)(x, torch.tensor([5])).tolist() == [-1, -1] and x.tolist() == [1, 1]
 
 
+def test_a_handler_that_was_left_sees_no_error():
+    def function(x, index):
+        try:
+            print(end="")
+            count = 1
+        except IndexError:
+            return x
+        return x.add_(count)[index]
+
+    with pytest.raises(IndexError):
+        compiled(function)(torch.zeros(2), torch.tensor([5]))
+
+
 def test_a_mode_that_is_left_on_stays_on():
     def function(x):
         torch.set_grad_enabled(False)
@@ -158,6 +171,7 @@ def test_an_autograd_function_keeps_its_backward():
     x = X.clone().requires_grad_()
     compiled(lambda x: Reversed.apply(x * 2).sum())(x).backward()
     assert x.grad.tolist() == [-2] * 3
+    assert compiled(lambda x: Reversed.apply(x * 2), fullgraph=True)(X).tolist() == [0, 2, 4]
 
 
 def test_transforms_and_subclasses_see_the_operators():

@@ -369,7 +369,9 @@ class Outside(Machine):
             for each in admitted:
                 self.key(each, value)
         if base is set:
-            return set(items)
+            if list(copy := set(items)) != items:
+                raise Break("a set has an order that its copy lacks")
+            return copy
         pairs = [(key, self._admit_item(handle, key, base.get(value, key))) for key in items]
         return OrderedDict(pairs) if base is OrderedDict else dict(pairs)
 

@@ -176,7 +176,7 @@ class Program:
         found = segment.interruption
         if config.log_graph_breaks and found and found.location and not found.routine:
             log.warning("graph break: %s\n%s", found.reason, describe(found.location))
-        site.segments = [segment, *site.segments]
+        site.segments.append(segment)
         self.segments.append(segment)
         return segment
 
@@ -191,7 +191,7 @@ class Program:
             return True
         problem = (
             f"{title} has reached the recompile limit of {config.recompile_limit}. "
-            f"This no longer holds: {site.segments[0].check.failure(values)}"
+            f"This no longer holds: {site.segments[-1].check.failure(values)}"
         )
         if self.settings.fullgraph:
             raise Unsupported(problem)

@@ -31,6 +31,12 @@ def _set_fields(instance: Any, fields: dict[str, Any]) -> None:
         vars(instance).update(fields)
 
 
+def _keeps_order(members: set[Any]) -> bool:
+    """Whether a set is iterated as it is now after being made anew from its members."""
+    items = list(set.__iter__(members))
+    return all(a is b for a, b in zip(set(items), items, strict=True))
+
+
 class Rebuilder(Script):
     """Its function takes `held`, which the guards read, and `outputs`, which the graph gave."""
 
@@ -98,7 +104,7 @@ class Rebuilder(Script):
             made = f"{constant(CellType)}()"
         elif (base := values.builtin_base(kind)) is tuple:
             made = f"tuple.__new__({constant(kind)}, {self.names(tuple.__iter__(value))})"
-        elif base in BLANK:
+        elif base in BLANK and (base is not set or _keeps_order(value)):
             made = f"{constant(base.__new__)}({constant(kind)})"
         else:
             born = self._tracer.births.get(id(value), (value, 0))[1]

@@ -24,7 +24,7 @@ from opweave.fx.graph_module import GraphModule
 Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 # Breaks inside these are moved out to the user's call, which Python then runs whole.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
-_RESUMABLE = ("opweave.nn.", "opweave.autograd.grad_mode", "opweave.capture.")
+_RESUMABLE = ("opweave.nn.", "opweave.autograd.grad_mode", "opweave.capture.program")
 
 
 class Settings(NamedTuple):
@@ -120,6 +120,11 @@ class _Attempt:
             slots, stack = unread[: len(frame.slots)], unread[len(frame.slots) :]
             self.tracer.frames.append(Frame(frame.code, frame.globals, slots, stack, frame.next))
 
+        for frame in self.tracer.frames:
+            is_calling = frame is not self.tracer.frames[-1]
+            if handler := frame.code.instructions[frame.next - is_calling].handler:
+                self.tracer.resumed_in.append((frame, handler))
+
     def run(self, stop: int | None) -> Any:
         """The function's result, or NULL at `stop`."""
         tracer, result = self.tracer, NULL
@@ -169,7 +174,7 @@ class _Attempt:
                 step = tracer.births[id(generator)][1]
                 raise Break("a generator is left inside a `try` or `with`", step=step)
         if not (is_repeatable or tracer.first_attempt is None or tracer.fullgraph):
-            reason = "an operator inside `try` may fail after another has had a side effect"
+            reason = "an operator in or after a `try` may fail in a graph that writes or draws"
             raise Break(reason, step=tracer.first_attempt)
 
     def finish(self, result: Any, where: Location) -> Callable[[Break | None], Segment]:

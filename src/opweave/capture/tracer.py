@@ -65,7 +65,9 @@ class Tracer(Attributes):
         self.generators: list[tuple[Any, Frame]] = []
         # One for each `ContextVar.set` that has not been undone.
         self.tokens: list[Any] = []
-        # The first step that called an operator right inside a `try`.
+        # If a graph fails, the handlers at its start get the error. These are they, by frame, and
+        # the first step that calls an operator for which that would be wrong.
+        self.resumed_in: list[tuple[Frame, Any]] = []
         self.first_attempt: int | None = None
         self.is_finished = False
         self._operations = 0
@@ -126,7 +128,7 @@ class Tracer(Attributes):
             self.pin(function)
             return self._call_operator(function, args, kwargs)
         if kind is FunctionType:
-            return self._call_function(function, args, kwargs)
+            return self.interpret(function, args, kwargs)
         if (method := self.special(function, "__call__")) is NULL:
             raise TypeError(f"{self.type_of(function).__name__!r} object is not callable")
         return self.enter(method, args, kwargs)
@@ -205,7 +207,10 @@ class Tracer(Attributes):
         """Call an operator, and add it to the graph."""
         where = self.location()
         self.env.location = where.filename, where.line
-        if self.first_attempt is None and self.frames[-1].protection() == "try":
+        if self.first_attempt is None and (
+            self.frames[-1].protection() == "try"
+            or any(not frame.slots or frame.current.handler != at for frame, at in self.resumed_in)
+        ):
             self.first_attempt = self.steps
         args, kwargs = [*map(self.operand, args)], kwargs and self.operand(kwargs)
         result = self.recorder.call(function, args, kwargs, where, method)
@@ -213,7 +218,8 @@ class Tracer(Attributes):
             raise Break(f"{name_of(function)} gives a {type(result).__name__}")
         return result
 
-    def _call_function(self, function: FunctionType, args: Sequence[Any], kwargs: Any) -> Any:
+    def interpret(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        """The frame for a call of a Python function, or its generator."""
         code, closure = function.__code__, function.__closure__ or ()
         decoded = decode(code)
         slots = self._bind(function, code, args, kwargs)

@@ -260,7 +260,16 @@ def _set_method(tracer: Tracer, method: Any, self: Any, *args: Any) -> Any:
     is_operator = name.startswith("__") and name != "__init__"
     if is_operator and not all(is_a(each, _SETS if is_view else _SETS[:2]) for each in args):
         return _refuse(method) if is_view else NotImplemented
-    others = [set(_keys(tracer, each, self)) for each in args]
+    # A set stays one, since the order of the result depends on that.
+    others = [
+        set(tracer.contents(each)) if type(each) in _SETS else _keys(tracer, each, self)
+        for each in args
+    ]
+    if is_operator:
+        others = [each if type(each) is set else set(each) for each in others]
+    if id(self) in tracer.handles:
+        for each in others:
+            _keys(tracer, each, self)
     if name.endswith("update") or name.startswith("__i"):
         return tracer.change(method, self, *others)
     return method(tracer.contents(self), *others)

@@ -10,6 +10,7 @@ from typing import Any
 
 from opweave.amp import autocast_mode
 from opweave.autograd.function import Function
+from opweave.autograd.grad_mode import no_grad
 from opweave.capture import marks, values
 from opweave.capture.errors import Break
 from opweave.capture.rules.operations import truth
@@ -23,7 +24,11 @@ from opweave.core.symbolic import expect_true
 from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensor
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
+from opweave.nn.base import calling
 from opweave.operators import predicates
+
+_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = [getattr(calling, f"global{name}") for name in _HOOK_TABLES]
 
 
 @rule(marks.is_capturing)
@@ -65,9 +70,57 @@ def _operator_by_name(tracer: Tracer, owner: Any, name: str) -> Any:
     return tracer.evaluated(getattr, (owner, name), f"ops.{name}")
 
 
+@rule(calling.Calling.__call__)
+def _call_module(tracer: Tracer, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """One guard says that a module has no hooks, where interpreting would take eight."""
+    fields = tracer.fields(module)
+    handle = tracer.handles.get(id(fields))
+    tables = [fields.get(name, True) for name in _HOOK_TABLES]
+    if (
+        handle is None
+        or any(tables)
+        or any(id(each) in tracer.changed for each in (fields, *tables))
+        or tracer.has(fields, "_compiled_call_impl")
+        or not all(tracer.is_empty(tracer.fix(each, "a global hook table")) for each in _GLOBAL_HOOKS)
+    ):
+        return tracer.interpret(calling.Calling.__call__, (module, *args), kwargs)
+    name, path, _ = handle.source
+    any_hook = " or ".join(f"{name}[{table!r}]" for table in _HOOK_TABLES)
+    tracer.guards.require(f"not ({any_hook})", f"{path.removesuffix('.__dict__')} has no hooks")
+    return tracer.enter(tracer.attribute(module, "forward"), args, kwargs)
+
+
+class _Context:
+    """The `ctx` of an `autograd.Function` whose `backward` will never run."""
+
+    def __init__(self, count: int) -> None:
+        self.needs_input_grad = (False,) * count
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Nothing will ask for them."""
+
+    mark_non_differentiable = set_materialize_grads = save_for_forward = save_for_backward
+
+
+def _forward_only(kind: Any, *args: Any) -> Any:
+    with no_grad():
+        if kind.setup_context is Function.setup_context:
+            return kind.forward(_Context(len(args)), *args)
+        result = kind.forward(*args)
+        kind.setup_context(_Context(len(args)), args, result)
+        return result
+
+
 @rule(vars(Function)["apply"].__func__)
 def _apply_function(tracer: Tracer, kind: Any, *args: Any, **kwargs: Any) -> Any:
-    raise Break(f"{kind.__name__} is an autograd.Function")
+    tensors = [each for each in args if issubclass(tracer.type_of(each), Tensor)]
+    if kwargs or any(tracer.attribute(each, "requires_grad") for each in tensors):
+        raise Break(f"{kind.__name__} is an autograd.Function, and may need its backward")
+    result = tracer.do(_forward_only, kind, *args)
+    for each in result if type(result) is tuple else (result,):
+        if type(each) is FakeTensor and (tracer.original(each) or id(each) in map(id, args)):
+            raise Break(f"{kind.__name__} is an autograd.Function that returns an input")
+    return result
 
 
 def _reachable(tracer: Tracer, roots: Any) -> set[int]:

@@ -120,7 +120,7 @@ def _cached(tracer: Tracer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     tracer.pin(function)
     given = [tracer.key(each, function) for each in args]
     named = {name: tracer.key(each, function) for name, each in kwargs.items()}
-    if tracer.changed and not values.is_constant((*given, *named.values())):
+    if any(id(each) in tracer.changed for each in (*given, *named.values())):
         raise Break("a cached function may read what the graph has changed")
     return tracer.evaluated(function, given, f"{function.__name__}(...)", named)
 
