@@ -143,7 +143,12 @@ def test_modes_and_flags():
         return x @ x, narrow, torch.zeros(1), torch.is_grad_enabled(), made.is_inference()
 
     fast, x = compiled(function, fullgraph=True), torch.ones(2, 2, requires_grad=True)
-    for mode in (torch.enable_grad(), torch.no_grad(), torch.inference_mode(), torch.autocast("cpu")):
+    for mode in (
+        torch.enable_grad(),
+        torch.no_grad(),
+        torch.inference_mode(),
+        torch.autocast("cpu"),
+    ):
         with mode:
             assert plain(fast(x)) == plain(function(x))
     torch.set_default_dtype(torch.float64)
@@ -172,7 +177,11 @@ def test_aliases_among_objects():
 
 def test_aliases_among_tensors():
     fast = compiled(lambda a, b: a + 1 if a is b else a - b, fullgraph=True)
-    assert [fast(X, each).tolist() for each in (X + 1, X, X * 0)] == [[-1] * 3, [1, 2, 3], [0, 1, 2]]
+    assert [fast(X, each).tolist() for each in (X + 1, X, X * 0)] == [
+        [-1] * 3,
+        [1, 2, 3],
+        [0, 1, 2],
+    ]
 
 
 def test_keys_are_not_code():

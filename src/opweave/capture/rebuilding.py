@@ -75,7 +75,11 @@ class Rebuilder(Script):
         if kind is FakeTensor or kind in SYMBOLIC:
             self.outputs.append(value)
             return f"outputs[{len(self.outputs) - 1}]"
-        if values.is_constant(value) or is_a(value, values.PINNED) or values.is_builtin_function(value):
+        if (
+            values.is_constant(value)
+            or is_a(value, values.PINNED)
+            or values.is_builtin_function(value)
+        ):
             return self.constant(value)
         return self.assign(self._construction(value))
 

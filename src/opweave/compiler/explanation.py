@@ -80,7 +80,9 @@ class Explanation:
     def summary(self) -> str:
         counts = self.graph_count, self.graph_break_count, self.op_count
         nouns = "graph", "graph break", "operator"
-        return ", ".join(f"{n} {noun}{'s' * (n != 1)}" for n, noun in zip(counts, nouns, strict=True))
+        return ", ".join(
+            f"{n} {noun}{'s' * (n != 1)}" for n, noun in zip(counts, nouns, strict=True)
+        )
 
     def __str__(self) -> str:
         numbered = list(enumerate(self.parts, 1))
@@ -137,7 +139,9 @@ def explain(
     def run(*args: Any, **kwargs: Any) -> Explanation:
         result = (program := Program(settings))(function, args, kwargs)
         parts = [
-            Part(each.module, each.check.conditions, [*map(str, getattr(each.graph, "kernels", ()))])
+            Part(
+                each.module, each.check.conditions, [*map(str, getattr(each.graph, "kernels", ()))]
+            )
             for each in program.segments
             if each.module is not None
         ]

@@ -81,7 +81,9 @@ def _call_module(tracer: Tracer, module: Any, /, *args: Any, **kwargs: Any) -> A
         or any(tables)
         or any(id(each) in tracer.changed for each in (fields, *tables))
         or tracer.has(fields, "_compiled_call_impl")
-        or not all(tracer.is_empty(tracer.fix(each, "a global hook table")) for each in _GLOBAL_HOOKS)
+        or not all(
+            tracer.is_empty(tracer.fix(each, "a global hook table")) for each in _GLOBAL_HOOKS
+        )
     ):
         return tracer.interpret(calling.Calling.__call__, (module, *args), kwargs)
     name, path, _ = handle.source

@@ -119,7 +119,7 @@ def _super(tracer: Tracer, kind: type, instance: Any) -> Any:
 
 def _check(name: str, tracer: Tracer, value: Any, kinds: Any) -> bool:
     if type(kinds) is UnionType or type(kinds) is tuple:
-        choices = getattr(kinds, "__args__", kinds)
+        choices: Any = getattr(kinds, "__args__", kinds)
         return any(_check(name, tracer, value, each) for each in choices)
     if name == "__instancecheck__" and tracer.type_of(value) is kinds:
         return True
