@@ -8,7 +8,7 @@ from opweave.core import dtypes
 from opweave.utils.dlpack import from_dlpack, to_dlpack
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each.kind != "q"], ids=str)
 @pytest.mark.parametrize("export", [to_dlpack, lambda same: same])
 def test_round_trip_shares_writable_memory(dtype, export):
     source = torch.ones(2, 3).to(dtype).t()

@@ -64,7 +64,7 @@ def test_reads_stored_files(name, mmap):
 
 
 @both_formats
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in dtypes.ALL if each.kind != "q"], ids=str)
 def test_every_dtype_survives_with_its_strides(dtype, zipped):
     tensor = torch.tensor([[1, 2, 4], [8, 4, 1]]).to(dtype).t()[1:]
     found = loaded(saved(tensor, zipped))

@@ -174,7 +174,9 @@ class Compiled:
                     model.requires_grad = given.requires_grad and not given.is_inference()
                 models.append(model)
             first: Any = free[0]
-            env = first.fake_mode.shape_env if isinstance(first, FakeTensor) else first.node.shape_env
+            env = (
+                first.fake_mode.shape_env if isinstance(first, FakeTensor) else first.node.shape_env
+            )
             found.insert(0, (models, env))
         return found
 
