@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -268,6 +269,18 @@ def builtins(x, stop):
     text = "-".join(map(str, sizes)).upper(), f"{sizes} {1.5:.2f}", "%d" % 3  # noqa: UP031
     tests = all(n > 0 for n in sizes), any([]), callable(len), type(x) is torch.Tensor
     return numbers, chained, text, tests, sizes.numel(), functools.reduce(torch.add, [x, x, x])
+
+
+SETTINGS = Box({"sizes": [1, 2]}, tags=[{3}, (Kind.SMALL, [4])])
+
+
+@whole
+def copies(x, stop):
+    deep, shallow = copy.deepcopy([SETTINGS, SETTINGS]), copy.copy(SETTINGS)
+    deep[0].value["sizes"].append(x + 1)
+    stop()
+    shallow.value = 0
+    return deep, shallow, SETTINGS, shallow.tags is SETTINGS.tags
 
 
 @whole

@@ -66,6 +66,7 @@ class Outside(Machine):
         self.compares_tensors = False
         # Inside a control-flow operator's function: the trace's objects that it may not change.
         self.frozen: set[int] | None = None
+        self._told_apart: dict[type, None] = {}
         self._admitted: dict[str, Any] = {}
         self._by_original: dict[int, tuple[Any, Source]] = {}
 
@@ -383,6 +384,7 @@ class Outside(Machine):
             raise Break("a function given to a control-flow operator has a side effect")
         if handle is not None:
             self.changed[id(value)] = handle
+            self.tell_apart(value)
         return handle
 
     def write(self, method: Any, container: Any, *args: Any) -> None:
@@ -406,10 +408,14 @@ class Outside(Machine):
             self.effects.append((method, container, *args))
         return container if result is contents else result
 
+    def tell_apart(self, value: Any) -> None:
+        """Rely on an object's not being any of the others that the trace read."""
+        if id(value) in self.handles:
+            self._told_apart[values.container_base(value) or type(value)] = None
+
     def guard_aliasing(self) -> None:
         """What was written through one name must not be reachable through another."""
-        groups = {values.container_base(h.value) or type(h.value) for h in self.changed.values()}
-        for group in groups:
+        for group in self._told_apart:
             alike = (each for each in self.handles.values() if is_a(each.value, group))
             self.guards.distinct(
                 (each.source for each in alike), f"the {group.__name__}s are different objects"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,8 +21,7 @@ from opweave.core.tensor import Tensor
 from opweave.fx.graph_module import GraphModule
 
 Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
-# Breaks inside these are moved out to the user's call, which Python then runs whole.
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
+# A break inside a library is moved out to the user's call, which Python runs whole. Not in these.
 _RESUMABLE = ("opweave.nn.", "opweave.autograd.grad_mode", "opweave.capture.program")
 
 
@@ -77,11 +75,6 @@ def _capturing() -> Iterator[None]:
     finally:
         modes.set_modes(*before)
         autocast_mode._settings.weights = weights
-
-
-def _is_library(frame: Frame) -> bool:
-    module = frame.module
-    return module.partition(".")[0] in _LIBRARIES and not module.startswith(_RESUMABLE)
 
 
 def _memory(tensor: Tensor) -> int:
@@ -158,7 +151,7 @@ class _Attempt:
         """The current step, or the one that called the library that it is in."""
         step = self.tracer.steps
         for frame in reversed(self.tracer.frames[:depth]):
-            if frame.born is None or not _is_library(frame):
+            if frame.born is None or not frame.is_library or frame.module.startswith(_RESUMABLE):
                 break
             step = frame.born
         return step

@@ -76,7 +76,7 @@ class Tracer(Attributes):
     def location(self) -> Location:
         """The line of the user's code that is running."""
         frames = self.frames[::-1]
-        theirs = (each for each in frames if not each.module.startswith("opweave."))
+        theirs = (each for each in frames if not each.is_library)
         if frames:
             self._last_location = next(theirs, frames[0]).location
         return self._last_location

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
 from opweave.capture.errors import Location
+
+
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
 
 
 class Marker:
@@ -82,6 +86,11 @@ class Frame:
     @property
     def module(self) -> str:
         return str(self.globals.get("__name__"))
+
+    @property
+    def is_library(self) -> bool:
+        """Whether its code is not the user's, so that its lines would tell them nothing."""
+        return self.module.partition(".")[0] in _LIBRARIES
 
     def protection(self) -> str | None:
         """What would see an error of the current instruction first: "with", "try" or nothing."""

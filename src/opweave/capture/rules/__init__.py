@@ -2,6 +2,7 @@
 
 from opweave.capture.rules import (  # noqa: F401
     containers,
+    copying,
     iteration,
     library,
     objects,
