@@ -132,6 +132,25 @@ def test_code_that_depends_on_a_dynamic_axis_is_refused_with_its_line(function, 
         torch.onnx.export(function, torch.ones(size), dynamic_axes={"x": [0]})
 
 
+def test_a_branch_is_found_where_the_smallest_sizes_are_refused():
+    def function(x):
+        return (x + 1 if x.shape[0] < 10 else x).unfold(0, 4, 1)
+
+    with pytest.raises(ConstraintViolationError, match="x_dim0 = 9"):
+        torch.onnx.export(function, torch.ones(12), dynamic_axes={"x": [0]})
+
+
+def test_axes_are_merged_only_if_they_have_no_names():
+    def function(x, y):
+        return x + y if x.shape == y.shape else x
+
+    args = torch.ones(3), torch.ones(3)
+    graph = torch.onnx.export(function, args, dynamic_axes={"x": [0], "y": [0]}).model.graph
+    assert graph.inputs[0].shape == graph.inputs[1].shape
+    with pytest.raises(ConstraintViolationError, match="one name"):
+        torch.onnx.export(function, args, dynamic_axes={"x": {0: "m"}, "y": {0: "n"}})
+
+
 def test_a_registered_lowering_is_used_and_verified(own_registry, tmp_path):
     @torch.library.custom_op("onnx_tests::twice", mutates_args=())
     def twice(x: torch.Tensor) -> torch.Tensor:

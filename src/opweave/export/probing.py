@@ -16,9 +16,9 @@ from opweave.autograd import no_grad
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
 from opweave.core.generator import default_generator
-from opweave.core.symbolic import Expr, Guard, Symbol, Term, evaluate
+from opweave.core.symbolic import Expr, Guard, Symbol, Term, evaluate, free_symbols
 from opweave.core.tensor import Tensor
-from opweave.export.dynamic_shapes import ConstraintViolationError
+from opweave.export.dynamic_shapes import ConstraintViolationError, Dim
 from opweave.export.graph_signature import OutputKind
 from opweave.export.tracing import Trace, attributes_kept, flat_caller
 from opweave.fake import FakeTensorMode
@@ -57,22 +57,38 @@ def with_sizes(trace: Trace, changes: Mapping[Symbol, int]) -> Bindings | None:
     return bindings if in_range and all(_holds(x, bindings) for x in declared) else None
 
 
-def _counterexample(trace: Trace, guard: Guard) -> Bindings | None:
-    """Small sizes that break `guard`: if possible no zeros, and none that break an earlier one."""
-    env, literals = trace.sizes.env, _literals(guard.expr)
-    symbols = sorted(guard.expr.free_symbols, key=lambda each: each.key)
+def _varied(trace: Trace, guard: Guard) -> list[Symbol]:
+    """The symbols to change. An axis without a name may follow others, as its label then says."""
+    sizes, symbols = trace.sizes, set[Symbol]()
+    for symbol in guard.expr.free_symbols:
+        is_named = isinstance(sizes.sources[symbol].request, Dim)
+        symbols |= {symbol} if is_named else free_symbols(sizes.env.simplify(symbol))
+    return sorted(symbols, key=lambda each: each.key)
+
+
+def _counterexamples(trace: Trace, guard: Guard) -> list[Bindings]:
+    """Sizes that break `guard` and no earlier one: those nearest the example, and the smallest.
+
+    The model may refuse one of the two for another reason, or agree there by chance.
+    """
+    env, literals, symbols = trace.sizes.env, _literals(guard.expr), _varied(trace, guard)
     centres = {*literals, *(int(env.hints[each]) for each in symbols)}
     centres |= {a * b for a in literals for b in literals}
     near = {centre + step for centre in centres for step in range(-2, 3)}
-    values = sorted(x for x in {*range(17), *near, *(2**n for n in range(4, 21))} if x >= 0)
-    earlier = env.guards[: env.guards.index(guard)]
-    for value in [*values[1:], 0]:
+    earlier = [each for each in env.guards[: env.guards.index(guard)] if each not in trace.harmless]
+    found = []
+    for value in sorted({*range(17), *near, *(2**n for n in range(4, 21))}):
         for changes in [*({each: value} for each in symbols), dict.fromkeys(symbols, value)]:
             bindings = with_sizes(trace, changes)
-            if bindings is not None and not _holds(guard, bindings):  # noqa: SIM102
-                if all(_holds(x, bindings) or x in trace.harmless for x in earlier):
-                    return bindings
-    return None
+            if bindings and not _holds(guard, bindings):
+                found.append(bindings)
+    found = [x for x in found if all(_holds(each, x) for each in earlier)]
+    found = [x for x in found if all(x.values())] or found
+
+    def distance(bindings: Bindings) -> float:
+        return sum(abs(size - env.hints[symbol]) for symbol, size in bindings.items())
+
+    return [min(found, key=distance), found[0]] if found else []
 
 
 def _resized(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -196,25 +212,29 @@ def violations(trace: Trace, model: Any, run: Run) -> Iterator[tuple[Guard, Bind
     Those that change nothing join `trace.harmless`. Empty inputs are tried, but never reported.
     """
     reference, verdicts = eager_runner(model, trace), dict[tuple[int, ...], bool | None]()
-    for guard in trace.sizes.env.guards[trace.sizes.declared_guards :]:
-        if guard in trace.harmless or all(map(trace.sizes.is_fixed, guard.expr.free_symbols)):
-            continue
-        if (bindings := _counterexample(trace, guard)) is None:
-            continue
+
+    def verdict(bindings: Bindings) -> bool | None:
         if (key := tuple(bindings.values())) not in verdicts:
             if max(key) > LARGEST_PROBE or prod(key) > LARGEST_PROBE**2:
                 verdicts[key] = None if _refuses_fakes(trace, model, bindings) else False
             else:
                 verdicts[key] = _agrees(trace, reference, run, bindings)
-        if verdicts[key]:
-            trace.harmless.append(guard)
-        elif verdicts[key] is False and all(key):
-            yield guard, bindings
+        return verdicts[key]
+
+    for guard in trace.sizes.env.guards[trace.sizes.declared_guards :]:
+        if guard in trace.harmless or all(map(trace.sizes.is_fixed, guard.expr.free_symbols)):
+            continue
+        tried = _counterexamples(trace, guard)
+        if (wrong := next((each for each in tried if verdict(each) is False), None)) is None:
+            trace.harmless += [guard] * any(map(verdict, tried))
+        elif all(wrong.values()):
+            yield guard, wrong
 
 
 def refuse(guard: Guard, bindings: Bindings) -> ConstraintViolationError:
     sizes = ", ".join(f"{s} = {n}" for s, n in bindings.items() if s in guard.expr.free_symbols)
     return ConstraintViolationError(
         f"{guard.filename}:{guard.lineno} assumes that {guard.expr}, so the graph would not hold "
-        f"for {sizes}. Limit the axis with Dim(min=, max=), or branch with torch.cond"
+        f"for {sizes}. Give axes that must be equal one name, limit an axis with "
+        "Dim(min=, max=), or branch with torch.cond"
     )

@@ -93,13 +93,13 @@ def _output_names(
     return names
 
 
-def _named_axes(name: str, axes: Any) -> dict[int, str]:
-    return dict(axes) if isinstance(axes, Mapping) else {dim: f"{name}_dim{dim}" for dim in axes}
+def _labels(axes: Any) -> dict[int, str | None]:
+    return dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(axes)
 
 
 def _entries(example: Example, names: Sequence[str], dynamic_axes: Mapping[str, Any]) -> list[Any]:
     entries = (
-        {dim: Dim(label) for dim, label in _named_axes(name, dynamic_axes.get(name, ())).items()}
+        {dim: label or Dim.DYNAMIC for dim, label in _labels(dynamic_axes.get(name, ())).items()}
         for name in names
     )
     return [next(entries) if isinstance(leaf, Tensor) else None for leaf in example.leaves]
@@ -112,8 +112,8 @@ def _label_outputs(model: Any, dynamic_axes: Mapping[str, Any]) -> None:
     # A runtime takes axes with one label to be equal, so only new labels are safe to give.
     taken = {str(size) for each in graph.inputs for size in each.shape}
     for output in graph.outputs:
-        for dim, label in _named_axes(output.name, dynamic_axes.get(output.name, ())).items():
-            if label not in taken and not isinstance(output.shape[dim], int):
+        for dim, label in _labels(dynamic_axes.get(output.name, ())).items():
+            if label and label not in taken and not isinstance(output.shape[dim], int):
                 output.shape[dim] = label
 
 

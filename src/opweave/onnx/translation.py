@@ -42,8 +42,9 @@ def _plain(value: Any) -> Any:
     return value.node.shape_env.wrap(value.node.expr) if isinstance(value, Symbolic) else value
 
 
-def _term(size: Any) -> Any:
-    return size.node.expr if isinstance(size, Symbolic) else size
+def _is_empty(fake: Any) -> bool:
+    sizes = [*map(_plain, fake._shape)] if isinstance(fake, Tensor) else []
+    return all(type(size) is int for size in sizes) and 0 in sizes
 
 
 def _fakes(args: Any) -> Any:
@@ -158,9 +159,11 @@ class Translation:
         if "location" in node.meta:
             self._location = "{}:{}".format(*node.meta["location"])
             self.graph.owner = next(reversed(node.meta["nn_module_stack"]), "")
-        if isinstance(fake, Tensor) and 0 in (sizes := tuple(map(_term, fake._shape))):  # noqa: SIM102
-            if all(type(size) is int for size in sizes):  # runtimes mishandle some of these
-                return _Known(aten.empty(sizes, dtype=fake._dtype))
+        if fake is not None and all(map(_is_empty, pytree.tree_leaves(fake))):
+            # Runtimes refuse some calls with such results, and get others wrong.
+            return map_aggregate(
+                fake, lambda x: _Known(aten.empty([*map(_plain, x._shape)], dtype=x._dtype))
+            )
         self.graph.result = fake
         args = map_arg(node.args, values.__getitem__)
         try:

@@ -64,7 +64,7 @@ class Value(math.Foreign):
         if dtype.numpy == self.element:
             return self
         cast: Value = self.graph.op("Cast", self, to=dtype, dtype=dtype)
-        cast.shape = self.shape
+        cast.shape = self.shape if cast.shape is None else cast.shape
         return cast
 
     __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
@@ -108,7 +108,9 @@ class Value(math.Foreign):
         return math.where(self.like(other) == 0, self / other, math.rint(quotient))
 
     def __lshift__(self, count: Any) -> Any:
-        return self * self.like(2 ** self.like(count).to(dtypes.float64))
+        bits, count = self.to(dtypes.uint64), self.like(count).to(dtypes.uint64)
+        shifted = self.graph.op("BitShift", bits, count, direction="LEFT")
+        return self.like(shifted) * (count < 64)
 
     def __rshift__(self, count: Any) -> Any:
         count = math.minimum(self.like(count).to(dtypes.int64), 62)

@@ -56,6 +56,7 @@ def _fits_operator(query: Value, key: Value, value: Value, enable_gqa: bool, sca
         and is_same(key.shape[:2], value.shape[:2])
         and is_same(query.shape[: 2 - enable_gqa], key.shape[: 2 - enable_gqa])
         and (scale is None or (not isinstance(scale, Symbolic) and scale > 0))
+        and not known(key.shape[2] == 0)
         and query.dtype is not dtypes.float64
     )
 

@@ -13,6 +13,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
+from opweave.core.type_info import finfo
 from opweave.native import math
 from opweave.onnx.builder import Builder
 from opweave.onnx.registry import lowering, rewrite
@@ -127,8 +128,8 @@ def _(self: Tensor, dim: int, dtype: Any) -> Any:
 
 
 def _records(beats: Callable[..., Any], self: Tensor, dim: int) -> Any:
-    if not self.ndim:
-        return self.clone(), aten.zeros((), dtype=dtypes.int64)
+    if not self.ndim or known(self.numel() == 0):
+        return self.clone(), aten.zeros(self._shape, dtype=dtypes.int64)
 
     def step(best: Any, row: Any) -> Any:
         wins = beats(row[0], best[0]) | row[0].isnan()
@@ -149,7 +150,9 @@ def _topk(graph: Builder, x: Value, count: int, dim: int, largest: bool, _: bool
     if not x.ndim:
         return x, graph.constant(0)
     axis, results = wrap_dim(dim, x.ndim), [x.dtype, dtypes.int64]
-    keys = math.where(math.isnan(x), inf, x) if x.dtype.kind == "f" else x
+    keys = x
+    if x.dtype.kind == "f":  # NaN ranks above infinity
+        keys = math.where(math.isnan(x), inf, math.minimum(x, finfo(x.dtype).max))
     found = graph.op(
         "TopK", keys, graph.ints([count]), dtype=results, axis=axis, largest=int(largest)
     )
@@ -161,18 +164,36 @@ def _(graph: Builder, x: Value, stable: Any, dim: int, descending: bool) -> Any:
     return _topk(graph, x, x.shape[dim] if x.ndim else 1, dim, descending)
 
 
-def _unique(graph: Builder, x: Value, **options: int) -> Any:
-    values, _, inverse, counts = graph.op(
-        "Unique", x, dtype=[x.dtype, *[dtypes.int64] * 3], **options
-    )
-    inverse = inverse if options else graph.reshape(inverse, x.shape)
+@lowering("unique_dim")
+def _(graph: Builder, x: Value, dim: int, *_: Any) -> Any:
+    results = [x.dtype, *[dtypes.int64] * 3]
+    values, _, inverse, counts = graph.op("Unique", x, axis=dim, dtype=results)
     # A result that was not asked for may be empty.
     pairs = zip((inverse, counts), graph.result[1:], strict=True)
     return values, *(graph.ints(()) if known(fake.numel() == 0) else each for each, fake in pairs)
 
 
-lowering("_unique2")(lambda graph, x, *_: _unique(graph, x))
-lowering("unique_dim")(lambda graph, x, dim, *_: _unique(graph, x, axis=dim))
+def _runs(values: Tensor, order: Any, shape: Any, *wanted: bool) -> Any:
+    """The runs in a vector, which `order` has taken from a tensor of `shape`."""
+    is_first = (aten.arange(values._shape[0]) == 0) | (values != values.roll(1))
+    starts, runs = is_first.nonzero().squeeze(1), is_first.cumsum(0) - 1
+    ends = aten.cat([starts, starts.new_full((1,), values._shape[0])])[1:]
+    inverse = (runs if order is None else runs.scatter(0, order, runs)).view(shape)
+    pairs = zip((inverse, ends - starts), wanted, strict=True)
+    return values[starts], *(each if wants else runs.new_empty(0) for each, wants in pairs)
+
+
+@rewrite("_unique2")
+def _(self: Tensor, _: bool, *wanted: bool) -> Any:
+    values, order = self.reshape(-1).sort()  # since ONNX's own operator is lost with a NaN
+    return _runs(values, order, self._shape, *wanted)
+
+
+@rewrite("unique_consecutive")
+def _(self: Tensor, inverse: bool, counts: bool, dim: int | None) -> Any:
+    if dim is not None and self.ndim != 1:
+        return NotImplemented
+    return _runs(self.reshape(-1), None, self._shape, inverse, counts)
 
 
 @rewrite("searchsorted.Tensor")

@@ -1,0 +1,45 @@
+"""The operator table's calls as functions to export. `docs/onnx-coverage.md` is made from them."""
+
+import warnings
+
+import numpy as np
+import onnx
+
+import opweave as torch
+from opweave.core import pytree
+from opweave.core.symbolic import GuardOnDataDependentSymNode
+from opweave.onnx.errors import OnnxExporterError, UnsupportedOperatorError
+from tests.operators.table import T
+
+REFUSALS = (UnsupportedOperatorError, GuardOnDataDependentSymNode)
+_LARGEST = 5000
+
+
+def small_calls(entry):
+    def size(call):
+        leaves = pytree.tree_leaves((call.args, call.kwargs))
+        return sum(np.prod(each.shape) for each in leaves if isinstance(each, T))
+
+    return [each for each in entry.calls if size(each) <= _LARGEST]
+
+
+def export_call(entry, call, opset, dtype=None):
+    dtype = dtype or (torch.float32 if torch.float32 in entry.dtypes else entry.dtypes[0])
+    (leaves, spec), rng = pytree.tree_flatten((call.args, call.kwargs)), np.random.default_rng(0)
+    tensors = tuple(torch.from_numpy(x.array(dtype, rng)) for x in leaves if isinstance(x, T))
+
+    def function(*given):
+        rest = iter(given)
+        args, kwargs = spec.unflatten(next(rest) if isinstance(x, T) else x for x in leaves)
+        return entry.function(*args, **kwargs)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            program = torch.onnx.export(function, tensors, opset_version=opset, verify=True)
+        except OnnxExporterError as error:
+            if opset < 22 or "implementation for Random" not in str(error):
+                raise
+            return export_call(entry, call, 21, dtype)  # the last at which ONNX Runtime draws
+    onnx.checker.check_model(program.model_proto, full_check=True)
+    return program
