@@ -124,6 +124,22 @@ def test_branches_and_checks_on_data_stay_in_the_graph():
         module(torch.arange(2.0))
 
 
+def test_an_autograd_function_is_traced_as_its_forward():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.clone().mul_(2)
+
+    program = export(Call(Double.apply), (torch.ones(1),))
+    assert targets(program) == ["aten.clone.default", "aten.mul.Tensor"]
+
+
+def test_a_lazy_module_must_have_run():
+    with pytest.raises(RuntimeError, match="weight has no size yet"):
+        export(nn.LazyLinear(2), (torch.ones(1),))
+
+
 def test_code_can_tell_that_it_is_being_exported():
     seen = []
 

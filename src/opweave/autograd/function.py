@@ -220,6 +220,8 @@ class Function:
         elif kwargs:
             args = _all_positional(cls.forward, (None, *args), kwargs)[1:]
         if state.interpreters:
+            if state.interpreters[-1].inlines_functions:
+                return cls.forward(*args if separate else (cls._backward_cls(args), *args))
             if not separate:
                 raise RuntimeError(
                     f"to be used with vmap, grad and the other transforms, {cls.__name__} must "

@@ -70,6 +70,8 @@ class OriginTracer(PythonKeyTracer):
 class _Functionalizer(FunctionalizeInterpreter):
     """Also expands operators, and swaps the real tensors that the function holds for inputs."""
 
+    inlines_functions = True
+
     def __init__(self, expansion: Expansion, lift: Callable[[Any], Tensor] = lambda x: x) -> None:
         super().__init__(keeps_composites=True)
         self.expansion, self.lift = expansion, lift

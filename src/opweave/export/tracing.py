@@ -22,6 +22,7 @@ from opweave.fake.tensor import fake_of
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Node
 from opweave.nn.modules.module import Module
+from opweave.nn.parameter import is_lazy
 from opweave.operators.predicates import _check
 
 _PREFIXES = {InputKind.PARAMETER: "p_", InputKind.BUFFER: "b_", InputKind.CONSTANT_TENSOR: "c_"}
@@ -171,6 +172,8 @@ def record(
     recording, held = Recording(model, mode, expansion), dict(held)
     graph, level = recording.tracer.graph, recording.level
     for path, each in held.items():
+        if is_lazy(each.tensor):
+            raise RuntimeError(f"{path} has no size yet: call the model once before exporting it")
         recording.add_state(each.tensor, _PREFIXES[each.kind] + re.sub(r"\W", "_", path))
     inputs = [
         recording.add_input(_fake_input(index, leaf, sizes, mode), name)

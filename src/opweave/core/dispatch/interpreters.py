@@ -22,6 +22,8 @@ class Interpreter:
     """One running transform. Inside `with`, it gets every operator call that the thread makes."""
 
     transform: TransformType
+    # Whether an `autograd.Function` is to it no more than the code of its `forward`.
+    inlines_functions = False
 
     def __init__(self) -> None:
         self.is_running = False

@@ -137,6 +137,9 @@ def _scatter(
     for axis, (size, available) in enumerate(zip(index.shape, source.shape, strict=False)):
         updates = updates if known(size == available) else graph.slice(updates, axis, 0, size)
     operands = _as_vector(graph, x), _as_vector(graph, index), updates
+    if options:  # runtimes can't combine 16-bit floats
+        wide = dtypes.accumulator(x.dtype)
+        operands = operands[0].to(wide), operands[1], updates.to(wide)
     result = graph.op("ScatterElements", *operands, axis=wrap_dim(dim, x.ndim), **options)
     return result if x.ndim else graph.squeeze(result, 0)
 

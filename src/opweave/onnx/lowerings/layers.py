@@ -59,7 +59,7 @@ def _(graph: Builder, x: Value) -> Any:
     return graph.op("Det", x)
 
 
-@lowering("convolution")
+@lowering("convolution", when=lambda x, *_: x._dtype.kind == "f")
 def _(graph: Builder, x: Value, weight: Value, bias: Value | None, *options: Any) -> Any:
     stride, padding, dilation, transposed, output_padding, groups = options
     rank = weight.ndim - 2

@@ -49,7 +49,11 @@ def _lower(
 ) -> Any:
     has_biases, layers, chance, train, bidirectional, batch_first = options
     (op_type, gates), directions = _CELLS[name], 1 + bidirectional
-    states, size, each = hx if name == "lstm" else [hx], int(params[1].shape[1]), 4 if has_biases else 2
+    states, size, each = (
+        hx if name == "lstm" else [hx],
+        int(params[1].shape[1]),
+        4 if has_biases else 2,
+    )
     order = np.concatenate([np.arange(size) + gate * size for gate in gates])
     attributes: dict[str, Any] = {
         "hidden_size": size,
