@@ -3,13 +3,16 @@ VENV ?= .venv
 PEER ?= .venv-peer
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint stubs bench parity coverage
+.PHONY: demo test test-capture lint stubs bench parity coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto
+
+test-capture: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto tests/capture tests/core --ignore tests/capture/test_models.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

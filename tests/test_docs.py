@@ -8,7 +8,18 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ["autograd", "compile", "custom-operators", "dispatcher", "flags", "kernels", "tracing"]
+PAGES = [
+    "autograd",
+    "compile",
+    "compiler",
+    "custom-operators",
+    "dispatcher",
+    "flags",
+    "kernels",
+    "onnx",
+    "tracing",
+    "vision",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)
