@@ -30,9 +30,8 @@ def rms_norm(x, weight):
 
 
 def test_a_hand_written_norm_is_one_kernel(target):
-    assert kernels_of(rms_norm, *randn((3, 5, 70), (70,))) == [
-        "pow + mean + add + rsqrt + mul + mul"
-    ]
+    found = kernels_of(rms_norm, *randn((3, 5, 70), (70,)))
+    assert found == ["pow + mean + add + rsqrt + mul + mul"]
 
 
 def test_a_maximum_keeps_nan():
@@ -96,6 +95,14 @@ def test_hand_written_attention_uses_the_flash_kernel(masking):
     found = kernels_of(attend, *randn(*[(2, 3, 20, 8)] * 3), hidden, bias)
     assert "attention" in found
     assert "softmax" not in found
+
+
+def test_repeated_heads_are_not_copied():
+    def attend(query, *shared):
+        key, value = (x[:, :, None].expand(2, 2, 3, 20, 8).reshape(2, 6, 20, 8) for x in shared)
+        return F.scaled_dot_product_attention(query, key, value)
+
+    assert kernels_of(attend, *randn((2, 6, 20, 8), *[(2, 2, 20, 8)] * 2)) == ["attention"]
 
 
 def test_constants_duplicates_and_dead_code_cost_nothing():
@@ -224,5 +231,5 @@ def test_operator_table(entry):
     sample = Sample(entry, entry.calls[0], entry.dtypes[0])
     expected = sample.run(sample.tensors())
     run = compiled(lambda *operands: sample.run(operands), *sample.tensors())
-    torch.manual_seed(0)
+    torch.manual_seed(0)  # as the fixture did before the eager call
     assert_agree(run(*sample.tensors()), expected, sample)

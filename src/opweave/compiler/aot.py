@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -87,6 +88,7 @@ class Compiled:
         self._models = [node.meta.get("val") for node in placeholders]
         self._are_tensors = all(isinstance(each, Tensor) for each in examples)
         self._traces: dict[Any, list[tuple[Trace, ShapeEnv]]] = {}
+        self._attempts = Counter[Any]()
         # For each kind of call: its runner, why it has none, or how often it has been seen.
         self._plans: dict[Any, Runner | str | int] = {}
         self._latest: Runner | str = "not called yet"
@@ -146,8 +148,9 @@ class Compiled:
         for trace, env in traces:
             if (sizes := Sizes()).bind(trace.inputs, args, env.guards) and trained == trace.trained:
                 return self._specialised(trace, sizes, args)
-        if len(traces) >= _MOST_TRACES:
+        if self._attempts[kind] >= _MOST_TRACES:
             return f"it has been traced {_MOST_TRACES} times"
+        self._attempts[kind] += 1
         reason = "its inputs are not as traced"
         for models, env in self._descriptions(args, symbolic=not traces):
             mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=env, static_shapes=True)

@@ -96,3 +96,33 @@ def use_flash_attention(function: Function) -> None:
     matcher = _Matcher(function)
     function.body = [new for call in function.body for new in matcher.rewritten(call) or [call]]
     function.drop_dead_code()
+
+
+def _unrepeated(heads: Ref, copies: dict[Buffer, Call]) -> Ref | None:
+    """The keys or values of which `heads` is a copy with each head several times over."""
+    call = copies.get(heads.buffer)
+    if call is None or not (heads.is_contiguous and call.results.is_contiguous):
+        return None
+    source = call.args[0]
+    if not isinstance(source, Ref) or len(source.shape) != 5 or source.strides[2]:
+        return None
+    batch, count, repeats, *matrix = source.shape
+    if heads.shape != (batch, count * repeats, *matrix) or heads.dtype is not source.dtype:
+        return None
+    strides = source.strides[:2] + source.strides[3:]
+    return source._replace(shape=(batch, count, *matrix), strides=strides)
+
+
+def share_heads(function: Function) -> None:
+    """Give the flash kernel grouped keys and values as they were before they were repeated."""
+    copies: dict[Buffer, Call] = {}
+    for position, call in enumerate(function.body):
+        if not call.is_pure:
+            copies.clear()  # it may write to one of them
+        elif call.target is aten.clone.default and isinstance(call.results, Ref):
+            copies[call.results.buffer] = call
+        elif call.target is aten._scaled_dot_product_flash_attention_for_cpu.default:
+            key, value = (isinstance(x, Ref) and _unrepeated(x, copies) for x in call.args[1:3])
+            if key and value and key.shape[1] == value.shape[1]:
+                args = (call.args[0], key, value, *call.args[3:])
+                function.body[position] = Call(call.target, args, call.kwargs, call.results)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opweave.compiler.aot import Compiled
-from opweave.compiler.attention import use_flash_attention
+from opweave.compiler.attention import share_heads, use_flash_attention
 from opweave.compiler.fusion import fuse
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.lowering import lower
@@ -25,6 +25,7 @@ def _program(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., 
         return _interpreted(graph)
     if flags.flash_attention.get():
         use_flash_attention(function)
+    share_heads(function)
     lower(function)
     fuse(function)
     return Program(function)
