@@ -1,6 +1,7 @@
 """Graph breaks, side effects, errors, and what a graph may hold."""
 
 import gc
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,6 +122,32 @@ def test_a_handler_that_was_left_sees_no_error():
 
     with pytest.raises(IndexError):
         compiled(function)(torch.zeros(2), torch.tensor([5]))
+
+
+def test_settings_take_effect_where_they_are_changed():
+    def function(x):
+        torch.manual_seed(1)
+        first = torch.rand(2)
+        torch.manual_seed(2)
+        torch.set_default_dtype(torch.float64)
+        try:
+            return first, torch.rand(2), x + torch.ones(1)
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    fast = compiled(function)
+    assert plain(fast(X)) == plain(fast(X)) == plain(function(X))
+
+
+def test_a_thread_local_is_read():
+    class Local(threading.local):
+        amount = 1
+
+    local = Local()
+    local.amount = 5
+    fast = compiled(lambda x: x + local.amount, fullgraph=True)
+    with ThreadPoolExecutor(1) as pool:
+        assert [fast(X)[0].item(), pool.submit(fast, X).result()[0].item()] == [5, 1]
 
 
 def test_a_mode_that_is_left_on_stays_on():

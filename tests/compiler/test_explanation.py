@@ -23,7 +23,7 @@ def backend(graph, example_inputs):
 
 def branchy(table):
     y = table[KEY].relu() + 1
-    if y.sum() > 0:  # <b>
+    if y.any():  # <b>
         y = y * 2
     return y
 
@@ -31,9 +31,9 @@ def branchy(table):
 def test_the_table_and_the_page(tmp_path):
     found = torch.explain(branchy, backend=backend)({KEY: torch.ones(2)})
     assert found.result.tolist() == [4, 4]
-    assert (found.graph_count, found.graph_break_count, found.op_count) == (2, 1, 5)
+    assert (found.graph_count, found.graph_break_count, found.op_count) == (2, 1, 4)
     line = f"test_explanation.py:{branchy.__code__.co_firstlineno + 2}"
-    for part in ("2 graphs, 1 graph break", line, "if y.sum() > 0:", "tensor's data", "kernel <"):
+    for part in ("2 graphs, 1 graph break", line, "if y.any():", "tensor's data", "kernel <"):
         assert part in str(found)
     assert any("float32[2]" in each for each in found.parts[0].guards)
     found.save(tmp_path / "page.html")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import threading
 from collections import namedtuple
 from contextlib import suppress
 from types import (
@@ -136,6 +137,12 @@ class Attributes(Outside):
         """An object's `__dict__`, or None."""
         if is_a(owner, ModuleType):
             return self.scope(vars(ModuleType)["__dict__"].__get__(owner))
+        if is_a(owner, threading.local):
+            name, path, is_state = self.handles[id(owner)].source
+            read = threading.local.__getattribute__
+            code = f"{self.guards.constant(read)}({name}, '__dict__')"
+            source = self.guards.read(code, f"{path}.__dict__", is_state)
+            return self.admit(read(owner, "__dict__"), source)
         if not type(owner).__dictoffset__:
             return None
         descriptor = self.member(type(owner), "__dict__")
@@ -242,6 +249,8 @@ class Attributes(Outside):
         kind, base = type(owner), finder.__objclass__
         if base.__module__ not in _ORDINARY_MODULES or base.__name__ == "GenericAlias":
             raise Break(f"an attribute of a {kind.__name__} is read")
+        if base is threading.local and name == "__dict__":
+            return self.fields(owner)
         member = self.member(kind, name)
         if self._is_data(member):
             return self.bound(member, owner, kind)
@@ -253,8 +262,6 @@ class Attributes(Outside):
                 return own
             if base is ModuleType and member is NULL and self.has(fields, "__getattr__"):
                 return self._module_attribute(owner, name, NULL)
-        elif base.__module__ == "_thread":
-            raise Break("a thread-local attribute is read")
         if member is NULL:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}", name=name)
         return self.bound(member, owner, kind)

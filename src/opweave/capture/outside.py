@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections import OrderedDict
 from collections.abc import Sequence
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
@@ -30,6 +29,12 @@ from opweave.nn.parameter import Buffer, Parameter
 
 _GLOBALS = "globals()"
 _ORDINARY_TENSORS = (Tensor, Parameter, Buffer)
+# A write waits until the graph has run. That is too late for the seed or the default dtype, so
+# only these parts of opweave may make one.
+_KEEP_NO_SETTINGS = (
+    *("opweave.nn.", "opweave.optim.", "opweave.distributions.", "opweave.capture."),
+    *("opweave.autograd.grad_mode", "opweave.amp.", "opweave.compiler.modules"),
+)
 _TABLE_NAMES = ("__dict__", *TABLES)
 
 
@@ -244,7 +249,7 @@ class Outside(Machine):
     def plain(self, value: Any) -> Any:
         """A value that Python may compare, hash and print with no guard left out."""
         kind = type(value)
-        if kind in ATOMS or kind is frozenset or is_a(value, (type, enum.Enum)):
+        if kind in ATOMS or (kind is not tuple and values.is_constant(value)):
             return value
         if kind in SYMBOLIC:
             return self.fixed(value)
@@ -259,7 +264,7 @@ class Outside(Machine):
     def key(self, value: Any, of: Any = None) -> Any:
         """A value that may be hashed, to look it up in the container `of`."""
         kind = type(value)
-        if kind in ATOMS or kind is frozenset or is_a(value, (type, enum.Enum)):
+        if kind in ATOMS or values.is_constant(value):
             return value
         if kind in SYMBOLIC:
             return self.fixed(value)
@@ -383,6 +388,9 @@ class Outside(Machine):
         if self.frozen is not None and (handle or id(value) in self.frozen):
             raise Break("a function given to a control-flow operator has a side effect")
         if handle is not None:
+            module = self.frames[-1].module if self.frames else ""
+            if module.startswith("opweave.") and not module.startswith(_KEEP_NO_SETTINGS):
+                raise Break("a setting that operators may read is changed")
             self.changed[id(value)] = handle
             self.tell_apart(value)
         return handle

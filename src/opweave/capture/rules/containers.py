@@ -121,7 +121,7 @@ def _with_other(tracer: Tracer, method: Any, self: Any, other: Any) -> Any:
     others = _items(tracer, other)
     if name == "__add__":
         return base(items + others)
-    if name in _EQUALITIES and len(items) != len(others):
+    if base is list and name in _EQUALITIES and len(items) != len(others):
         return name == "__ne__"
     if name not in _EQUALITIES + _ORDERINGS:
         return _refuse(method)

@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import operator
 import sys
+import threading
 from collections import OrderedDict, defaultdict
 from functools import partial
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace, UnionType
@@ -197,7 +198,7 @@ for _base in (object, dict, list, set):
     rule(_base.__new__)(partial(_new_blank, _base))
 
 
-@method_rule(object, SimpleNamespace, ModuleType)
+@method_rule(object, SimpleNamespace, ModuleType, threading.local)
 def _object_method(tracer: Tracer, method: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     name, base = method.__name__, method.__objclass__
     if name in ("__setattr__", "__delattr__"):
