@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from opweave.capture.errors import Location
 
-
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
 
 
