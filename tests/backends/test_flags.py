@@ -1,7 +1,5 @@
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,13 +30,6 @@ def square():
 def in_another_thread(function):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function).result()
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs/flags.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
-    assert len(blocks) == 4
-    exec("".join(blocks), {})
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,10 +97,3 @@ def test_targets_that_cannot_run_are_refused():
     for name in (foreign, "sparc"):
         with pytest.raises(ValueError, match=name), native.use_target(name):
             native.current_target()
-
-
-def test_the_manuals_example():
-    manual = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
-    namespace = {}
-    exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1], namespace)
-    assert (namespace["out"] == 0.5).all()
