@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opweave.onnx.registry import OPSETS
-from tests.onnx.table_calls import REFUSALS, export_call, small_calls
+from tests.onnx.table_calls import REFUSALS, export_call, sizes, small_calls
 from tests.operators.table import cases
 
 INTRODUCTION = """# ONNX coverage by opset
@@ -42,7 +42,9 @@ def main() -> None:
     for entry in cases().values():
         for call in small_calls(entry):
             try:
-                opsets[entry.name].append(first_opset(entry, call))
+                opset = first_opset(entry, call)
+                if 0 not in sizes(call):  # an empty result needs no lowering
+                    opsets[entry.name].append(opset)
             except Exception as error:
                 print(f"{entry.name}, call {entry.calls.index(call)}: {error}", flush=True)
                 opsets[entry.name].append(None)

@@ -15,12 +15,13 @@ REFUSALS = (UnsupportedOperatorError, GuardOnDataDependentSymNode)
 _LARGEST = 5000
 
 
-def small_calls(entry):
-    def size(call):
-        leaves = pytree.tree_leaves((call.args, call.kwargs))
-        return sum(np.prod(each.shape) for each in leaves if isinstance(each, T))
+def sizes(call):
+    leaves = pytree.tree_leaves((call.args, call.kwargs))
+    return [np.prod(each.shape) for each in leaves if isinstance(each, T)]
 
-    return [each for each in entry.calls if size(each) <= _LARGEST]
+
+def small_calls(entry):
+    return [each for each in entry.calls if sum(sizes(each)) <= _LARGEST]
 
 
 def export_call(entry, call, opset, dtype=None):

@@ -1,10 +1,13 @@
 """Export to ONNX. Writing or running a file needs the `onnx` extra."""
 
+from opweave.core.unsupported import unsupported
 from opweave.onnx import errors, lowerings  # noqa: F401
 from opweave.onnx.errors import OnnxExporterError
 from opweave.onnx.exporting import OperatorExportTypes, TrainingMode, export, is_in_onnx_export
 from opweave.onnx.program import ONNXProgram
 from opweave.onnx.registry import register_lowering
+
+register_custom_op_symbolic = unsupported("onnx.register_custom_op_symbolic")
 
 __all__ = [
     "ONNXProgram",
