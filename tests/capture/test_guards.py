@@ -223,6 +223,17 @@ def test_a_branch_on_a_symbol_is_guarded():
     assert len(fast.graphs) == 2
 
 
+@pytest.mark.parametrize("densify", [torch.Tensor.contiguous, torch.Tensor.flatten])
+def test_a_size_of_one_turns_a_copy_into_a_view(densify):
+    def function(x):
+        dense = densify(x.t()).add_(1)
+        return x + 0, dense, x.t().is_contiguous()
+
+    fast = torch.compile(function, backend="aot_eager", dynamic=True)
+    for rows in (2, 1, 3, 0):
+        assert plain(fast(torch.zeros(rows, 2))) == plain(function(torch.zeros(rows, 2)))
+
+
 def test_marks():
     fast = compiled(lambda x: x.sum(0))
     mark_dynamic(first := torch.ones(2, 3), 0, max=9)

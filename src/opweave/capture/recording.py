@@ -74,6 +74,7 @@ class Recorder:
         # Whether sizes and numbers that depend on data may stay in the graph.
         self.reads_data = reads_data
         self.env = ShapeEnv()
+        self.env.exact_layouts = True
         self.fake_mode = FakeTensorMode(shape_env=self.env, static_shapes=True)
         self.nodes = PythonKeyTracer(self.fake_mode)
         self.graph = self.nodes.graph

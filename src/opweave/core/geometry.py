@@ -15,6 +15,7 @@ from typing import Any, SupportsIndex, overload
 from opweave.core import devices
 from opweave.core.symbolic import SymInt, evaluate, expect_true, free_symbols
 from opweave.core.symbolic import statically_known_true as known
+from opweave.core.symbolic.values import holds_for_layout as holds
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -163,9 +164,9 @@ def is_dense_in(shape: Shape, strides: Strides | None, order: Sequence[int] | No
     step = 1
     for dim in reversed(range(len(shape)) if order is None else order):
         size = shape[dim]
-        if not known(size == 1):
-            if not known(strides[dim] == step):
-                return any(known(size == 0) for size in shape)
+        if not holds(size == 1):
+            if not holds(strides[dim] == step):
+                return any(holds(size == 0) for size in shape)
             step *= size
     return True
 
@@ -199,7 +200,7 @@ def memory_order(ndim: int, *operands: tuple[Shape, Strides]) -> list[int]:
     """Dimensions from outermost to innermost. The first operand with an opinion decides."""
     opinions = [
         [0] * (ndim - len(shape))
-        + [0 if known(n == 1) else typical(s) for n, s in zip(shape, strides, strict=True)]
+        + [0 if holds(n == 1) else typical(s) for n, s in zip(shape, strides, strict=True)]
         for shape, strides in operands
     ]
 
@@ -232,18 +233,18 @@ def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Stride
     """Strides that show the same elements as `new_shape`, or `None` if there are none."""
     runs: list[list[int]] = []  # count and stride of each evenly spaced run, innermost first
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if known(size == 0):
+        if holds(size == 0):
             return contiguous_strides(new_shape)
-        if known(size == 1):
+        if holds(size == 1):
             continue
-        if runs and known(stride == runs[-1][0] * runs[-1][1]):
+        if runs and holds(stride == runs[-1][0] * runs[-1][1]):
             runs[-1][0] *= size
         else:
             runs.append([size, stride])
     runs = runs[::-1] or [[1, 1]]
     result, taken = [], 1
     for size in reversed(new_shape):
-        if len(runs) > 1 and known(taken == runs[-1][0]) and not known(size == 1):
+        if len(runs) > 1 and holds(taken == runs[-1][0]) and not holds(size == 1):
             runs.pop()
             taken = 1
         result.append(taken * runs[-1][1])

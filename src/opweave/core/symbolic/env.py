@@ -58,6 +58,9 @@ class ShapeEnv:
         self.runtime_asserts: list[Guard] = []
         # An interpreter of the user's bytecode sets this, since the user has no frame then.
         self.location: tuple[str, int] | None = None
+        # Whether a result must be a view exactly when it would be one in an eager call. That
+        # costs guards, such as on a size being 1.
+        self.exact_layouts = False
         self._facts = Facts()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ShapeEnv:

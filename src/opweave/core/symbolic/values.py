@@ -283,6 +283,14 @@ def statically_known_true(cond: Any) -> bool:
     return _condition(cond) is True if isinstance(cond, Symbolic) else bool(cond)
 
 
+def holds_for_layout(cond: Any) -> bool:
+    """A condition that chooses a layout: known to be true, or guarded if layouts must be exact."""
+    if isinstance(cond, Symbolic):
+        is_exact = cond.node.shape_env.exact_layouts
+        return guard_or_false(cond) if is_exact else _condition(cond) is True
+    return bool(cond)
+
+
 def guard_or_false(cond: Any) -> bool:
     """`bool(cond)`, or False where that depends on a tensor's data."""
     if isinstance(cond, Symbolic) and cond.node.shape_env.hint(_condition(cond)) is None:
