@@ -14,6 +14,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
 from opweave.core.tensor import Tensor
+from opweave.native import timeline
 
 
 class Pass:
@@ -192,7 +193,12 @@ def run(
         _running.innermost = this
         send(roots, grads)
         while queue:
-            step(heapq.heappop(queue)[1])
+            node = heapq.heappop(queue)[1]
+            if (line := timeline.current) is None:
+                step(node)
+            else:
+                with line.span(f"autograd::engine::evaluate_function: {node.name()}", "cpu_op"):
+                    step(node)
         for callback in this.callbacks:
             callback()
     finally:

@@ -145,7 +145,8 @@ class Program:
                 return value.region(slot, self._offsets.get(value.buffer, 0))
             return self._step(value) if type(value) is Launch else value
 
-        return Step(launch.kernel, list(map(passed, launch.arguments)), passed(launch.fallback))
+        arguments = list(map(passed, launch.arguments))
+        return Step(launch.kernel, arguments, passed(launch.fallback), launch.name)
 
     def _value(self, values: _Slots, wanted: Ref | Buffer) -> Any:
         if isinstance(wanted, Buffer):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opweave.native import timeline
 from opweave.native.arguments import addresses_arg, array_arg
 from opweave.native.builder import current
 from opweave.native.control import Var, loop, loop_while, require, when
@@ -53,6 +54,7 @@ class Step(NamedTuple):
     kernel: Compiled
     arguments: Sequence[Any]
     fallback: Step | None = None
+    name: str = "kernel"  # in profiles
 
 
 def _invoke(body: Value, arguments: Pointer, result: Pointer) -> None:
@@ -146,10 +148,20 @@ class Steps:
             if step.fallback is not None:
                 add(step.fallback, _AFTER_FALSE)
 
+        self._parts: list[tuple[slice, str, list[Any]]] = []
         for step in steps:
+            start = len(words)
             add(step, _ALWAYS)
+            operands = [(each.shape, each.dtype) for each in step.arguments if type(each) is Region]
+            self._parts.append((slice(start, len(words)), step.name, operands))
         self._table, self._sizes = np.array(words, np.int64), np.array(sizes, np.int64)
         self._walk = _walk()
 
     def __call__(self, bases: list[Any]) -> None:
-        self._walk(self._table, self._sizes, bases)
+        if (line := timeline.current) is None:
+            self._walk(self._table, self._sizes, bases)
+            return
+        for part, name, operands in self._parts:
+            table = self._table[part]
+            with line.span(name, "kernel", operands):
+                self._walk(table, self._sizes, bases)

@@ -19,8 +19,10 @@ from opweave.core.dispatch.resolution import (
 )
 from opweave.core.dispatch.script_objects import EffectType
 from opweave.core.dispatch.tags import Tag
+from opweave.core.dispatch.timing import timed
 from opweave.core.keys import DispatchKey, DispatchKeySet, Key
 from opweave.core.state import state
+from opweave.native import timeline
 from opweave.schema import Signature
 
 _cached_ops: set[OpOverload] = set()
@@ -69,6 +71,8 @@ class Routes(dict[int, Kernel]):
             kernel = self.op._kernel_at(key, remaining)
             if kernel is None and key is Key.Undefined:
                 raise NotImplementedError(f"every key of this call to {self.op} falls through")
+        if timeline.current is not None:
+            kernel = timed(self.op._schema.name, keysets.effective(keys), kernel)
         self[keys] = kernel
         routed_ops.add(self.op)
         return kernel
