@@ -74,6 +74,14 @@ def accumulate(
         step(k)
 
 
+def mirrored(k: Value, depth: Value) -> Value:
+    """Where to fetch the next strip while reading at `k`.
+
+    Rows that are whole pages apart share a set of L1, which can't hold a line of both strips.
+    """
+    return depth - 1 - k
+
+
 def zero_sums(dtype: np.dtype[Any], rows: int, vectors: int) -> list[list[Var[Value]]]:
     type = value_type(dtype).vector(current_target().lanes(dtype))
     return [[Var(0.0, type) for _ in range(vectors)] for _ in range(rows)]
@@ -106,7 +114,7 @@ def _multiply(
 
     def prefetch(k: Value) -> None:
         for row in range(ROWS):
-            (ahead.rows.at(row) + k).prefetch(2)
+            (ahead.rows.at(row) + mirrored(k, depth)).prefetch(2)
         for _ in loop(ahead.pace):
             for part in range(vectors * lanes // line):
                 (wanted.value + part * ahead.panel.column_stride).prefetch(2)

@@ -1,0 +1,38 @@
+"""Replaces calls with native kernels. What has no rule is left to Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opweave.compiler import loops
+from opweave.compiler.ir import Call, Function, Ref
+from opweave.compiler.lowering import attention, convolution, indexing, products, rows
+from opweave.compiler.lowering.rules import Prelude
+from opweave.operators.declare.pointwise import Pointwise
+
+_FAMILIES = (attention, convolution, indexing, products, rows)
+_RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
+
+
+def _lowered(call: Call) -> Any:
+    op = call.target
+    if not (call.is_builtin and call.is_pure):
+        return None
+    name = op.name().removeprefix("aten::")
+    for each in (*call.reads, *call.writes):
+        if not isinstance(each, Ref) or not loops.is_native(each):
+            return None
+        if not each.numel and (name != "cat" or each is call.results):
+            return None
+    if isinstance(op.declaration, Pointwise):
+        return loops.pointwise(call)
+    if name in loops.RULES:
+        return loops.RULES[name](call.results, *call.bound)
+    before = Prelude()
+    launch = _RULES[name](before, call.results, *call.bound) if name in _RULES else None
+    return launch and [*before, launch]
+
+
+def lower(function: Function) -> None:
+    function.body = [item for call in function.body for item in _lowered(call) or [call]]
+    function.drop_dead_code()  # such as what only gave `full_like` its shape

@@ -1,0 +1,66 @@
+"""Lookups by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opweave.compiler.ir import Launch, Ref
+from opweave.compiler.lowering.rules import Prelude, Rule
+from opweave.core import dtypes
+from opweave.kernels.indexing import lookup_kernel, pick_kernel
+from opweave.native.steps import MOST_ARGUMENTS
+
+# Elements are picked one at a time, so eager code is faster for more than this.
+_MOST_PICKED = 16384
+
+
+def _embedding(before: Prelude, out: Ref, table: Ref, index: Ref, *_: Any) -> Launch | None:
+    if not table.is_contiguous:
+        return None
+    arguments = [
+        out.viewed(index.numel, table.shape[1]),
+        table,
+        before.reshaped(index, index.numel),
+    ]
+    return Launch("embedding", lookup_kernel(out.dtype.numpy, index.dtype.numpy), arguments, [out])
+
+
+def _pick(
+    name: str, out: Ref, source: Ref, steps: Sequence[int], indices: dict[int, Ref]
+) -> Launch | None:
+    """`source`, read with the strides `steps` and moved along some dimensions by `indices`."""
+    if out.numel > _MOST_PICKED or any(each.dtype is not dtypes.int64 for each in indices.values()):
+        return None
+    arguments: list[Any] = [out, source._replace(shape=out.shape, strides=tuple(steps))]
+    for dim, index in indices.items():
+        arguments += index.expanded(out.shape), source.shape[dim], source.strides[dim]
+    kernel = pick_kernel(out.dtype.numpy, len(out.shape), len(indices), name == "index")
+    return Launch(name, kernel, arguments, [out]) if len(arguments) <= MOST_ARGUMENTS else None
+
+
+def _gather(_: Prelude, out: Ref, source: Ref, dim: int, index: Ref, *__: Any) -> Launch | None:
+    if not source.shape or len(index.shape) != len(source.shape):
+        return None
+    steps = list(source.strides)
+    steps[dim] = 0
+    return _pick("gather", out, source, steps, {dim: index})
+
+
+def _index(_: Prelude, out: Ref, source: Ref, indices: Sequence[Ref | None]) -> Launch | None:
+    if not indices or None in indices:
+        return None
+    whole = source.strides[len(indices) :]
+    padding = (1,) * len(whole)
+    spread = {
+        dim: index._replace(shape=index.shape + padding, strides=index.strides + padding)
+        for dim, index in enumerate(filter(None, indices))
+    }
+    return _pick("index", out, source, (0,) * (len(out.shape) - len(whole)) + whole, spread)
+
+
+RULES: dict[str, Rule] = {
+    "embedding": _embedding,
+    "gather": _gather,
+    "index.Tensor": _index,
+}
