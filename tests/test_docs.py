@@ -17,6 +17,7 @@ PAGES = [
     "flags",
     "kernels",
     "onnx",
+    "profiling",
     "tracing",
     "vision",
 ]

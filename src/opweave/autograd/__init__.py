@@ -1,5 +1,8 @@
 """Automatic differentiation."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from opweave.autograd import functional, graph, members, recording  # noqa: F401
 from opweave.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from opweave.autograd.function import Function
@@ -24,3 +27,9 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name != "profiler":  # It loads on first use.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _import_module(f"{__name__}.profiler")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
+import traceback
 from time import perf_counter_ns
 from typing import Any
 
@@ -10,19 +13,32 @@ from typing import Any
 class Span:
     """A named stretch of one thread's time. `end` is None until it is over."""
 
-    __slots__ = ("name", "kind", "operands", "parent", "thread", "start", "end")
+    # Pairs of a shape and a dtype, and whether they are in memory of their own.
+    results: Any = ()
+    allocates = False
 
-    def __init__(self, name: str, kind: str, operands: Any, parent: Span | None) -> None:
+    def __init__(
+        self, name: str, kind: str, operands: Any, parent: Span | None, stack: list[str]
+    ) -> None:
         self.name, self.kind, self.operands, self.parent = name, kind, operands, parent
-        self.thread = threading.get_ident()
+        self.thread, self.stack = threading.get_ident(), stack
         self.end: int | None = None
         self.start = perf_counter_ns()
 
-    def __enter__(self) -> None:
-        return None
+    def __enter__(self) -> Span:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.end = perf_counter_ns()
+
+
+def _callers() -> list[str]:
+    """The frames outside opweave, innermost first."""
+    return [
+        f"{frame.f_code.co_filename}({line}): {frame.f_code.co_name}"
+        for frame, line in traceback.walk_stack(sys._getframe())
+        if not str(frame.f_globals.get("__name__")).startswith("opweave.")
+    ]
 
 
 class _Latest(threading.local):
@@ -32,8 +48,8 @@ class _Latest(threading.local):
 class Timeline:
     """The spans of all threads, in the order in which they started."""
 
-    def __init__(self, keeps_shapes: bool) -> None:
-        self.keeps_shapes = keeps_shapes
+    def __init__(self, keeps_shapes: bool, keeps_stacks: bool) -> None:
+        self.keeps_shapes, self.keeps_stacks = keeps_shapes, keeps_stacks
         self.spans: list[Span] = []
         self._latest = _Latest()
 
@@ -46,10 +62,13 @@ class Timeline:
 
     def span(self, name: str, kind: str, operands: Any = ()) -> Span:
         """Start a span, for a `with` block to end. `operands` are pairs of a shape and a dtype."""
-        span = self._latest.span = Span(name, kind, operands, self.innermost())
+        stack = _callers() if self.keeps_stacks else []
+        span = self._latest.span = Span(name, kind, operands, self.innermost(), stack)
         self.spans.append(span)
         return span
 
 
 # Set by `opweave.profiler`.
 current: Timeline | None = None
+# Nobody would read a child's spans, such as those of a data loader's workers.
+os.register_at_fork(after_in_child=lambda: globals().update(current=None))

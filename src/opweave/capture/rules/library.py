@@ -26,6 +26,7 @@ from opweave.fake import FakeTensor
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.nn.base import calling
 from opweave.operators import predicates
+from opweave.profiler.labels import start_label
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [getattr(calling, f"global{name}") for name in _HOOK_TABLES]
@@ -34,6 +35,11 @@ _GLOBAL_HOOKS = [getattr(calling, f"global{name}") for name in _HOOK_TABLES]
 @rule(marks.is_capturing)
 def _is_capturing(tracer: Tracer) -> bool:
     return True
+
+
+@rule(start_label)
+def _start_label(tracer: Tracer, name: Any) -> None:
+    """Fusion mixes what is inside a label with what is not, so a graph keeps none."""
 
 
 @rule(predicates.is_tensor)

@@ -72,7 +72,7 @@ class Routes(dict[int, Kernel]):
             if kernel is None and key is Key.Undefined:
                 raise NotImplementedError(f"every key of this call to {self.op} falls through")
         if timeline.current is not None:
-            kernel = timed(self.op._schema.name, keysets.effective(keys), kernel)
+            kernel = timed(self.op, keysets.effective(keys), kernel)
         self[keys] = kernel
         routed_ops.add(self.op)
         return kernel
