@@ -3,8 +3,11 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
+from opweave.cli.check import check
 from opweave.cli.export import export
+from opweave.cli.link import is_linked, link, unlink
 from opweave.cli.run import run_program
 from opweave.native import cache, current_target, threads
 from opweave.onnx.registry import OPSETS
@@ -20,13 +23,14 @@ def info(options: argparse.Namespace) -> None:
     sizes = cache.entry_sizes()
     facts = {
         "Version": f"{opweave_version} (as torch {torch_version})",
+        "Linked as torch": "yes" if is_linked() else "no",
         "CPU target": f"{target.name}, {8 * target.vector_bytes}-bit vectors",
         "Threads": thread_count,
         "Kernel cache": cache.folder(),
         "Cached kernels": f"{len(sizes)} ({sum(sizes) / 1e6:.1f} MB)",
     }
     for name, value in facts.items():
-        print(f"{name:16}{value}")
+        print(f"{name:17}{value}")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -44,6 +48,23 @@ def make_parser() -> argparse.ArgumentParser:
         help="what you would give to python: SCRIPT, -m MODULE or -c CODE, and more",
     )
     run.set_defaults(command=lambda options: run_program(options.arguments))
+
+    summary = "Make `import torch` give opweave everywhere in this virtual environment."
+    linker = commands.add_parser("link", help=summary, description=summary)
+    linker.add_argument(
+        "--system", action="store_true", help="link a Python that is not a virtual environment"
+    )
+    linker.set_defaults(command=link)
+
+    summary = "Undo `opweave link`."
+    commands.add_parser("unlink", help=summary, description=summary).set_defaults(command=unlink)
+
+    summary = "List the PyTorch names that a project uses and opweave lacks."
+    checker = commands.add_parser("check", help=summary, description=summary)
+    checker.add_argument(
+        "paths", metavar="PATH", type=Path, nargs="+", help="a Python file, notebook or folder"
+    )
+    checker.set_defaults(command=check)
 
     summary = "Export a model to ONNX, and check the file in ONNX Runtime."
     exporter = commands.add_parser("export", help=summary, description=summary)

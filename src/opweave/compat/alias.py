@@ -3,6 +3,8 @@
 import os
 import sys
 import warnings
+from importlib import import_module
+from types import ModuleType
 
 from opweave.compat import finder
 
@@ -44,3 +46,12 @@ def as_torch() -> None:
     finder.install()
     finder.publish_loaded_modules()
     alias_child_interpreters()
+
+
+def replace_link(name: str) -> ModuleType:
+    """Put opweave in place of the package that `opweave link` wrote, as that is being imported."""
+    finder.install()
+    real = import_module("opweave" if name == "torch" else f"opweave.compat.{name}")
+    sys.modules[name] = real
+    finder.publish_loaded_modules()
+    return real

@@ -160,7 +160,11 @@ class TorchAliasFinder:
     def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
         # Installers search particular folders, and must see only what is really in them.
         if (context.name or "torch").lower() == "torch" and context.path == sys.path:
-            yield _torch_distribution()
+            ours = _torch_distribution()
+            named = type(context)(name="torch")
+            first = next(iter(PathFinder.find_distributions(named)), None)
+            if first is None or first.version != ours.version:  # Or else a link says the same.
+                yield ours
 
 
 def install() -> None:
