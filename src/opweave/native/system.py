@@ -1,13 +1,16 @@
-"""What the operating system says about the processors. Needs no LLVM."""
+"""What the operating system says about the processors and the memory. Needs no LLVM."""
 
 import math
 import os
 from functools import cache
 
+_CGROUPS = "/sys/fs/cgroup"
+_MEMBERSHIP = "/proc/self/cgroup"
+
 
 def _read(path: str) -> str:
     try:
-        with open(path) as file:
+        with open(path, errors="surrogateescape") as file:
             return file.read().strip()
     except OSError:
         return ""
@@ -25,13 +28,29 @@ def cache_sizes() -> tuple[int, int]:
     return sizes["1"], sizes["2"]
 
 
-def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int | None:
+def _groups(controller: str, root: str, membership: str) -> list[str]:
+    """The folders of this process's control groups and their ancestors, in either version."""
+    paths = {f"{root}/{controller}": "", str(root): ""}
+    for line in _read(membership).splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers:
+            paths[str(root)] = path
+        elif controller in controllers.split(","):
+            paths[f"{root}/{controller}"] = path
+    return [
+        mount + "/".join(path.split("/")[:depth])
+        for mount, path in paths.items()
+        for depth in range(1, path.count("/") + 2)
+    ]
+
+
+def cpu_quota(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | None:
     """The tightest CPU quota on this process's control groups, in whole processors."""
-    limits = [[_read(f"{root}/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]]
-    lines = _read(membership).splitlines()
-    parts = next((line[3:] for line in lines if line.startswith("0::")), "").split("/")
-    for depth in range(1, len(parts) + 1):
-        limits.append(_read(f"{root}{'/'.join(parts[:depth])}/cpu.max").split())
+    limits = [
+        _read(f"{group}/cpu.max").split()
+        or [_read(f"{group}/cpu.cfs_{name}_us") for name in ("quota", "period")]
+        for group in _groups("cpu", root, membership)
+    ]
     quotas = [
         math.ceil(int(limit[0]) / int(limit[1]))
         for limit in limits
@@ -44,3 +63,18 @@ def available_processors() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min(count, cpu_quota() or count)
+
+
+def memory_limit(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | None:
+    """The most bytes that this process could ever hold, swap included. Known only on Linux."""
+    lines = map(str.split, _read("/proc/meminfo").splitlines())
+    totals = {line[0]: int(line[1]) << 10 for line in lines if line[0].endswith("Total:")}
+    if "MemTotal:" not in totals:
+        return None
+    limits = [
+        _read(f"{group}/{name}")
+        for group in _groups("memory", root, membership)
+        for name in ("memory.max", "memory.limit_in_bytes")
+    ]
+    resident = min([totals["MemTotal:"], *(int(each) for each in limits if each.isdecimal())])
+    return resident + totals.get("SwapTotal:", 0)
