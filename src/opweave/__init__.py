@@ -53,6 +53,7 @@ from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
 from opweave.core.typed_storage import STORAGE_TYPES as _STORAGE_TYPES
 from opweave.core.typed_storage import TypedStorage, is_storage
+from opweave.native.jit import set_flush_denormal
 from opweave.native.threads import (
     get_num_interop_threads,
     get_num_threads,

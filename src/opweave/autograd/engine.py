@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 from opweave.autograd import anomaly
@@ -15,6 +14,7 @@ from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
 from opweave.core.tensor import Tensor
 from opweave.native import timeline
+from opweave.native.locks import cached_property
 
 
 class Pass:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from opweave.autograd import anomaly
@@ -18,6 +15,7 @@ from opweave.core.handles import RemovableHandle
 from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key
 from opweave.core.state import changed_keys, is_grad_enabled
 from opweave.core.tensor import Tensor, autograd_state
+from opweave.native.locks import awaited_lock, cached_property
 
 # Where a gradient goes: a node, and which of the forward results it is the gradient of.
 Edge = tuple["Node | None", int]
@@ -25,10 +23,7 @@ Gradients = Sequence[Tensor | None]
 NO_EDGE: Edge = (None, 0)
 _sequence = itertools.count()
 # Threads that share a leaf must agree on its node, and add to its gradient one at a time.
-_leaves = threading.RLock()
-os.register_at_fork(
-    before=_leaves.acquire, after_in_parent=_leaves.release, after_in_child=_leaves.release
-)
+_leaves = awaited_lock()
 
 
 class GradientEdge(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import logging
 import os
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,10 +17,11 @@ from opweave.capture.dynamism import History
 from opweave.capture.errors import Unsupported
 from opweave.capture.segments import Segment, Settings, capture, describe, values_of
 from opweave.capture.tracer import TooLong
+from opweave.native.locks import renewed_lock
 from opweave.nn.modules.module import Module
 
 log = logging.getLogger("opweave.compile")
-_lock = threading.RLock()
+_lock = renewed_lock()
 MOST_POSITIONS = 1024
 
 

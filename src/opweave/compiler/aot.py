@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -31,6 +30,7 @@ from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensorMode
 from opweave.fake.tensor import FakeTensor, fake_keys, fake_of
 from opweave.fx import GraphModule
+from opweave.native.locks import renewed_lock
 
 Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
@@ -92,7 +92,7 @@ class Compiled:
         # For each kind of call: its runner, why it has none, or how often it has been seen.
         self._plans: dict[Any, Runner | str | int] = {}
         self._latest: Runner | str = "not called yet"
-        self._lock = threading.RLock()
+        self._lock = renewed_lock()
         if _obstacle(examples) is None:
             self._plan(self._key(examples), examples)
 

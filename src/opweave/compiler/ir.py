@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from opweave.core import dtypes, geometry
 from opweave.core.geometry import Shape, Strides
 from opweave.core.tensor import Tensor, meta_tensor
 from opweave.kernels.fused import Apply, Reduce
+from opweave.native.locks import cached_property
 from opweave.native.steps import Region
 from opweave.operators.declare.view import View
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from opweave.autograd.function import Function
@@ -15,6 +14,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import GRAD_MODE
 from opweave.core.state import is_grad_enabled, set_included
 from opweave.core.tensor import Tensor
+from opweave.native.locks import cached_property
 
 # Gives a callable for a graph at given sizes, and for inputs like the given ones.
 Specialise = Callable[[Pass, Sizes, Sequence[Any]], Callable[..., Any]]

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from opweave.amp.autocast_mode import clear_autocast_cache
@@ -30,6 +29,7 @@ from opweave.fx import Graph, GraphModule, Node
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.fx.node import map_arg
+from opweave.native.locks import cached_property
 
 
 class Pass:

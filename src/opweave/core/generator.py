@@ -6,7 +6,6 @@ import ctypes
 import operator
 import os
 import struct
-import threading
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from opweave.core import devices, dtypes
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, adopt
 from opweave.kernels.random import WORDS, draw_words
+from opweave.native.locks import awaited_lock
 
 _MANY = 4096  # fewer words are not worth loading a kernel for
 _HALF, _PAIR = np.dtype(">u4"), np.dtype(">u8")  # the first word of a pair is the high one
@@ -25,11 +25,7 @@ _STATE = struct.Struct(f"=QiiQ{WORDS}Q8xd8xi12x")
 
 # Held for the whole of a draw. One lock serves every generator, so that a fork can wait for it
 # and no child starts in the middle of another thread's draw.
-drawing = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release
-    )
+drawing = awaited_lock()
 
 
 class Generator:

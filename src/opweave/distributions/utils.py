@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -13,6 +12,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import broadcast_shapes
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo
+from opweave.native.locks import cached_property
 from opweave.operators.creation import tensor
 
 Value = Tensor | float
@@ -20,7 +20,7 @@ Sizes = Sequence[int]
 EULER = 0.5772156649015329
 
 
-class lazy_property(functools.cached_property[Any]):
+class lazy_property(cached_property[Any]):
     """Computed on first use, and with gradients even if that use is inside `no_grad`."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from functools import cached_property
 from typing import Any
 
 from opweave.core import devices, geometry
@@ -12,6 +11,7 @@ from opweave.core.keys import AUTOGRAD, META, Key
 from opweave.core.state import CPU_KEYS, META_KEYS
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, disabled_torch_function, on_storage
+from opweave.native.locks import cached_property
 
 
 class FakeStorage(UntypedStorage):

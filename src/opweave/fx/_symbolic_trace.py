@@ -20,6 +20,7 @@ from opweave.fx.graph import Graph
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Argument, has_side_effect
 from opweave.fx.proxy import Deferred, Proxy, TraceError, TracerBase, proxies_in
+from opweave.native.locks import awaited_lock
 from opweave.nn.modules import Sequential
 from opweave.nn.modules.module import Module
 from opweave.nn.parameter import Parameter
@@ -29,7 +30,7 @@ PH: Any = object()
 _MISSING = object()
 _wrapped: dict[tuple[int, str], dict[str, Any]] = {}
 # Tracing patches what all threads share, so traces take turns.
-_turn = threading.RLock()
+_turn = awaited_lock()
 _running: list[int] = []
 
 

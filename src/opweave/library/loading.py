@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import threading
 from pathlib import Path
 
 from opweave.core.dispatch.namespaces import dl_open_guard, ops
@@ -14,12 +13,13 @@ from opweave.library import elf
 from opweave.library.c_kernels import ABI_VERSION, AddOperator, Api, CKernel
 from opweave.library.custom import default_fake
 from opweave.library.libraries import Library, find_overload
+from opweave.native.locks import awaited_lock
 from opweave.schema import FunctionSchema
 
 _LIBTORCH = r"lib(torch(_cpu|_cuda|_python)?|c10(_cuda)?)\.so|_ZNK?(3c10|2at|5torch)\d|aoti_torch_"
 # By the address of the entry point, which a library also shows for those that it depends on.
 _registered: dict[int | None, list[Library]] = {}
-_lock = threading.RLock()
+_lock = awaited_lock()
 
 
 def include_dir() -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from opweave.native.locks import awaited_lock
+
 _ABSENT = object()
 # Reentrant, because the collector may destroy a library while another is registering.
-_lock = threading.RLock()
+_lock = awaited_lock()
 
 
 class Entry:

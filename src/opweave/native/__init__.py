@@ -28,7 +28,14 @@ from opweave.native.pointers import Pointer, stack
 from opweave.native.steps import call_step
 from opweave.native.storage import round_to
 from opweave.native.targets import Target, current_target, get_target, host_targets, use_target
-from opweave.native.tasks import parallel, parallel_ranges, release_gil, scratch, thread_count
+from opweave.native.tasks import (
+    check_interrupt,
+    parallel,
+    parallel_ranges,
+    release_gil,
+    scratch,
+    thread_count,
+)
 from opweave.native.types import (
     Type,
     boolean,
@@ -65,6 +72,7 @@ __all__ = [
     "broadcast",
     "call_step",
     "cast",
+    "check_interrupt",
     "constant",
     "current_target",
     "f32",

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, ParamSpec
 
 from opweave.native import cache, llvm, runtime
 from opweave.native.arguments import BODY, ENTRY, trace_kernel
 from opweave.native.fingerprint import fingerprint
+from opweave.native.locks import renewed_lock
 from opweave.native.targets import compiling_for, current_target, forced_name, host_targets
 from opweave.native.values import Operand
 
@@ -40,6 +42,7 @@ class _Counters:
 
 _builtins: dict[str, Compiled] = {}
 body_addresses: dict[Compiled, int] = {}
+_building = renewed_lock()
 
 
 def statistics() -> Statistics:
@@ -69,6 +72,35 @@ def _runtime_symbols() -> dict[str, int]:
     exports = llvm.load(code, imports, runtime.EXPORTS)
     ctypes.CFUNCTYPE(None)(exports["opweave_initialize"])()
     return imports | exports
+
+
+@functools.cache
+def _denormal_switch() -> Callable[[bool], int]:
+    with _building:
+        routine = _runtime_symbols()["opweave_flush_denormals"]
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(routine)
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """Set whether this thread, and the workers when they work for it, treat denormals as zero.
+
+    Threads that it starts later inherit the setting. Returns True: every target supports it.
+    """
+    if not isinstance(mode, bool):
+        raise TypeError(f"set_flush_denormal expects a bool, not {type(mode).__name__}")
+    _denormal_switch()(mode)
+    return True
+
+
+@contextmanager
+def _with_denormals() -> Iterator[None]:
+    """Constants are folded while compiling, and the code outlives this thread's setting."""
+    switch = _denormal_switch()
+    was_flushing = bool(switch(False))
+    try:
+        yield
+    finally:
+        switch(was_flushing)
 
 
 def _as_builtin(name: str, entry: int) -> Compiled:
@@ -109,7 +141,7 @@ class Kernel(Generic[Specialisation]):
         return trace_kernel(self._function.__name__, lambda: self._function(*args, **kwargs))
 
     def _build(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compiled:
-        with llvm.lock:
+        with _building, _with_denormals():
             key = fingerprint(self._function, args, kwargs, current_target(), llvm.version())
             if key in _builtins:
                 return _builtins[key]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import threading
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from opweave.native.locks import awaited_lock, uninterrupted
+
 # Held while compiling or loading. A fork waits for it, so that no child inherits LLVM mid-call.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+lock = awaited_lock()
 
 _library_numbers = itertools.count()
 
@@ -27,7 +26,7 @@ def keep_forever(item: Kept) -> Kept:
 
 @cache
 def _binding() -> Any:
-    with lock:
+    with lock, uninterrupted():
         import llvmlite.binding
 
         llvmlite.binding.initialize_all_targets()
@@ -71,8 +70,13 @@ def translate(source: str, triple: str, cpu: str, *, assembly: bool = False) -> 
             options = binding.create_pipeline_tuning_options(1)
             options.loop_unrolling = options.loop_vectorization = False
             options.loop_interleaving = options.slp_vectorization = False
-            builder = binding.create_pass_builder(machine, options)
-            builder.getModulePassManager().run(module, builder)
+            # Closed here, since a finalizer would enter LLVM after the lock is released.
+            with (
+                options,
+                binding.create_pass_builder(machine, options) as builder,
+                builder.getModulePassManager() as passes,
+            ):
+                passes.run(module, builder)
             code = (
                 machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
             )

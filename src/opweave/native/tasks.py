@@ -58,6 +58,14 @@ def scratch(dtype: DTypeLike, count: Operand) -> Pointer:
     return memory
 
 
+def check_interrupt() -> None:
+    """End the kernel here on Ctrl-C, or if another thread's share has failed. Takes about 30 ns.
+
+    Parallel loops check between iterations, so only an iteration that can take seconds needs this.
+    """
+    current().propagate(call("opweave_interruption", address).ref)
+
+
 def release_gil(condition: Operand = True) -> None:
     """Let other Python threads run until the current block ends. Parallel loops do this too."""
     state = call("opweave_release_gil", address, cast(cast(condition, boolean), i64))

@@ -3,7 +3,6 @@
 import ctypes
 import operator
 import os
-from functools import cache
 
 from opweave.native.system import available_processors
 
@@ -18,25 +17,29 @@ MAX_THREADS = 1024
 
 # Native code reads the count from here at every parallel loop.
 count_cell = ctypes.c_int64(0)
+is_chosen_cell = ctypes.c_int64(0)  # by the user; otherwise the count follows the processors
 _interop_cell = ctypes.c_int64(0)
 
 
-@cache
-def _default() -> int:
+def _requested() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if requested.isdecimal() and int(requested) > 0:
-        return min(int(requested), MAX_THREADS)
-    return min(available_processors(), MAX_THREADS)
+    return min(int(requested), MAX_THREADS) if requested.isdecimal() else 0
+
+
+def _default() -> int:
+    return _requested() or min(available_processors(), MAX_THREADS)
 
 
 def get_num_threads() -> int:
     """The number of threads that share a parallel loop, the caller included."""
-    return count_cell.value or _default()
+    if not is_chosen_cell.value:
+        count_cell.value, is_chosen_cell.value = _default(), _requested() > 0
+    return count_cell.value
 
 
 def set_num_threads(count: int) -> None:
     """Set the number of threads for the whole process."""
-    count_cell.value = _checked(count)
+    is_chosen_cell.value, count_cell.value = 1, _checked(count)
 
 
 def get_num_interop_threads() -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 from opweave.core.dispatch.binding import Forms, Style
 from opweave.core.dispatch.overload import OpOverload, TorchBindOpOverload
 from opweave.core.dispatch.tags import Tag
+from opweave.native.locks import awaited_lock, uninterrupted
 from opweave.schema import ClassType, FunctionSchema, Signature
 
 _packets: dict[tuple[str, str], OpOverloadPacket] = {}
@@ -22,11 +22,8 @@ _pending: dict[tuple[str, str], Callable[[], None]] = {}
 loaders: list[Callable[[str, str], None]] = []
 # What waits for an overload that is not defined yet, by its full name.
 on_definition: dict[str, list[Callable[[OpOverload], None]]] = {}
-_lock = threading.RLock()
 # A child must not start with a family of operators half defined.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = awaited_lock()
 
 
 class OpOverloadPacket:
@@ -94,8 +91,9 @@ def find_packet(namespace: str, name: str) -> OpOverloadPacket | None:
     for load in loaders:
         load(namespace, name)
     with _lock:
-        if define_all := _pending.pop((namespace, name), None):
-            define_all()
+        if (namespace, name) in _pending:
+            with uninterrupted():
+                _pending.pop((namespace, name))()
         return _packets.get((namespace, name))
 
 

@@ -8,6 +8,7 @@ from opweave.native import (
     Pointer,
     Value,
     Var,
+    check_interrupt,
     i64,
     loop,
     loop_while,
@@ -39,6 +40,7 @@ def _claims(shares: Pointer, first: Value, threads: Value) -> Iterator[Value]:
             return task.value < share[1]
 
         with loop_while(claim):
+            check_interrupt()
             yield task.value
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -14,6 +13,7 @@ from opweave.core import dtypes, geometry
 from opweave.core.dispatch.resolution import Kernel
 from opweave.core.tensor import Tensor, adopt
 from opweave.kernels import elementwise
+from opweave.native.locks import cached_property
 from opweave.operators.declare.spec import Spec, quiet_context
 from opweave.schema import Parameter
 
