@@ -72,6 +72,18 @@ class Sample:
             torch.manual_seed(0)
         return (function or self.entry.function)(*args, **kwargs, **extra)
 
+    def run_with_backward(self):
+        operands = self.tensors()
+        for operand, slot in zip(operands, self.slots, strict=True):
+            operand.requires_grad_(
+                bool(self.entry.orders) and slot.grad and operand.dtype.kind in "fc"
+            )
+        results = [
+            each for each in leaves(self.run(operands)) if getattr(each, "requires_grad", False)
+        ]
+        if results:
+            torch.autograd.backward(results, [torch.ones_like(each) for each in results])
+
     def expected(self):
         with np.errstate(all="ignore"):
             return self.run(map(widened, self.arrays), self.entry.reference)

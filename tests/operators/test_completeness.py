@@ -1,10 +1,9 @@
 """The table reaches every built-in operator, so that a new one can't go untested."""
 
-import opweave as torch
 from opweave.core.dispatch.overload import forget_routes, routed_ops
 from opweave.operators import catalog
 from opweave.operators.declare.declaration import declared
-from tests.operators.harness import leaves, samples
+from tests.operators.harness import samples
 from tests.operators.table import cases
 
 # What a call on plain tensors with a NumPy reference can't describe. Each has tests of its own.
@@ -24,26 +23,13 @@ ELSEWHERE = {
 }
 
 
-def run_with_backward(sample):
-    operands = sample.tensors()
-    for operand, slot in zip(operands, sample.slots, strict=True):
-        operand.requires_grad_(
-            bool(sample.entry.orders) and slot.grad and operand.dtype.kind in "fc"
-        )
-    results = [
-        each for each in leaves(sample.run(operands)) if getattr(each, "requires_grad", False)
-    ]
-    if results:
-        torch.autograd.backward(results, [torch.ones_like(each) for each in results])
-
-
 def test_every_operator_is_in_the_table_or_reached_from_it():
     catalog.load_all()
     forget_routes()
     for entry in cases().values():
         for sample in samples(entry, entry.dtypes[:1]):
             if all(array.size < 1000 for array in sample.arrays):
-                run_with_backward(sample)
+                sample.run_with_backward()
     reached = {op._opname.removesuffix("_") for op in routed_ops}
     missing = declared.keys() - reached.union(*ELSEWHERE.values())
     assert sorted(name for name in missing if not name.endswith(("_backward", "_grad"))) == []

@@ -24,7 +24,7 @@ from opweave.native.lanes import (
     shuffle,
     transpose,
 )
-from opweave.native.pointers import Pointer, stack
+from opweave.native.pointers import Pointer, select_pointer, stack
 from opweave.native.steps import call_step
 from opweave.native.storage import round_to
 from opweave.native.targets import Target, current_target, get_target, host_targets, use_target
@@ -102,6 +102,7 @@ __all__ = [
     "scalar_arg",
     "scratch",
     "select",
+    "select_pointer",
     "shuffle",
     "stack",
     "statistics",

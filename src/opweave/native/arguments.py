@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opweave.native.builder import Function, Module, TraceError, current, tracing
-from opweave.native.control import Var, error_record, loop, otherwise, require, when
+from opweave.native import bounds
+from opweave.native.builder import Function, Module, TraceError, current, error_record, tracing
+from opweave.native.control import Var, loop, otherwise, require, subroutine, when
 from opweave.native.pointers import Pointer, pointer_from, symbol
 from opweave.native.tasks import scratch
 from opweave.native.types import DTypeLike, address, as_dtype, f64, i32, i64, u8, u64, value_type
-from opweave.native.values import Operand, Value, as_value, call, cast, emit
+from opweave.native.values import Operand, Value, as_value, call, cast, emit, select
 
 ENTRY = "opweave_kernel"
 # `error = body(arguments, result)` needs no GIL if the arguments are the records of `steps`.
@@ -55,9 +56,9 @@ class Array(NamedTuple):
 
 
 class _Body(Function):
-    def __init__(self, module: Module, title: str) -> None:
+    def __init__(self, module: Module) -> None:
         super().__init__(module, "@body")
-        self.title, self.count = title, 0
+        self.count = 0
 
 
 def _next_argument(name: str) -> tuple[Pointer, str]:
@@ -66,7 +67,7 @@ def _next_argument(name: str) -> tuple[Pointer, str]:
         raise TraceError("arguments must be declared at the top level of a kernel")
     body.count += 1
     location = Pointer(Value(address, "%arguments"), i64)[body.count - 1]
-    return pointer_from(location, u8), f"{body.title}: {name}"
+    return pointer_from(location, u8), f"{body.module.title}: {name}"
 
 
 def _field(record: Pointer, offset: int, dtype: DTypeLike = i64) -> Value:
@@ -105,12 +106,34 @@ def array_arg(
         for axis in loop(rank):
             is_whole = (strides[axis] % dtype.itemsize == 0) | (sizes[axis] == 1)
             require(is_whole, f"{label} must have strides of whole elements")
-    return _array(array, dtype, ndim, rank)
+    return _array(name, array, dtype, ndim, rank, writable)
 
 
-def _array(array: Pointer, dtype: DTypeLike, ndim: int | None, rank: Value) -> Array:
+@subroutine
+def _reach(sizes: Pointer, strides: Pointer, rank: Value, itemsize: Value) -> tuple[Value, Value]:
+    """The offsets of an array's lowest byte, and of the one past its highest."""
+    low, high, is_empty = Var(0), Var(itemsize), Var(False)
+    for axis in loop(rank):
+        distance = (sizes[axis] - 1) * strides[axis]
+        low.value += select(distance < 0, distance, 0)
+        high.value += select(distance > 0, distance, 0)
+        is_empty.value |= sizes[axis] == 0
+    return low.value, select(is_empty.value, low.value, high.value)
+
+
+def _array(
+    name: str, array: Pointer, dtype: DTypeLike, ndim: int | None, rank: Value, writable: bool
+) -> Array:
     sizes, strides = (pointer_from(_field(array, field), i64) for field in (_SHAPE, _STRIDES))
-    result = Array(pointer_from(_field(array, _DATA), dtype), (), (), rank, sizes, strides)
+    data = pointer_from(_field(array, _DATA), dtype)
+    if bounds.are_checked():
+        low, high = _reach(sizes, strides, rank, as_value(data.dtype.itemsize))
+        start = data.as_integer()
+        data.bounds = bounds.describe(name, start + low, start + high, writable=writable)
+        if ndim is None:
+            sizes = sizes.confined(f"the shape of {name}", rank * 8, writable=False)
+            strides = strides.confined(f"the strides of {name}", rank * 8, writable=False)
+    result = Array(data, (), (), rank, sizes, strides)
     axes = range(ndim or 0)
     return result._replace(
         shape=tuple(map(result.size, axes)), strides=tuple(map(result.stride, axes))
@@ -153,7 +176,7 @@ class PlannedArguments:
         require(_field(first, _TYPE) == 0, "only a table of steps can call this kernel", TypeError)
 
     def array(self, dtype: DTypeLike, ndim: int) -> Array:
-        return _array(_next_argument("array")[0], dtype, ndim, cast(ndim, i64))
+        return _array("an array", _next_argument("array")[0], dtype, ndim, cast(ndim, i64), True)
 
     def integer(self) -> Value:
         return _field(_next_argument("integer")[0], _INTEGER)
@@ -208,8 +231,8 @@ def _to_python(result: Operand | None) -> Value:
 
 def trace_kernel(title: str, trace: Callable[[], Operand | None]) -> str:
     """The IR of a CPython fast-call function whose body is what `trace` does."""
-    module = Module()
-    body = _Body(module, title)
+    module = Module(title)
+    body = _Body(module)
     with tracing(body):
         returned = trace()
         result = None if returned is None else as_value(returned)

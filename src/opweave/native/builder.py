@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -18,7 +19,8 @@ class TraceError(RuntimeError):
 class Module:
     """One unit of compilation."""
 
-    def __init__(self) -> None:
+    def __init__(self, title: str = "runtime") -> None:
+        self.title = title
         self.globals: dict[str, str] = {}
         self.subroutines: dict[Hashable, Any] = {}
         self._numbers = itertools.count()
@@ -156,6 +158,14 @@ def current() -> Function:
     if _tracing.function is None:
         raise TraceError("the kernel language can only be used inside a @kernel function")
     return _tracing.function
+
+
+def error_record(message: str, error: type[Exception]) -> str:
+    if getattr(builtins, error.__name__, None) is not error:
+        raise TypeError(f"kernels can only raise built-in exceptions, not {error.__name__}")
+    module = current().module
+    exception, text = module.symbol(f"PyExc_{error.__name__}"), module.string(message)
+    return module.constant(f"[2 x ptr] [ptr {exception}, ptr {text}]")
 
 
 def switch_to(function: Function | None) -> None:

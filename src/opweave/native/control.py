@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from opweave.native.builder import Function, TraceError, current, tracing
+from opweave.native.builder import Function, TraceError, current, error_record, tracing
 from opweave.native.lanes import first_lanes
 from opweave.native.pointers import Pointer, as_index
 from opweave.native.types import Type, address, boolean
@@ -22,7 +21,7 @@ Result = TypeVar("Result")
 class Var(Generic[Held]):
     """A mutable value or pointer: read and assign `.value`."""
 
-    __slots__ = ("_type", "_dtype", "_slot", "_scope")
+    __slots__ = ("_type", "_dtype", "_slot", "_scope", "_bounds")
 
     @overload
     def __init__(self: Var[Pointer], initial: Pointer) -> None: ...
@@ -35,6 +34,8 @@ class Var(Generic[Held]):
             initial = as_value(initial) if type is None else cast(initial, type)
         self._type: Type = _register(initial).type
         self._slot, self._scope = function.allocate_as(self._type.llvm), function.scopes[-1]
+        has_bounds = isinstance(initial, Pointer) and initial.bounds is not None
+        self._bounds: Var[Value] | None = Var(initial.bounds) if has_bounds else None
         self.value = initial
 
     @property
@@ -45,7 +46,8 @@ class Var(Generic[Held]):
         owner = self._scope.function
         name = owner.assign(f"load {self._type.llvm}, ptr {self._slot}")
         value = Value(self._type, name, owner.scopes[-1])
-        held: Any = value if self._dtype is None else Pointer(value, self._dtype)
+        bounds = self._bounds and self._bounds.value
+        held: Any = value if self._dtype is None else Pointer(value, self._dtype, bounds)
         return held
 
     @value.setter
@@ -60,6 +62,8 @@ class Var(Generic[Held]):
         if not matches or value.type != self._type:
             raise TypeError(f"cannot assign {value.type} to a Var of {self._type}; use cast()")
         current().emit(f"store {value.typed}, ptr {self._slot}")
+        if isinstance(new, Pointer) and self._bounds and new.bounds is not None:
+            self._bounds.value = new.bounds
 
 
 def _register(item: Value | Pointer) -> Value:
@@ -143,14 +147,6 @@ def vectors(count: Operand, lanes: int) -> Iterator[tuple[Value, Value | None]]:
             yield whole, first_lanes(total - whole, lanes)
 
 
-def error_record(message: str, error: type[Exception]) -> str:
-    if getattr(builtins, error.__name__, None) is not error:
-        raise TypeError(f"kernels can only raise built-in exceptions, not {error.__name__}")
-    module = current().module
-    exception, text = module.symbol(f"PyExc_{error.__name__}"), module.string(message)
-    return module.constant(f"[2 x ptr] [ptr {exception}, ptr {text}]")
-
-
 def require(condition: Operand, message: str, error: type[Exception] = ValueError) -> None:
     """Stop the kernel and raise the built-in exception `error` unless `condition` holds."""
     failed = current().assign(f"xor i1 {_condition(condition)}, true")
@@ -162,7 +158,7 @@ def _map_registers(tree: Any, replace: Callable[[Value], Any]) -> Any:
     if isinstance(tree, Value):
         return replace(tree)
     if isinstance(tree, Pointer):
-        return Pointer(replace(tree.address), tree.dtype)
+        return Pointer(replace(tree.address), tree.dtype, _map_registers(tree.bounds, replace))
     if isinstance(tree, dict):
         return {key: _map_registers(item, replace) for key, item in tree.items()}
     if isinstance(tree, tuple | list):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opweave.native import bounds as checks
 from opweave.native.builder import current
 from opweave.native.lanes import iota
 from opweave.native.storage import decode, encode, stored_type
@@ -29,24 +30,38 @@ def as_index(operand: Operand) -> Value:
 
 
 class Pointer:
-    """The address of an element of `dtype`. Nothing checks that accesses stay in bounds.
+    """The address of an element of `dtype`. Accesses are checked only in the mode of `bounds`.
 
     `p[i]` loads and `p[i] = x` stores; a vector `i` gathers or scatters. Loads give float16
     and bfloat16 as f32, and stores convert any value to `dtype`.
     """
 
-    __slots__ = ("address", "dtype", "_stored")
+    __slots__ = ("address", "dtype", "bounds", "_stored")
 
-    def __init__(self, address: Value, dtype: DTypeLike) -> None:
+    def __init__(self, address: Value, dtype: DTypeLike, bounds: Value | None = None) -> None:
         self.address, self.dtype = address, as_dtype(dtype)
+        self.bounds = checks.UNKNOWN if bounds is None and checks.are_checked() else bounds
         self._stored = stored_type(self.dtype)
+
+    def confined(self, name: str, nbytes: Operand, *, writable: bool = True) -> Pointer:
+        """This pointer, known to start a block of `nbytes` that errors call `name`."""
+        if self.bounds is None:
+            return self
+        start = self.as_integer()
+        record = checks.describe(name, start, start + nbytes, writable=writable)
+        return Pointer(self.address, self.dtype, record)
+
+    def _check(self, place: Value, lanes: int, mask: Value | None, *, is_store: bool) -> None:
+        if self.bounds is not None and self.bounds is not checks.UNKNOWN:
+            active = _lane_mask(mask, lanes)
+            checks.check(self.bounds, place, self.dtype.itemsize, active, is_store=is_store)
 
     def __add__(self, offset: Operand) -> Pointer:
         """Move by `offset` elements. A vector of offsets gives one address for each lane."""
         index = as_index(offset)
         type = address.vector(max(index.lanes, self.address.lanes))
         moved = f"getelementptr {self._stored.llvm}, {self.address.typed}, {index.typed}"
-        return Pointer(emit(type, moved), self.dtype)
+        return Pointer(emit(type, moved), self.dtype, self.bounds)
 
     def __sub__(self, offset: Operand) -> Pointer:
         return self + -as_index(offset)
@@ -61,7 +76,7 @@ class Pointer:
 
     def view(self, dtype: DTypeLike) -> Pointer:
         """The same address, holding another dtype."""
-        return Pointer(self.address, dtype)
+        return Pointer(self.address, dtype, self.bounds)
 
     def as_integer(self) -> Value:
         type = i64.vector(self.address.lanes)
@@ -78,6 +93,7 @@ class Pointer:
         """Read `lanes` elements, `stride` apart. Lanes off in `mask` are `fill`, unread."""
         lanes = max(lanes, self.address.lanes)
         place, type = self._spread(lanes, stride), self._stored.vector(lanes)
+        self._check(place, lanes, mask, is_store=False)
         if mask is None and place.lanes == 1:
             loaded = emit(type, f"load {type.llvm}, {place.typed}, align 1")
             return decode(loaded, self.dtype)
@@ -95,6 +111,7 @@ class Pointer:
         stored = encode(value, self.dtype)
         lanes = max(stored.lanes, self.address.lanes, 1 if mask is None else mask.lanes)
         stored, place = broadcast(stored, lanes), self._spread(lanes, stride)
+        self._check(place, lanes, mask, is_store=True)
         if mask is None and place.lanes == 1:
             current().emit(f"store {stored.typed}, {place.typed}, align 1")
         else:
@@ -124,10 +141,10 @@ class Pointer:
         call("llvm.prefetch.p0", None, self.address, *options)
 
     def atomic_load(self) -> Value:
-        return emit(self._stored, f"load atomic {self._stored.llvm}, {self._ordered()}")
+        return emit(self._stored, f"load atomic {self._stored.llvm}, {self._ordered(False)}")
 
     def atomic_store(self, value: Operand) -> None:
-        current().emit(f"store atomic {cast(value, self._stored).typed}, {self._ordered()}")
+        current().emit(f"store atomic {cast(value, self._stored).typed}, {self._ordered(True)}")
 
     def atomic_add(self, value: Operand) -> Value:
         """Add `value` and return what was there before."""
@@ -137,13 +154,14 @@ class Pointer:
         return self._update("xchg", value)
 
     def _update(self, opcode: str, value: Operand) -> Value:
-        self._ordered()
+        self._ordered(True)
         operand = cast(value, self._stored).typed
         return emit(self._stored, f"atomicrmw {opcode} {self.address.typed}, {operand} seq_cst")
 
-    def _ordered(self) -> str:
+    def _ordered(self, is_store: bool) -> str:
         if self._stored != value_type(self.dtype):
             raise TypeError(f"atomic operations do not support {self.dtype}")
+        self._check(self.address, 1, None, is_store=is_store)
         return f"{self.address.typed} seq_cst, align {self.dtype.itemsize}"
 
 
@@ -156,7 +174,18 @@ def stack(dtype: DTypeLike, count: int) -> Pointer:
     function, size = current(), as_dtype(dtype).itemsize * count
     if not 0 <= size <= _MAX_STACK_BYTES:
         raise ValueError(f"a stack array holds at most {_MAX_STACK_BYTES} bytes, not {size}")
-    return Pointer(Value(address, function.allocate(size), function.scopes[-1]), dtype)
+    memory = Pointer(Value(address, function.allocate(size), function.scopes[-1]), dtype)
+    return memory.confined("a stack array", size)
+
+
+def select_pointer(condition: Operand, if_true: Pointer, if_false: Pointer) -> Pointer:
+    """One of two pointers to the same dtype, without a branch."""
+    if if_true.dtype != if_false.dtype:
+        raise TypeError(f"cannot choose between pointers to {if_true.dtype} and {if_false.dtype}")
+    chosen = select(condition, if_true.address, if_false.address)
+    if if_true.bounds is None or if_false.bounds is None:
+        return Pointer(chosen, if_true.dtype)
+    return Pointer(chosen, if_true.dtype, select(condition, if_true.bounds, if_false.bounds))
 
 
 def symbol(name: str, dtype: DTypeLike) -> Pointer:
@@ -164,5 +193,5 @@ def symbol(name: str, dtype: DTypeLike) -> Pointer:
 
 
 def pointer_from(integer: Operand, dtype: DTypeLike) -> Pointer:
-    """The pointer whose `as_integer()` is `integer`."""
+    """The pointer whose `as_integer()` is `integer`. Its accesses are never checked."""
     return Pointer(emit(address, f"inttoptr {as_index(integer).typed} to ptr"), dtype)

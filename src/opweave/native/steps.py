@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
-from opweave.native import timeline
+from opweave.native import bounds, timeline
 from opweave.native.arguments import addresses_arg, array_arg
 from opweave.native.builder import current
 from opweave.native.control import Var, loop, loop_while, require, when
@@ -114,14 +115,26 @@ def _number_record(number: float, source: int = _NOTHING) -> list[int]:
     return [source, 0, number if isinstance(number, int) else 0, real, *[0] * (_RECORD - 4)]
 
 
+def _check_inside(region: Region, base: np.ndarray) -> None:
+    reaches = [(size - 1) * step for size, step in zip(region.shape, region.strides, strict=True)]
+    start, (lowest, end) = base.ctypes.data + region.offset, byte_bounds(base)
+    first = start + sum(min(reach, 0) for reach in reaches)
+    last = start + sum(max(reach, 0) for reach in reaches)
+    if 0 not in region.shape and not lowest <= first <= last <= end - region.dtype.itemsize:
+        raise SystemError(f"{region} is outside of its array of {end - lowest} bytes")
+
+
 class Steps:
-    """Call it with a list of arrays to run the steps. Their regions are not checked against it."""
+    """Call it with a list of arrays to run the steps. Only `bounds` checks regions against them."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         words: list[int] = []
         sizes: list[int] = []
         places: dict[tuple[int, ...], int] = {}
         self._dtypes: dict[int, np.dtype[Any]] = {}  # keeps alive what the table points to
+
+        self._checked: list[Region] = []
+        are_checked = bounds.are_checked()
 
         def stored(numbers: tuple[int, ...]) -> int:
             if numbers not in places:
@@ -136,6 +149,7 @@ class Steps:
             for each in step.arguments:
                 if type(each) is Region:
                     self._dtypes[id(each.dtype)] = each.dtype
+                    self._checked += [each] * are_checked
                     flags = _ALIGNED_AND_WRITABLE | _CONTIGUOUS * each.is_contiguous
                     records += (each.base, id(np.ndarray), each.offset, len(each.shape))
                     records += (stored(each.shape), stored(each.strides), 0, id(each.dtype), flags)
@@ -158,6 +172,9 @@ class Steps:
         self._walk = _walk()
 
     def __call__(self, bases: list[Any]) -> None:
+        for region in self._checked:
+            if region.base < len(bases) and isinstance(base := bases[region.base], np.ndarray):
+                _check_inside(region, base)
         if (line := timeline.current) is None:
             self._walk(self._table, self._sizes, bases)
             return

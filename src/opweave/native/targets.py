@@ -25,6 +25,7 @@ class Target(NamedTuple):
     registers: int
     l1_bytes: int
     l2_bytes: int
+    checks_bounds: bool
 
     def lanes(self, dtype: DTypeLike) -> int:
         """How many loaded elements of `dtype` fill one vector register."""
@@ -64,7 +65,8 @@ def get_target(name: str) -> Target:
     architecture, *details = _TARGETS[name]
     is_host = architecture == _host_architecture()
     triple = llvm.host_triple() if is_host else f"{architecture}-unknown-linux-gnu"
-    return Target._make((name, triple, *details, *cache_sizes()))
+    checks_bounds = os.environ.get("OPWEAVE_CHECK_BOUNDS", "0") not in ("", "0")
+    return Target._make((name, triple, *details, *cache_sizes(), checks_bounds))
 
 
 @cache

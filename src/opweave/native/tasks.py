@@ -55,7 +55,7 @@ def scratch(dtype: DTypeLike, count: Operand) -> Pointer:
     memory = Pointer(call("opweave_take_scratch", address, elements * itemsize), dtype)
     require(memory.as_integer() != 0, message, MemoryError)
     current().scopes[-1].cleanups.append(lambda: call("opweave_return_scratch", address))
-    return memory
+    return memory.confined("scratch memory", elements * itemsize)
 
 
 def check_interrupt() -> None:

@@ -26,14 +26,13 @@ from opweave.native import (
     loop,
     parallel,
     require,
-    select,
+    select_pointer,
     stack,
     value_type,
     vectors,
     when,
 )
 from opweave.native.math import minimum
-from opweave.native.pointers import pointer_from
 
 _WORK_PER_TASK = 1 << 16
 _PIXELS = 4  # neighbours that share each load of the weights
@@ -89,9 +88,8 @@ def depthwise_convolution(dtype: np.dtype[Any]) -> None:
     zeros.store(broadcast(0.0, lanes))
 
     def read(source: Pointer, x: Value, mask: Value | None) -> Value:
-        place = (source + x * images.strides[3]).as_integer()
-        chosen = select(is_within(x, images.shape[3]), place, zeros.as_integer())
-        return pointer_from(chosen, dtype).load(lanes, mask)
+        place = source + x * images.strides[3]
+        return select_pointer(is_within(x, images.shape[3]), place, zeros).load(lanes, mask)
 
     work = minimum(across.outputs, _SEGMENT) * taps * channels
     for segment in parallel(_segments(out), ceil_divide(index(_WORK_PER_TASK), work)):
