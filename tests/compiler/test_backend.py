@@ -7,7 +7,6 @@ import pytest
 
 import opweave as torch
 from opweave import native
-from opweave.compiler.aot import RUNS_BEFORE_PLANNING
 from opweave.compiler.backend import compile_graph
 from opweave.fx.experimental.proxy_tensor import make_fx
 from opweave.nn import functional as F
@@ -170,10 +169,9 @@ def test_new_sizes_compile_nothing():
     run = compile_graph(make_fx(rms_norm, tracing_mode="symbolic")(*args), args)
     before = native.statistics()[:2]
     args = randn((4, 9, 33), (33,))
-    for _ in range(RUNS_BEFORE_PLANNING + 2):
-        assert_same(run(*args), rms_norm(*args))
+    assert_same(run(*args), rms_norm(*args))
     assert [len(traces) for traces in run._traces.values()] == [1]
-    assert run._latest.forward.inputs[0].shape == (4, 9, 33)
+    assert len(run._latest.forward.programs) == 1
     assert native.statistics()[:2] == before
 
 
@@ -183,7 +181,7 @@ def test_temporaries_share_the_arena():
             x = x.softmax(-1)
         return x
 
-    assert compiled(chain, torch.ones(16, 16))._latest.forward.arena_bytes == 2 * 16 * 16 * 4
+    assert compiled(chain, torch.ones(16, 16))._latest.forward.latest.arena_bytes == 2 * 16 * 16 * 4
 
 
 def test_threads_share_a_program():

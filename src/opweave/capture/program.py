@@ -214,7 +214,7 @@ def _run_graph(segment: Segment, inputs: Any) -> tuple[Any, BaseException | None
     if segment.graph is None:
         return (), None
     try:
-        return segment.graph(*inputs), None
+        return segment.run(*inputs), None
     except BaseException as error:
         modes.set_modes(*segment.first_modes)
         return None, error

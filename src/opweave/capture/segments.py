@@ -48,6 +48,7 @@ class Segment:
 
     check: Check
     graph: Callable[..., Any] | None
+    run: Any  # the graph, perhaps without the checks that the guards have made
     rebuild: Callable[..., Any]
     places: Sequence[Place]
     # The thread's modes before and after: one object, if they are the same.
@@ -190,6 +191,8 @@ class _Attempt:
             graph = None if module is None else self.settings.backend(module, examples)
             if module is not None and not callable(graph):
                 raise RuntimeError(f"a backend must return a callable, not {type(graph).__name__}")
+            shortcut = getattr(type(graph), "behind_guards", None)
+            run = graph if shortcut is None else shortcut(graph, module, examples)
             # Afterwards, because a backend may assume more about sizes.
             self.guards.assumptions(tracer.env)
             check = self.guards.finish([listed(s.name for s, _ in inputs), listed(rebuilder.held)])
@@ -198,7 +201,8 @@ class _Attempt:
             last = first if last_modes == first else last_modes
             is_idle = not has_graph and self.deepest == self.start_depth
             return Segment(
-                *(check, graph, rebuild, places, first, last, is_repeatable, module, interruption),
+                *(check, graph, run, rebuild, places, first, last),
+                *(is_repeatable, module, interruption),
                 tracer.steps if is_idle else None,
             )
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from opweave.amp.autocast_mode import get_autocast_dtype
 from opweave.compiler.ir import UnsupportedGraphError
+from opweave.compiler.plans import Plan, Specialise
 from opweave.compiler.program import below_autograd
-from opweave.compiler.running import Runner, Specialise
+from opweave.compiler.running import Runner, is_symbolic
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Pass, Trace, trace_graph
 from opweave.core import dtypes, flags
@@ -25,7 +27,7 @@ from opweave.core.keys import (
     effective,
 )
 from opweave.core.state import state
-from opweave.core.symbolic import ShapeEnv, Symbolic
+from opweave.core.symbolic import ShapeEnv
 from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensorMode
 from opweave.fake.tensor import FakeTensor, fake_keys, fake_of
@@ -34,8 +36,10 @@ from opweave.native.locks import renewed_lock
 
 Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
-# Planning costs about as much as this many eager runs, so a size that is rare is not worth it.
+# Planning costs about as much as this many eager runs, so a call that is rare is not worth it.
 RUNS_BEFORE_PLANNING = 8
+# A trace gets this many programs without that wait. Most need only one or two.
+_PROMPT_PROGRAMS = 16
 _MOST_PLANS = 256
 _MOST_TRACES = 16
 _PLAIN_KEYS = bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView) | (
@@ -74,11 +78,6 @@ def _obstacle(args: Sequence[Any]) -> str | None:
     return None if _settings()[0] else "a flag or a default device changes what operators do"
 
 
-def _is_symbolic(value: Any) -> bool:
-    numbers = (*value._shape, *(value._strides or ())) if isinstance(value, Tensor) else (value,)
-    return any(isinstance(each, Symbolic) for each in numbers)
-
-
 class Compiled:
     """Runs a graph through what `specialise` makes of its traces, or else as it is."""
 
@@ -88,6 +87,8 @@ class Compiled:
         self._models = [node.meta.get("val") for node in placeholders]
         self._are_tensors = all(isinstance(each, Tensor) for each in examples)
         self._traces: dict[Any, list[tuple[Trace, ShapeEnv]]] = {}
+        self._runners: dict[int, Runner | str] = {}  # by the identity of the trace
+        self._misses = Counter[str]()
         self._attempts = Counter[Any]()
         # For each kind of call: its runner, why it has none, or how often it has been seen.
         self._plans: dict[Any, Runner | str | int] = {}
@@ -115,17 +116,40 @@ class Compiled:
 
     def __call__(self, *args: Any) -> Any:
         key = self._key(args)
-        plan = self._plans.get(key, 0)
-        if type(plan) is int:
-            plan = self._plan(key, args)
-        if type(plan) is not Runner or (plan.trace.written and plan.writes_to_shared_memory(args)):
+        runner = self._plans.get(key, 0)
+        if type(runner) is int:
+            runner = self._plan(key, args)
+        return self._run(runner, *args) if type(runner) is Runner else self._gm.forward(*args)
+
+    def behind_guards(self, gm: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        """The same, for a caller that checks the modes and all that `gm` says of its inputs."""
+        runner = self._plans.get(self._key(examples)) if gm is self._gm else None
+        if type(runner) is not Runner:
+            return self
+        pairs = zip(runner.trace.inputs, self._models, strict=True)
+        fits = all(is_symbolic(own) or not is_symbolic(model) for own, model in pairs)
+        return partial(self._run, runner) if fits else self
+
+    def _run(self, runner: Runner, *args: Any) -> Any:
+        values = runner.sizes_of(args)
+        plan = runner.forward.find(values) or self._program(runner, values, args)
+        if plan is None or (runner.trace.written and runner.cannot_write(args)):
             return self._gm.forward(*args)
         try:
-            return plan(*args)
+            return runner(values, plan, args)
         except IndexError:
-            if plan.trace.forward.has_effects:
+            if runner.trace.forward.has_effects:
                 raise
         return self._gm.forward(*args)  # for its error, which unlike a kernel's names the index
+
+    def _program(self, runner: Runner, values: Any, args: Sequence[Any]) -> Plan | None:
+        if len(runner.forward.programs) >= _PROMPT_PROGRAMS:
+            if len(self._misses) >= _MOST_PLANS:
+                self._misses.clear()
+            self._misses[repr(values)] += 1
+            if self._misses[repr(values)] <= RUNS_BEFORE_PLANNING:
+                return None
+        return runner.forward.make(values, args)
 
     def _plan(self, key: Any, args: Sequence[Any]) -> Runner | str | int:
         with self._lock:
@@ -135,19 +159,23 @@ class Compiled:
                 for each in counts or [next(iter(self._plans))]:
                     del self._plans[each]
             if isinstance(plan, int):
-                if plan < RUNS_BEFORE_PLANNING and key[:2] in self._traces:
+                found = _obstacle(args) or self._known_runner(key[:2], args)
+                if not found and plan < RUNS_BEFORE_PLANNING and key[:2] in self._traces:
                     plan += 1
                 else:
-                    plan = self._latest = _obstacle(args) or self._runner(key[:2], args)
+                    plan = self._latest = found or self._new_runner(key[:2], args)
             self._plans[key] = plan
             return plan
 
-    def _runner(self, kind: Any, args: Sequence[Any]) -> Runner | str:
-        traces = self._traces.setdefault(kind, [])
+    def _known_runner(self, kind: Any, args: Sequence[Any]) -> Runner | str | None:
         trained = [i for i, each in enumerate(args) if getattr(each, "requires_grad", False)]
-        for trace, env in traces:
+        for trace, env in self._traces.get(kind, ()):
             if (sizes := Sizes()).bind(trace.inputs, args, env.guards) and trained == trace.trained:
                 return self._specialised(trace, sizes, args)
+        return None
+
+    def _new_runner(self, kind: Any, args: Sequence[Any]) -> Runner | str:
+        traces = self._traces.setdefault(kind, [])
         if self._attempts[kind] >= _MOST_TRACES:
             return f"it has been traced {_MOST_TRACES} times"
         self._attempts[kind] += 1
@@ -167,7 +195,7 @@ class Compiled:
     def _descriptions(self, args: Sequence[Any], symbolic: bool) -> list[tuple[Any, ShapeEnv]]:
         """Inputs to trace on: the graph's own if those are symbolic and fit, then the real ones."""
         found: list[tuple[Any, ShapeEnv]] = [(args, ShapeEnv())]
-        free = [each for each in self._models if _is_symbolic(each)]
+        free = [each for each in self._models if is_symbolic(each)]
         if symbolic and free and Sizes().bind(self._models, args, ()):
             models = []
             for model, given in zip(self._models, args, strict=True):
@@ -184,11 +212,13 @@ class Compiled:
         return found
 
     def _specialised(self, trace: Trace, sizes: Sizes, args: Sequence[Any]) -> Runner | str:
-        try:
-            with below_autograd():
-                return Runner(trace, sizes, self._specialise, args)
-        except UnsupportedGraphError as error:
-            return str(error)
+        if id(trace) not in self._runners:
+            try:
+                runner = self._runners[id(trace)] = Runner(trace, sizes, self._specialise, args)
+                runner.forward.make(runner.sizes_of(args), args)
+            except UnsupportedGraphError as error:
+                self._runners[id(trace)] = str(error)
+        return self._runners[id(trace)]
 
 
 def aot_graph(gm: GraphModule, example_inputs: Sequence[Any], compile_inner: Backend) -> Compiled:
@@ -201,10 +231,11 @@ def aot_graph(gm: GraphModule, example_inputs: Sequence[Any], compile_inner: Bac
     def specialise(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
         if graph not in compiled:
             compiled[graph] = compile_inner(graph.module, inputs)
+        count = len(inputs)
 
         def run(*args: Any) -> Any:
             with below_autograd():
-                return compiled[graph](*args)
+                return compiled[graph](*args[:count])
 
         return run
 

@@ -4,28 +4,56 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Mapping
+from math import gcd
+from typing import Any
 
 from opweave.compiler.ir import Buffer
+from opweave.compiler.varying import Varying
 
 _ALIGNMENT = 64
+_Life = tuple[int, int]
 
 
-def plan_arena(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset and the total size, given the first and last steps that use each.
-
-    The buffers come in the order of their first steps. Each takes the lowest gap that fits, which
-    keeps the work in memory that is still in the cache.
-    """
+def _first_fit(wanted: Mapping[Buffer, tuple[int, _Life]]) -> tuple[dict[Buffer, int], int]:
+    """Each takes the lowest gap that fits, which keeps the work in memory that is in the cache."""
     offsets: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int]] = []  # start, end and last step
     total = 0
-    for buffer, (first, last) in lives.items():
-        taken = [each for each in taken if each[2] >= first]
-        size, place = -(-(buffer.nbytes or 1) // _ALIGNMENT) * _ALIGNMENT, 0
+    for buffer, (size, (first, last)) in wanted.items():
+        taken, place = [each for each in taken if each[2] >= first], 0
         for start, end, _ in taken:
             if place + size <= start:
                 break
             place = end
         insort(taken, (place, place + size, last))
         offsets[buffer], total = place, max(total, place + size)
+    return offsets, total
+
+
+def _aligned(size: Any) -> Any:
+    return (size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+
+
+def plan_arena(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset and the total size, given the first and last steps that use each.
+
+    The buffers come in the order of their first steps. Those whose sizes vary in proportion share
+    a part of the arena, so that one arrangement is right at every size.
+    """
+    fixed: dict[Buffer, tuple[int, _Life]] = {}
+    parts: dict[int, tuple[Varying, dict[Buffer, tuple[int, _Life]]]] = {}
+    for buffer, life in lives.items():
+        size: Any = buffer.nbytes
+        if type(size) is Varying:
+            factor, unit = size.factored()
+            parts.setdefault(unit.slot, (unit, {}))[1][buffer] = factor, life
+        else:
+            fixed[buffer] = _aligned(size or 1), life
+    offsets, total = _first_fit(fixed)
+    for unit, members in parts.values():
+        common = gcd(*[factor for factor, _ in members.values()])
+        places, count = _first_fit({x: (n // common, life) for x, (n, life) in members.items()})
+        step = _aligned(unit * common)
+        offsets.update({buffer: total + place * step for buffer, place in places.items()})
+        total += count * step
     return offsets, total

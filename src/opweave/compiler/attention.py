@@ -15,7 +15,7 @@ _PRODUCTS = ("bmm", "_broadcast_bmm")
 def _call(body: list[Call], op: Any, *args: Any, **kwargs: Any) -> Any:
     model_args, model_kwargs = substitute((args, kwargs), Ref.stand_in)
     made = op(*model_args, **model_kwargs)
-    refs = [Ref.fresh(x._dtype, x._shape, x.stride()) for x in (made if kwargs else [made])]
+    refs = [Ref.like(x) for x in (made if kwargs else [made])]
     body.append(Call(op, args, kwargs, tuple(refs) if kwargs else refs[0]))
     return body[-1].results
 

@@ -22,7 +22,7 @@ def _program(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., 
     try:
         function = read_graph(graph, sizes)
     except UnsupportedGraphError:
-        return _interpreted(graph)
+        return _interpreted(graph, len(inputs))
     if flags.flash_attention.get():
         use_flash_attention(function)
     share_heads(function)
@@ -31,10 +31,10 @@ def _program(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., 
     return Program(function)
 
 
-def _interpreted(graph: Pass) -> Callable[..., Any]:
+def _interpreted(graph: Pass, count: int) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         with below_autograd():
-            return graph.module.forward(*args)
+            return graph.module.forward(*args[:count])
 
     return run
 

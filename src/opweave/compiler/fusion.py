@@ -68,7 +68,7 @@ class _Group:
             sources = []
             for each in loop.operands:
                 if not isinstance(each, Ref):
-                    terms.append(Number(isinstance(each, int)))
+                    terms.append(Number(isinstance(getattr(each, "value", each), int)))
                     arguments.append(each)
                 elif each not in places:
                     places[each] = len(terms)
@@ -151,10 +151,10 @@ def _with_epilogue(product: Launch, operand: Ref, group: _Group) -> Launch | Non
 
 def _alone(group: _Group) -> Launch:
     launch: Launch = group.launch()
-    if launch.name == "copy" and group.root.out.numel >= _SMALLEST_TRANSPOSE:
+    if launch.name == "copy":
         bits = _BITS[group.root.out.dtype.itemsize]
         out, source = (each._replace(dtype=bits) for each in launch.arguments[4:])
-        if source.strides[-1] > 1:
+        if source.strides[-1] > 1 and out.numel >= _SMALLEST_TRANSPOSE:
             kernel = transposing_copy(np.dtype(bits.numpy))
             return Launch("transpose", kernel, [out, source], launch.writes, launch)
     return launch

@@ -1,6 +1,7 @@
 """What the compiler works on: windows on buffers, all of known size, and the work that fills them.
 
-Views leave no trace here, since a view is only another `Ref` to the same buffer.
+Views leave no trace here, since a view is only another `Ref` to the same buffer. A size may be a
+`Varying`, which acts as an int but must reach operators only through `stand_in`.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
+from opweave.compiler.varying import Varying, as_planned, as_symbolic
 from opweave.core import dtypes, geometry
 from opweave.core.geometry import Shape, Strides
 from opweave.core.tensor import Tensor, meta_tensor
@@ -44,6 +46,17 @@ class Ref(NamedTuple):
     def fresh(dtype: dtypes.dtype, shape: Shape, strides: Strides | None = None) -> Ref:
         strides = geometry.contiguous_strides(shape) if strides is None else strides
         return Ref(Buffer(span(shape, strides) * dtype.itemsize), dtype, shape, strides)
+
+    @staticmethod
+    def like(model: Tensor) -> Ref:
+        """A fresh one for what an operator's rule made of stand-ins."""
+        shape, strides = (tuple(map(as_planned, each)) for each in (model._shape, model.stride()))
+        return Ref.fresh(model._dtype, shape, strides)
+
+    @property
+    def varies(self) -> bool:
+        """Whether its layout differs between calls."""
+        return Varying in map(type, (*self.shape, *self.strides, self.offset))
 
     @property
     def numel(self) -> int:
@@ -85,7 +98,8 @@ class Ref(NamedTuple):
 
     def stand_in(self) -> Tensor:
         """A meta tensor for operators' rules to look at."""
-        return meta_tensor(self.shape, self.dtype, self.strides)
+        shape, strides = (tuple(map(as_symbolic, each)) for each in self[2:4])
+        return meta_tensor(shape, self.dtype, strides)
 
     def region(self, base: int = 0, start: int = 0) -> Region:
         strides = tuple([step * self.dtype.itemsize for step in self.strides])
@@ -102,6 +116,20 @@ def same_layout(shape: Shape, first: Strides, second: Strides) -> bool:
     if first == second or 0 in shape:
         return True
     return all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+
+
+def map_numbers(tree: Any, replace: Callable[[Varying], Any]) -> Any:
+    """`tree` with each `Varying` replaced, in its `Ref`s too."""
+    kind = type(tree)
+    if kind is Varying:
+        return replace(tree)
+    if kind is Ref:
+        return Ref(*tree[:2], *map_numbers(tree[2:], replace))
+    if kind is tuple or kind is list:
+        return kind([each if type(each) is int else map_numbers(each, replace) for each in tree])
+    if kind is dict:
+        return {key: map_numbers(each, replace) for key, each in tree.items()}
+    return tree
 
 
 def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
@@ -143,6 +171,13 @@ class Call:
     @cached_property
     def writes(self) -> list[Ref | Buffer]:
         return values_in(self.results)
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether a size or a number in it differs between calls."""
+        found: list[Varying] = []
+        map_numbers((self.args, self.kwargs, self.results), found.append)
+        return bool(found)
 
     @cached_property
     def bound(self) -> list[Any]:
@@ -215,12 +250,16 @@ class Launch:
 
 @dataclass
 class Function:
-    """A whole graph. `captured` has the tensors that it refers to besides its inputs."""
+    """A whole graph. `captured` has the tensors that it refers to besides its inputs.
+
+    `numbers` is the input that brings the values of its `Varying` numbers, if it has any.
+    """
 
     inputs: list[Any] = field(default_factory=list)
     captured: list[tuple[Ref, Tensor]] = field(default_factory=list)
     body: list[Any] = field(default_factory=list)
     outputs: Sequence[Any] = ()
+    numbers: Buffer | None = None
 
     def uses(self) -> dict[Buffer, list[tuple[Any, Any]]]:
         """Who reads each buffer, and through which `Ref`. The caller is None."""

@@ -9,8 +9,10 @@ import numpy as np
 
 from opweave import native
 from opweave.compiler.ir import Call, Loop, Ref
+from opweave.compiler.varying import Varying, as_planned, as_symbolic
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.tensor import meta_tensor
 from opweave.kernels.elementwise import converts_like_numpy, identity
 from opweave.kernels.fused import Apply, Reduce
 from opweave.operators.declare.pointwise import Pointwise
@@ -29,6 +31,10 @@ _LONGEST_ROW = 8192
 
 
 def _is_passable(number: Any, compute: dtypes.dtype) -> bool:
+    if type(number) is Varying and (compute.kind == "f" or compute is dtypes.int64):
+        return compute.kind == "f" or type(number.value) is int
+    if type(number) is Varying:
+        number = number.pinned()
     if not isinstance(number, int | float):
         return False
     if compute.kind == "i":
@@ -37,11 +43,22 @@ def _is_passable(number: Any, compute: dtypes.dtype) -> bool:
     return isinstance(number, float) or abs(number) < 1 << 53
 
 
+def _model(value: Any) -> Any:
+    """All that promotion asks about an operand."""
+    if isinstance(value, Ref):
+        return meta_tensor((1,) if value.shape else (), value.dtype)
+    return value.value if type(value) is Varying else value
+
+
 def pointwise(call: Call) -> list[Loop] | None:
-    op, args = call.target, call.bound
+    op = call.target
     declaration: Pointwise = op.declaration
-    models = [each.stand_in() if isinstance(each, Ref) else each for each in args]
-    plan = declaration.planner(op).plan(models)
+    planner = declaration.planner(op)
+    args = [
+        each.pinned() if type(each) is Varying and place in planner.by_value else each
+        for place, each in enumerate(call.bound)
+    ]
+    plan = planner.plan(list(map(_model, args)))
     computes = plan.operands.values()
     is_exact = all(call.name in _EXACT.get(each.kind, ()) for each in computes)
     is_compared = plan.compared and all(each.kind == "f" for each in computes)
@@ -51,7 +68,7 @@ def pointwise(call: Call) -> list[Loop] | None:
     if not all(_is_passable(*each) for each in numbers):
         return None
     operands = [
-        float(args[i]) if i not in plan.tensors and each.kind == "f" else args[i]
+        float(args[i]) if isinstance(args[i], int) and each.kind == "f" else args[i]
         for i, each in plan.operands.items()
     ]
     term = Apply(plan.formula, plan.constants, tuple(t.numpy for t in computes), plan.dtype.numpy)
@@ -73,6 +90,7 @@ def _copies(*pairs: tuple[Ref, Any]) -> list[Loop] | None:
 
 
 def _fill(out: Ref, value: Any) -> list[Loop] | None:
+    value = value.pinned() if type(value) is Varying else value
     number = element(value, out.dtype).astype(np.float64 if out.dtype.kind == "f" else np.int64)
     term = Apply(identity, (), (out.dtype.numpy,), out.dtype.numpy)
     return [Loop("fill", out, term, [number.item()])]
@@ -89,8 +107,9 @@ def _cat(out: Ref, pieces: tuple[Ref, ...], dim: int) -> list[Loop] | None:
 
 def _scatter(view: str) -> Callable[..., list[Loop] | None]:
     def lower(out: Ref, whole: Ref, part: Ref, *where: Any) -> list[Loop] | None:
-        shown = getattr(aten, view)(out.stand_in(), *where)
-        window = out._replace(shape=shown._shape, strides=shown.stride()).moved(shown._offset)
+        shown = getattr(aten, view)(out.stand_in(), *map(as_symbolic, where))
+        window = Ref.like(shown)._replace(buffer=out.buffer, offset=out.offset)
+        window = window.moved(as_planned(shown._offset))
         return _copies((out, whole), (window, part))
 
     return lower

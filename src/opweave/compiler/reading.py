@@ -19,6 +19,7 @@ from opweave.compiler.ir import (
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tensors import conformed, tensor_at
 from opweave.compiler.tracing import Pass, written_by
+from opweave.compiler.varying import Varying
 from opweave.core import pytree
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
@@ -32,7 +33,7 @@ def _frozen(value: Any) -> Any:
     """A key that is equal only for arguments that mean the same."""
     if type(value) is tuple or type(value) is list:
         return tuple(map(_frozen, value))
-    return repr(value) if isinstance(value, int | float | complex) else value
+    return repr(value) if isinstance(value, int | float | complex | Varying) else value
 
 
 class _Reader:
@@ -57,6 +58,9 @@ class _Reader:
                 self.values[node] = self._attribute(node)
             else:
                 self.values[node] = self._call(node)
+        if self.sizes.variation is not None:
+            self.function.numbers = Buffer()
+            self.function.inputs.append(self.function.numbers)
         self.function.drop_dead_code()
         return self.function
 
@@ -121,6 +125,8 @@ class _Reader:
             if key in self.made:
                 return self.made[key]
             self.made[key] = call.results
+        if key is None and is_known and self._is_void(call):
+            return call.results
         if key is None or not self._fold(call):
             self.function.body.append(call)
         return call.results
@@ -129,15 +135,25 @@ class _Reader:
         leaves = (value,) if isinstance(value, Tensor) else pytree.tree_iter(value)
         return any(isinstance(x, Tensor) and x._storage in self.private for x in leaves)
 
+    @staticmethod
+    def _is_void(call: Call) -> bool:
+        """Whether it makes a tensor without elements of others without any."""
+        made = call.results
+        if not (call.is_builtin and call.is_pure and type(made) is Ref and made.buffer.nbytes == 0):
+            return False
+        return not made.varies and not any(x.numel for x in call.reads if type(x) is Ref)
+
     def _fold(self, call: Call) -> bool:
         """Make the call now, if its arguments are the same in every run."""
         made = call.results
-        if type(made) is not Ref or (made.buffer.nbytes or 0) > _MOST_FOLDED_BYTES:
+        if type(made) is not Ref:
             return False
-        if not made.numel and not any(each.numel for each in call.reads if type(each) is Ref):
+        if self._is_void(call):
             made.buffer.constant = Spec(made.shape, made.dtype).realize([])
             return True
-        if any(buffer_of(each).constant is None for each in call.reads):
+        if any(buffer_of(each).constant is None for each in call.reads) or call.varies:
+            return False
+        if (made.buffer.nbytes or 0) > _MOST_FOLDED_BYTES:
             return False
         args, kwargs = substitute(
             (call.args, call.kwargs), lambda ref: tensor_at(ref.buffer.constant, ref)

@@ -5,27 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.autograd.function import Function
+from opweave.capture.script import Script, listed
 from opweave.compiler.ir import UnsupportedGraphError, span
+from opweave.compiler.plans import Plan, Plans, Specialise
 from opweave.compiler.program import below_autograd
 from opweave.compiler.sizes import Sizes
-from opweave.compiler.tracing import Output, Pass, Trace
+from opweave.compiler.tracing import Trace
+from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import GRAD_MODE
 from opweave.core.state import is_grad_enabled, set_included
+from opweave.core.symbolic import Symbol, Symbolic
 from opweave.core.tensor import Tensor
+from opweave.kernels.placing import overlap_kernel
 from opweave.native.locks import cached_property
 
-# Gives a callable for a graph at given sizes, and for inputs like the given ones.
-Specialise = Callable[[Pass, Sizes, Sequence[Any]], Callable[..., Any]]
+_Values = tuple[Any, ...]  # those of a trace's symbols in one call
 
 
 class CompiledFunction(Function):
     """A whole graph as one step of autograd."""
 
     @staticmethod
-    def forward(ctx: Any, runner: Runner, *args: Any) -> Any:
-        trace, values = runner.trace, runner.forward(*args)
+    def forward(ctx: Any, call: tuple[Runner, _Values, Plan], *args: Any) -> Any:
+        runner, ctx.sizes, (program, numbers) = call
+        trace, values = runner.trace, program(*args, *numbers)
         count = trace.result_count + len(trace.written)
         results, saved = tuple(values[:count]), values[count:]
         ctx.runner, ctx.objects = runner, [None if isinstance(x, Tensor) else x for x in saved]
@@ -51,7 +58,7 @@ class CompiledFunction(Function):
             for grad, (shape, dtype) in zip(given, ctx.layouts, strict=True)
         ]
         found: list[Any] = [None] * len(trace.inputs)
-        gradients = runner.backward(*saved, *seeds)
+        gradients = runner.backward(ctx.sizes, [*saved, *seeds])
         for position, gradient, sources in zip(
             trace.trained, gradients, trace.sources, strict=True
         ):
@@ -60,21 +67,38 @@ class CompiledFunction(Function):
         return None, *found
 
 
+def is_symbolic(value: Any) -> bool:
+    numbers = (*value._shape, *(value._strides or ())) if isinstance(value, Tensor) else (value,)
+    return any(isinstance(each, Symbolic) for each in numbers)
+
+
+def _extent(value: Any) -> int:
+    if not isinstance(value, Tensor):
+        return 0
+    return span(value._shape, value.stride()) * value._dtype.itemsize
+
+
 class Runner:
-    """A trace at one set of sizes."""
+    """A trace, at any sizes that it is valid for. `sizes` has bound its symbols once."""
 
     def __init__(
         self, trace: Trace, sizes: Sizes, specialise: Specialise, args: Sequence[Any]
     ) -> None:
-        self.trace, self._sizes, self._specialise = trace, sizes, specialise
-        self.forward = specialise(trace.forward, sizes, args)
-        self._backward: Callable[..., Any] | None = None
-        self._outputs = [self._maker(output) for output in trace.outputs]
-        self._extents = [
-            (i, span(x._shape, x.stride()) * x._dtype.itemsize)
-            for i, x in enumerate(args)
-            if isinstance(x, Tensor) and x.numel()
-        ]
+        self.trace, self._symbols = trace, list[Symbol](sizes.bindings)
+        script = Script()
+        script.lines.append(f"return {listed(sizes.sources.values())}")
+        self.sizes_of: Callable[[Sequence[Any]], _Values] = script.function("sizes", "args")
+        self.forward = Plans(trace.forward, self._symbols, specialise)
+        self._backward = trace.backward and Plans(trace.backward, self._symbols, specialise)
+        self._windows: tuple[str, dict[int, Any]] = "", {}
+        self._windows_at(self.sizes_of(args))
+        self._written = np.array(trace.written, np.int64)
+        self._extents = np.array([_extent(each) for each in args if trace.written], np.int64)
+        self._resized = [i for i, x in enumerate(trace.inputs) if trace.written and is_symbolic(x)]
+        # Usually the results are the outputs already.
+        wanted = [(False, position, None) for position in range(trace.result_count)]
+        self._is_direct = trace.outputs == wanted if not self._windows[1] else False
+        self._gives_tuple = trace.structure == pytree.tree_flatten((0,) * len(trace.outputs))[1]
 
     @cached_property
     def constant_results(self) -> list[int]:
@@ -83,59 +107,70 @@ class Runner:
 
     @property
     def kernels(self) -> list[str]:
-        return [*getattr(self.forward, "kernels", ()), *getattr(self._backward, "kernels", ())]
+        programs = (plans.latest for plans in (self.forward, self._backward) if plans)
+        return [name for each in programs for name in getattr(each, "kernels", ())]
 
-    def backward(self, *args: Any) -> Any:
-        assert self.trace.backward is not None
+    def backward(self, sizes: _Values, args: Sequence[Any]) -> Any:
+        assert self._backward is not None
+        program, numbers = self._backward.find(sizes) or self._backward.make(sizes, args)
         with below_autograd():
-            if self._backward is None:
-                self._backward = self._specialise(self.trace.backward, self._sizes, args)
             # Hooks may have given the saved tensors other layouts.
-            return getattr(self._backward, "checked", self._backward)(*args)
+            return getattr(program, "checked", program)(*args, *numbers)
 
-    def _maker(self, output: Output) -> Callable[[Sequence[Any], Sequence[Any]], Any]:
-        is_input, position, window = output
-        if window is None:
-            return lambda args, results: (args if is_input else results)[position]
-        shown, source = window
-        try:
-            layout = self._sizes.layout(shown)
-            distance = self._sizes(shown._offset) - self._sizes(source._offset)
-        except KeyError:
-            raise UnsupportedGraphError("an output is a view that depends on data") from None
-        detaches = shown._base is None or (source.requires_grad and not shown.requires_grad)
+    def _windows_at(self, values: _Values) -> dict[int, Any]:
+        """How to make each output that is a view: its layout, distance, and whether to detach."""
+        if (known := self._windows)[0] == repr(values):
+            return known[1]
+        sizes, found = Sizes(dict(zip(self._symbols, values, strict=True))), {}
+        for position, output in enumerate(self.trace.outputs):
+            if output.window is not None:
+                shown, source = output.window
+                try:
+                    place = sizes.layout(shown), sizes(shown._offset) - sizes(source._offset)
+                except KeyError:
+                    reason = "an output is a view that depends on data"
+                    raise UnsupportedGraphError(reason) from None
+                detaches = shown._base is None or (source.requires_grad and not shown.requires_grad)
+                found[position] = *place, detaches
+        self._windows = repr(values), found
+        return found
 
-        def view(args: Sequence[Any], results: Sequence[Any]) -> Any:
-            base = (args if is_input else results)[position]
-            offset = base._offset + distance
-            return (base.detach() if detaches else base).as_strided(*layout, offset)
+    def _outputs(self, values: _Values, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        leaves = [(args if x.is_input else results)[x.position] for x in self.trace.outputs]
+        if self._windows[1]:
+            for position, (layout, distance, detaches) in self._windows_at(values).items():
+                offset = (base := leaves[position])._offset + distance
+                leaves[position] = (base.detach() if detaches else base).as_strided(*layout, offset)
+        return leaves
 
-        return view
+    def cannot_write(self, args: Sequence[Any]) -> bool:
+        """Whether an input that is written to is read-only or may overlap another.
 
-    def writes_to_shared_memory(self, args: Sequence[Any]) -> bool:
-        """Whether an input that is written to may overlap another, which the trace can't know."""
-        written, reach, written_reach = set(self.trace.written), 0, 0
-        for start, size, position in sorted((args[i].data_ptr(), n, i) for i, n in self._extents):
-            if start < (reach if position in written else written_reach):
-                return True
-            reach = max(reach, start + size)
-            if position in written:
-                written_reach = max(written_reach, start + size)
-        return False
+        The trace can't know.
+        """
+        extents = self._extents.copy() if self._resized else self._extents
+        for position in self._resized:
+            extents[position] = _extent(args[position])
+        arrays: list[Any] = [getattr(each, "_array", None) for each in args]
+        if not all(arrays[position].flags.writeable for position in self.trace.written):
+            return True
+        return bool(overlap_kernel()(arrays, extents, self._written))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, values: _Values, plan: Plan, args: Sequence[Any]) -> Any:
         trace = self.trace
         if trace.differentiable:
-            results = CompiledFunction.apply(self, *args)
+            results = CompiledFunction.apply((self, values, plan), *args)
         else:
-            results = self.forward(*args)
+            results = plan[0](*args, *plan[1])
         if trace.written:
             with below_autograd():
-                for position, value in zip(
-                    trace.written, results[trace.result_count :], strict=True
-                ):
+                updates = zip(trace.written, results[trace.result_count :], strict=True)
+                for position, value in updates:
                     args[position].copy_(value)
-        leaves = [make(args, results) for make in self._outputs]
+        if self._is_direct:
+            leaves = results[: trace.result_count]
+        else:
+            leaves = self._outputs(values, args, results)
         if trace.grad_mode is not None:
             set_included(GRAD_MODE, trace.grad_mode)
-        return trace.structure.unflatten(leaves)
+        return tuple(leaves) if self._gives_tuple else trace.structure.unflatten(leaves)

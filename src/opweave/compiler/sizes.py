@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opweave.compiler.ir import same_layout
+from opweave.compiler.varying import Variation
 from opweave.core import geometry
 from opweave.core.geometry import Shape, Strides
 from opweave.core.symbolic import Guard, Symbol, Symbolic, evaluate, free_symbols
@@ -13,19 +14,26 @@ from opweave.core.tensor import Tensor
 
 
 class Sizes:
-    """Evaluates symbolic numbers. One that depends on data raises `KeyError`."""
+    """Evaluates symbolic numbers. One that depends on data raises `KeyError`.
 
-    def __init__(self) -> None:
-        self._bindings: dict[Any, Any] = {}
+    With a `variation`, the results are its `Varying` numbers.
+    """
+
+    def __init__(
+        self, bindings: dict[Symbol, Any] | None = None, variation: Variation | None = None
+    ) -> None:
+        self.bindings, self.variation = bindings or {}, variation
+        # For each symbol that `bind` met: an expression that reads it from `args`.
+        self.sources: dict[Symbol, str] = {}
         self._known: dict[Any, Any] = {}
 
     def __call__(self, number: Any) -> Any:
         if not isinstance(number, Symbolic):
             return number
-        term = number.node.expr
-        if term not in self._known:
-            self._known[term] = evaluate(term, self._bindings)
-        return self._known[term]
+        if (key := number.node.original) not in self._known:
+            term, variation = number.node.expr, self.variation
+            self._known[key] = variation.of(term) if variation else evaluate(term, self.bindings)
+        return self._known[key]
 
     def layout(self, tensor: Tensor) -> tuple[Shape, Strides]:
         shape, strides = tuple(map(self, tensor._shape)), tensor._strides
@@ -33,18 +41,24 @@ class Sizes:
 
     def bind(self, models: Sequence[Any], args: Sequence[Any], guards: Sequence[Guard]) -> bool:
         """Take the symbols' values from `args`, and say whether `models` describe those."""
-        for model, given in zip(models, args, strict=True):
-            pairs = [(model, given)]
+        for position, (model, given) in enumerate(zip(models, args, strict=True)):
+            places: list[tuple[str, Any, Any]] = [("", (model,), (given,))]
             if isinstance(model, Tensor) and isinstance(given, Tensor):
-                pairs = [*zip(model._shape, given._shape, strict=False)]
-                pairs += zip(model._strides or (), given.stride(), strict=False)
-            for number, value in pairs:
-                if isinstance(number, Symbolic) and isinstance(term := number.node.expr, Symbol):
-                    self._bindings.setdefault(term, value)
-        known = [g for g in guards if all(s in self._bindings for s in free_symbols(g.expr))]
+                places = [("._shape[{}]", model._shape, given._shape)]
+                if model._strides:
+                    places.append((".stride({})", model._strides, given.stride()))
+            for code, numbers, values in places:
+                for dim, (number, value) in enumerate(zip(numbers, values, strict=False)):
+                    term = number.node.expr if isinstance(number, Symbolic) else None
+                    if isinstance(term, Symbol) and term not in self.bindings:
+                        if type(value) is not term.kind:
+                            return False
+                        self.bindings[term] = value
+                        self.sources[term] = f"args[{position}]{code.format(dim)}"
+        known = [g for g in guards if all(s in self.bindings for s in free_symbols(g.expr))]
         try:
             return all(map(self._describes, models, args)) and all(
-                evaluate(guard.expr, self._bindings) for guard in known
+                evaluate(guard.expr, self.bindings) for guard in known
             )
         except (KeyError, ArithmeticError, ValueError):
             return False

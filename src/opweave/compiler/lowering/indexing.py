@@ -7,8 +7,10 @@ from typing import Any
 
 from opweave.compiler.ir import Launch, Ref
 from opweave.compiler.lowering.rules import Prelude, Rule
+from opweave.compiler.varying import Varying
 from opweave.core import dtypes
 from opweave.kernels.indexing import lookup_kernel, pick_kernel
+from opweave.kernels.placing import count_kernel
 from opweave.native.steps import MOST_ARGUMENTS
 
 # Elements are picked one at a time, so eager code is faster for more than this.
@@ -59,7 +61,15 @@ def _index(_: Prelude, out: Ref, source: Ref, indices: Sequence[Ref | None]) -> 
     return _pick("index", out, source, (0,) * (len(out.shape) - len(whole)) + whole, spread)
 
 
+def _arange(_: Prelude, out: Ref, start: Any, __: Any, step: Any, *___: Any) -> Launch | None:
+    given = [each.value if type(each) is Varying else each for each in (start, step)]
+    if out.dtype is not dtypes.int64 or any(type(each) is not int for each in given):
+        return None
+    return Launch("arange", count_kernel(), [out, start, step], [out])
+
+
 RULES: dict[str, Rule] = {
+    "arange.start_step": _arange,
     "embedding": _embedding,
     "gather": _gather,
     "index.Tensor": _index,
