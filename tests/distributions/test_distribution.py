@@ -45,6 +45,7 @@ CASES = {
     "multinomial": lambda s: D.Multinomial(4, t([1, 2, 3], [4, 1, 1]) + s),
     "covariance": lambda s: D.MultivariateNormal(t([0, 1], [2, 3]) + s, covariance() + s),
     "precision": lambda s: D.MultivariateNormal(t([0, 1], [2, 3]), None, covariance() + s),
+    "wishart": lambda s: D.Wishart(t(4, 7) + s, covariance() + s),
     "independent": lambda s: D.Independent(D.Normal(t([0, 1], [2, 3]) + s, 1), 1),
     "mixture": lambda s: D.MixtureSameFamily(
         D.Categorical(t(1, 3)), D.Normal(t([0, 1], [2, 5]) + s, 1)

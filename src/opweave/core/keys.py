@@ -41,6 +41,7 @@ class DispatchKey(enum.Enum):
     AutogradNestedTensor = enum.auto()
     AutogradMeta = enum.auto()
     AutocastCPU = enum.auto()
+    AutocastXPU = enum.auto()
     AutocastCUDA = enum.auto()
     FuncTorchBatched = enum.auto()
     FuncTorchVmapMode = enum.auto()

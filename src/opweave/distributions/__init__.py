@@ -41,6 +41,7 @@ _MEMBERS = {
         StickBreakingTransform TanhTransform Transform identity_transform""",
     "uniform": "Uniform",
     "utils": "",
+    "wishart": "Wishart",
 }
 _HOMES = {name: module for module, names in _MEMBERS.items() for name in names.split()}
 __all__ = list(_HOMES)

@@ -22,41 +22,28 @@ def _inverse_of_lower(matrix: Tensor) -> Tensor:
     return aten.linalg_solve_triangular(matrix, identity, upper=False)
 
 
-class MultivariateNormal(Distribution):
-    """Given by its mean and one of three matrices. `scale_tril` needs no factorization."""
+class Covarying(Distribution):
+    """Given one of three matrices, from which the others follow."""
 
     arg_constraints = {
-        "loc": constraints.real_vector,
         "covariance_matrix": constraints.positive_definite,
         "precision_matrix": constraints.positive_definite,
         "scale_tril": constraints.lower_cholesky,
     }
-    support = constraints.real_vector
-    has_rsample = True
 
-    def __init__(
-        self,
-        loc: Tensor,
-        covariance_matrix: Tensor | None = None,
-        precision_matrix: Tensor | None = None,
-        scale_tril: Tensor | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        offered = {
-            "covariance_matrix": covariance_matrix,
-            "precision_matrix": precision_matrix,
-            "scale_tril": scale_tril,
-        }
-        given = [(name, matrix) for name, matrix in offered.items() if matrix is not None]
+    @staticmethod
+    def _given_matrix(*matrices: Tensor | None) -> tuple[str, Tensor]:
+        offered = zip(Covarying.arg_constraints, matrices, strict=True)
+        given = [(name, matrix) for name, matrix in offered if matrix is not None]
         if len(given) != 1:
-            raise ValueError(f"give exactly one of {', '.join(offered)}")
-        [(name, matrix)] = given
-        if not loc.ndim or matrix.shape[-2:] != (loc.shape[-1],) * 2:
-            raise ValueError(f"a {name} of {matrix.shape} does not fit a loc of {loc.shape}")
-        batch = broadcast_shapes(loc._shape[:-1], matrix._shape[:-2])
-        self.loc = loc.expand((*batch, -1))
+            raise ValueError(f"give exactly one of {', '.join(Covarying.arg_constraints)}")
+        return given[0]
+
+    def _set_matrix(
+        self, name: str, matrix: Tensor, batch: Sizes, event: Sizes, validate_args: bool | None
+    ) -> None:
         setattr(self, name, matrix)  # checked once, not for each member of the batch
-        super().__init__(batch, loc.shape[-1:], validate_args)
+        Distribution.__init__(self, batch, event, validate_args)
         setattr(self, name, self._for_batch(matrix))
         if name == "covariance_matrix":
             matrix = aten.linalg_cholesky(matrix)
@@ -81,6 +68,29 @@ class MultivariateNormal(Distribution):
     def precision_matrix(self) -> Tensor:
         inverse = _inverse_of_lower(self._unbroadcasted_scale_tril)
         return self._for_batch(inverse.mT @ inverse)
+
+
+class MultivariateNormal(Covarying):
+    """Given by its mean and one of three matrices. `scale_tril` needs no factorization."""
+
+    arg_constraints = {"loc": constraints.real_vector, **Covarying.arg_constraints}
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(
+        self,
+        loc: Tensor,
+        covariance_matrix: Tensor | None = None,
+        precision_matrix: Tensor | None = None,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        name, matrix = self._given_matrix(covariance_matrix, precision_matrix, scale_tril)
+        if not loc.ndim or matrix.shape[-2:] != (loc.shape[-1],) * 2:
+            raise ValueError(f"a {name} of {matrix.shape} does not fit a loc of {loc.shape}")
+        batch = broadcast_shapes(loc._shape[:-1], matrix._shape[:-2])
+        self.loc = loc.expand((*batch, -1))
+        self._set_matrix(name, matrix, batch, loc.shape[-1:], validate_args)
 
     @property
     def mean(self) -> Tensor:

@@ -54,8 +54,8 @@ class _Operator(NamedTuple):
 class Graph:
     """A function as a list of nodes, each of which may use those before it."""
 
-    def __init__(self, owning_module: Module | None = None) -> None:
-        self.owning_module = owning_module
+    def __init__(self, owning_module: Module | None = None, tracer_cls: type | None = None) -> None:
+        self.owning_module, self._tracer_cls = owning_module, tracer_cls
         # Set where the function takes and returns trees, whose leaves are the graph's own.
         self.trees: TreeSignature | None = None
         self._root = Node(self, "", "output", "", (), {})

@@ -38,6 +38,19 @@ def _is_saved(root: Module, path: str) -> bool:
     return name in getattr(owner, "_buffers", ()) and name not in owner._non_persistent_buffers_set
 
 
+def _copy_attr(from_module: Module, to_module: Module, target: str) -> None:
+    _place(to_module, target, fetch(from_module, target), _is_saved(from_module, target))
+
+
+# torchvision's feature extractor copies itself with these two.
+_USER_PRESERVED_ATTRIBUTES_KEY = "_user_preserved_attributes"
+
+
+class _CodeOnlyModule(Module):
+    def __init__(self, body: dict[str, Any]) -> None:
+        self.__dict__ = body
+
+
 class GraphModule(Module):
     """Runs `graph`, with the attributes and submodules that it names taken from `root`.
 
@@ -67,7 +80,7 @@ class GraphModule(Module):
         inside = {p for p in unique if any(p[:i] in unique for i, c in enumerate(p) if c == ".")}
         for path in sorted(unique, key=lambda each: each.count(".") if each in inside else -1):
             if isinstance(root, Module):
-                _place(self, path, fetch(root, path), _is_saved(root, path))
+                _copy_attr(root, self, path)
             elif path in root:
                 _place(self, path, root[path])
             else:

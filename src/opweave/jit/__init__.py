@@ -44,7 +44,7 @@ def script(obj: Marked) -> Marked:
 
 
 # These only tell a TorchScript compiler what to do with their argument.
-export = unused = interface = script_if_tracing = _overload_method = script
+export = unused = interface = script_if_tracing = _script_if_tracing = _overload_method = script
 
 
 def ignore(drop: Any = False, **options: Any) -> Any:

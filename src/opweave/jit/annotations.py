@@ -1,5 +1,9 @@
 """The names that scripted code imports for its annotations."""
 
-from typing import Dict, List, Optional, Tuple  # noqa: UP035
+from typing import Any, Dict, List, Optional, Tuple, TypeVar  # noqa: UP035
 
-__all__ = ["Dict", "List", "Optional", "Tuple"]
+__all__ = ["Any", "BroadcastingList1", "BroadcastingList2", "BroadcastingList3"]
+__all__ += ["Dict", "List", "Optional", "Tuple"]
+
+_Item = TypeVar("_Item")
+BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = _Item | list[_Item]

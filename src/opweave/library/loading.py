@@ -13,6 +13,7 @@ from opweave.library import elf
 from opweave.library.c_kernels import ABI_VERSION, AddOperator, Api, CKernel
 from opweave.library.custom import default_fake
 from opweave.library.libraries import Library, find_overload
+from opweave.library.ports import load_port
 from opweave.native.locks import awaited_lock
 from opweave.schema import FunctionSchema
 
@@ -69,6 +70,9 @@ def load_library(path: str | os.PathLike[str]) -> None:
     resolved = os.path.realpath(path)
     if not os.path.isfile(resolved):
         raise FileNotFoundError(f"could not load the library {resolved}: there is no such file")
+    if load_port(resolved):
+        ops.loaded_libraries.add(resolved)
+        return
     if needed := next((x for x in elf.requirements(resolved) if re.match(_LIBTORCH, x)), None):
         raise OSError(
             f"{resolved} was built for libtorch (it needs {needed}), which opweave does not have: "

@@ -1,13 +1,11 @@
 """Export to ONNX. Writing or running a file needs the `onnx` extra."""
 
-from opweave.core.unsupported import unsupported
 from opweave.onnx import errors, lowerings  # noqa: F401
 from opweave.onnx.errors import OnnxExporterError
 from opweave.onnx.exporting import OperatorExportTypes, TrainingMode, export, is_in_onnx_export
 from opweave.onnx.program import ONNXProgram
 from opweave.onnx.registry import register_lowering
-
-register_custom_op_symbolic = unsupported("onnx.register_custom_op_symbolic")
+from opweave.onnx.symbolic import register_custom_op_symbolic
 
 __all__ = [
     "ONNXProgram",
@@ -17,5 +15,6 @@ __all__ = [
     "errors",
     "export",
     "is_in_onnx_export",
+    "register_custom_op_symbolic",
     "register_lowering",
 ]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,21 @@ def set_printoptions(
     }
     vars(_options).update({name: value for name, value in given.items() if value is not None})
     _options.sci_mode = sci_mode
+
+
+def get_printoptions() -> dict[str, Any]:
+    return {name: getattr(_options, name) for name in vars(_Options) if name[0] != "_"}
+
+
+@contextmanager
+def printoptions(**kwargs: Any) -> Iterator[None]:
+    """`set_printoptions` for the length of a `with` block."""
+    before = get_printoptions()
+    set_printoptions(**kwargs)
+    try:
+        yield
+    finally:
+        set_printoptions(**before)
 
 
 class _Column:

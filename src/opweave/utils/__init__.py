@@ -3,8 +3,10 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from opweave.utils.swapping import swap_tensors as swap_tensors
+
 # Programs reach these with no import of their own. They load on first use.
-_LAZY = ("checkpoint", "data", "dlpack", "hooks")
+_LAZY = ("checkpoint", "data", "dlpack", "hooks", "model_zoo")
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -26,6 +26,17 @@ def noop_context_fn() -> tuple[nullcontext[None], nullcontext[None]]:
     return nullcontext(), nullcontext()
 
 
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The accelerators that these tensors are on, which is none, and their generators' states."""
+    return [], []
+
+
+def set_device_states(devices: Sequence[int], states: Any, *, device_type: Any = None) -> None:
+    """Restore what `get_device_states` gave."""
+    if devices:
+        raise RuntimeError(f"opweave has no accelerators, so it can't restore {list(devices)}")
+
+
 class _Slot:
     """Stands in the graph for one saved tensor, and holds it from recomputation until its use."""
 

@@ -22,6 +22,16 @@ Mask = Tensor | None
 Activation = Callable[[Tensor], Tensor]
 
 
+def _get_activation_fn(activation: str) -> Activation:
+    if activation not in ("relu", "gelu"):
+        raise RuntimeError(f"activation should be relu/gelu, not {activation}")
+    return getattr(F, activation)
+
+
+def _get_clones(module: Module, N: int) -> ModuleList:
+    return ModuleList([copy.deepcopy(module) for _ in range(N)])
+
+
 def _attend(layer: Any, x: Tensor, source: Tensor, mask: Mask, padding: Mask, causal: bool) -> Any:
     masks = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": causal}
     return layer(x, source, source, need_weights=False, **masks)[0]
@@ -47,8 +57,8 @@ class _Layer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise RuntimeError(f"activation should be relu/gelu, not {activation}")
+        if isinstance(activation, str):
+            activation = _get_activation_fn(activation)
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attention_names:
             attention = MultiheadAttention(
@@ -64,7 +74,7 @@ class _Layer(Module):
         for block in blocks:
             self.add_module(f"dropout{block}", Dropout(dropout))
         self.norm_first = norm_first
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = activation
 
     def _residual(self, norm: Any, block: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
         return x + block(norm(x), *rest) if self.norm_first else norm(x + block(x, *rest))
@@ -134,7 +144,7 @@ class TransformerDecoderLayer(_Layer):
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
-        self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
+        self.layers = _get_clones(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _through_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -1,0 +1,15 @@
+"""What libraries call on import to extend TorchScript's exporter, which opweave does not have."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def register_custom_op_symbolic(
+    symbolic_name: str, symbolic_fn: Callable[..., Any], opset_version: int
+) -> None:
+    """Accept a rule for a library's own operator. Exporting it still needs `register_lowering`."""
+    if symbolic_name.partition("::")[0] in ("", "aten", "prim"):
+        raise NotImplementedError(
+            f"opweave does not run TorchScript's symbolic functions: for {symbolic_name}, "
+            "use opweave.onnx.register_lowering"
+        )
