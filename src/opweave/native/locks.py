@@ -9,6 +9,7 @@ from __future__ import annotations
 import _imp
 import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to import
 import importlib
+import logging  # noqa: F401  # hooks run latest first, and ours must wait before its lock is taken
 import os
 import sys
 import threading
@@ -44,6 +45,28 @@ def awaited_lock() -> threading.RLock:
     return lock
 
 
+_blas_gate = renewed_lock()
+_threads_in_blas: set[int] = set()
+
+
+@contextmanager
+def using_blas() -> Iterator[None]:
+    """Make a fork wait for the block, which many threads may be in. It also decorates.
+
+    OpenBLAS stops its threads at a fork, and a call that is under way then never returns.
+    """
+    thread = threading.get_ident()
+    if thread in _threads_in_blas:
+        yield
+        return
+    try:
+        with _blas_gate:
+            _threads_in_blas.add(thread)
+        yield
+    finally:
+        _threads_in_blas.discard(thread)
+
+
 def _is_another_thread_importing() -> bool:
     """Whether a child would find a module half made, and its import lock held for ever."""
     in_progress = dict(getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {}))
@@ -69,14 +92,18 @@ class _Fork(threading.local):
         return not _is_another_thread_importing()
 
     def prepare(self) -> None:
+        _blas_gate.acquire()
+        self.releases.append(_blas_gate.release)
+        while _threads_in_blas - {threading.get_ident()}:
+            time.sleep(_RETRY_SECONDS / 4)
         # Other threads nest these locks in any order, so it holds all of them or none.
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not self._take_all() and time.monotonic() < deadline:
-            self.release()
+            self.release(keep=1)
             time.sleep(_RETRY_SECONDS / 4)
 
-    def release(self) -> None:
-        while self.releases:
+    def release(self, keep: int = 0) -> None:
+        while len(self.releases) > keep:
             self.releases.pop()()
 
     def start_child(self) -> None:

@@ -12,6 +12,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.generator import Generator
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.numpy_exchange import from_numpy
 
 _UNIT_GAIN = (
@@ -181,7 +182,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
         return tensor
     noise = _normal(tensor.new_empty(tensor.shape).flatten(1), 0, 1, generator).double().numpy()
     wide = noise.shape[0] < noise.shape[1]
-    basis, triangle = np.linalg.qr(noise.T if wide else noise)
+    with using_blas():
+        basis, triangle = np.linalg.qr(noise.T if wide else noise)
     basis *= np.sign(triangle.diagonal()) * gain  # The signs make the distribution uniform.
     with no_grad():
         return tensor.copy_(from_numpy((basis.T if wide else basis).reshape(tensor.shape)))

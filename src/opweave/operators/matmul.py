@@ -16,6 +16,7 @@ from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels.matmul import matmul as multiply_arrays
+from opweave.native.locks import using_blas
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import Batch, along
@@ -60,7 +61,8 @@ def _product_spec(left: Tensor, right: Tensor, batch: Shape) -> Spec:
 def _multiply(out: Spec, left: Array, right: Array, bias: Array | None = None) -> Array:
     if out.dtype.kind == "f":
         return multiply_arrays(left, right, bias)
-    product = np.matmul(left, right)
+    with using_blas():
+        product = np.matmul(left, right)
     return product if bias is None else product + bias
 
 

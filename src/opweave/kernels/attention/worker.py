@@ -15,6 +15,7 @@ from opweave.native import (
     Value,
     Var,
     cast,
+    check_interrupt,
     first_lanes,
     i64,
     loop,
@@ -99,6 +100,7 @@ class Worker:
         keys, values = (head_of(a, task.batch, key_head) for a in (problem.key, problem.value))
         visible = problem.visible_keys(task.first + task.length)
         for block in loop(0, visible, KEY_BLOCK):
+            check_interrupt()
             is_packed = Var(False)
             for offset, rows in self.panels(task):
                 seen = problem.visible_keys(task.first + offset + rows) - block

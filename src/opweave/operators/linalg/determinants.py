@@ -10,6 +10,7 @@ import numpy as np
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
@@ -34,6 +35,7 @@ def slogdet(A: Tensor) -> tuple[Spec, Spec]:
 
 
 @slogdet.kernel
+@using_blas()
 def _(out: Any, A: Array) -> Any:
     return np.linalg.slogdet(A)
 

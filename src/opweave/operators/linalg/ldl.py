@@ -10,6 +10,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import Batch, along
 from opweave.operators.linalg.matrices import (
@@ -40,6 +41,7 @@ def ldl_factor_ex(self: Tensor, hermitian: bool, check_errors: bool) -> tuple[Sp
 
 
 @ldl_factor_ex.kernel
+@using_blas()
 def _(out: tuple[Spec, ...], self: Array, hermitian: bool, check_errors: bool) -> Any:
     packed, pivots, info = (np.zeros(each.shape, each.dtype.numpy) for each in out)
     factorize = _routine("trf", self, hermitian)
@@ -73,6 +75,7 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Spec:
 
 
 @ldl_solve.kernel
+@using_blas()
 def _(out: Spec, LD: Array, pivots: Array, B: Array, hermitian: bool) -> Array:
     size, batch = LD.shape[-1], out.shape[:-2]
     # LAPACK trusts the pivots. Negative ones mark 2 by 2 blocks, so they stand in pairs.

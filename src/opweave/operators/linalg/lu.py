@@ -14,6 +14,7 @@ from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.linalg.matrices import (
@@ -54,6 +55,7 @@ def lu_factor_ex(A: Tensor, pivot: bool, check_errors: bool) -> tuple[Spec, Spec
 
 
 @lu_factor_ex.kernel
+@using_blas()
 def _(out: tuple[Spec, ...], A: Array, pivot: bool, check_errors: bool) -> Any:
     packed, pivots, info = (np.zeros(each.shape, each.dtype.numpy) for each in out)
     factorize = lapack_routine("getrf", A)

@@ -11,6 +11,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.declare.reducing import check_kind
@@ -57,6 +58,7 @@ def _pade(matrix: Array) -> Array:
 
 
 @matrix_exp.kernel
+@using_blas()
 def _(out: Spec, self: Array) -> Any:
     matrix = self.astype(np.complex128 if out.dtype.is_complex else np.float64)
     if matrix.shape[-1] <= 1:

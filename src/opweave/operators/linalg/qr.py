@@ -10,6 +10,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.linalg.matrices import (
@@ -37,6 +38,7 @@ def qr(A: Tensor, mode: str) -> tuple[Spec, Spec]:
 
 
 @qr.kernel
+@using_blas()
 def _(out: Any, A: Array, mode: Any) -> Any:
     found = np.linalg.qr(A, mode)
     return ((), found) if mode == "r" else found
@@ -77,6 +79,7 @@ def geqrf(self: Tensor) -> tuple[Spec, Spec]:
 
 
 @geqrf.kernel
+@using_blas()
 def _(out: Any, self: Array) -> Any:
     transposed, scales = np.linalg.qr(self, "raw")
     return transposed.mT, scales

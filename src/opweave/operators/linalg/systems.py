@@ -12,6 +12,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import Batch, broadcasting
 from opweave.operators.linalg.matrices import (
@@ -69,6 +70,7 @@ def solve_ex(A: Tensor, B: Tensor, left: bool, check_errors: bool) -> tuple[Spec
 
 
 @solve_ex.kernel
+@using_blas()
 def _(out: tuple[Spec, Spec], A: Array, B: Array, left: bool, check_errors: bool) -> Any:
     sides = B[..., None] if holds_vectors(A.shape, B.shape) else B
     matrix, sides = (A, sides) if left else (A.mT, sides.mT)
@@ -190,6 +192,7 @@ def solve_triangular(self: Tensor, B: Tensor, upper: bool, left: bool, unit: boo
 
 
 @solve_triangular.kernel
+@using_blas()
 def _(out: Spec, self: Array, B: Array, upper: bool, left: bool, unit: bool) -> Array:
     matrix, sides = self, np.broadcast_to(B, out.shape)
     if not left:
