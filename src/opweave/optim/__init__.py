@@ -9,6 +9,7 @@ from opweave.optim.adamax import Adamax
 from opweave.optim.adamw import AdamW
 from opweave.optim.asgd import ASGD
 from opweave.optim.lbfgs import LBFGS
+from opweave.optim.muon import Muon
 from opweave.optim.nadam import NAdam
 from opweave.optim.optimizer import Optimizer
 from opweave.optim.radam import RAdam
@@ -25,6 +26,7 @@ __all__ = [
     "AdamW",
     "ASGD",
     "LBFGS",
+    "Muon",
     "NAdam",
     "Optimizer",
     "RAdam",
