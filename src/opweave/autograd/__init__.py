@@ -30,6 +30,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    if name != "profiler":  # It loads on first use.
+    if name not in ("forward_ad", "profiler"):  # These load on first use.
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _import_module(f"{__name__}.profiler")
+    return _import_module(f"{__name__}.{name}")

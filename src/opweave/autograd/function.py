@@ -214,7 +214,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        separate = cls.setup_context is not Function.setup_context
+        separate = _has_setup_context(cls)
         if separate:
             args = _all_positional(cls.forward, args, kwargs)
         elif kwargs:
@@ -228,12 +228,24 @@ class Function:
                     "override the setup_context staticmethod"
                 )
             return function_call(cls, *args)
-        ctx = cls._backward_cls(args)
-        with no_grad():
-            result = cls.forward(*args) if separate else cls.forward(ctx, *args)
-            if separate:
-                cls.setup_context(ctx, args, result)
+        if (level := state.dual_level) is not None and level.follows(args):
+            return level.apply(cls, args)
+        ctx, result = run_forward(cls, args)
         return ctx.attach(args, result)
+
+
+def _has_setup_context(function: type[Function]) -> bool:
+    return function.setup_context is not Function.setup_context
+
+
+def run_forward(function: type[Function], args: tuple[Any, ...]) -> tuple[FunctionBackward, Any]:
+    ctx = function._backward_cls(args)
+    with no_grad():
+        if not _has_setup_context(function):
+            return ctx, function.forward(ctx, *args)
+        result = function.forward(*args)
+        function.setup_context(ctx, args, result)
+    return ctx, result
 
 
 def _all_positional(forward: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -30,6 +30,7 @@ class ThreadState(threading.local):
         self.mode_stacks: dict[Key, Any] = {}
         self.fake_modes: list[Any] = []
         self.interpreters: list[Any] = []
+        self.dual_level: Any = None
         self.saved_tensor_hooks: list[Any] = []
         self.flags: dict[Any, Any] = {}
         # Whether `export` is tracing a model.
