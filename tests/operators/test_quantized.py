@@ -99,7 +99,6 @@ def test_hardswish_requantizes(device):
         lambda q: q.q_per_channel_axis(),
         lambda q: torch.quantize_per_tensor(X, 1.0, 300, q.dtype),
         lambda q: torch.quantize_per_tensor(X.double(), 1.0, 0, q.dtype),
-        pickle.dumps,
     ],
 )
 def test_everything_else_is_refused(misuse):
@@ -111,3 +110,13 @@ def test_the_integers_do_not_leak_as_values():
     with pytest.raises(TypeError, match="dequantize"):
         per_tensor().numpy()
     assert per_tensor().tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_pickling_keeps_the_integers_and_their_meaning(per_channel):
+    grid, scales = torch.arange(6.0).view(2, 3), torch.tensor([0.5, 0.25])
+    by_channel = torch.quantize_per_channel(grid, scales, torch.tensor([0, 1]), 0, torch.quint8)
+    q = by_channel if per_channel else torch.quantize_per_tensor(grid, 0.5, 1, torch.qint32).t()
+    twin = pickle.loads(pickle.dumps(q))
+    assert (twin.dtype, twin.qscheme(), twin.stride()) == (q.dtype, q.qscheme(), q.stride())
+    assert twin.int_repr().equal(q.int_repr()) and twin.dequantize().equal(q.dequantize())

@@ -306,3 +306,15 @@ def test_safe_globals():
     finally:
         torch.serialization.clear_safe_globals()
     assert torch.serialization.get_safe_globals() == []
+
+
+@both_formats
+def test_quantized_tensors_from_pytorch_load_and_save_again(zipped):
+    grid, original = torch.arange(12.0).view(3, 4), torch.load(FILES / "pytorch_quantized.pt")
+    for found in (original, loaded(saved(original, zipped))):
+        assert found.pop("scheme", None) is torch.per_tensor_affine
+        assert [x.dtype for x in found.values()] == [*[torch.qint8] * 2, torch.quint8, torch.qint32]
+        assert all(found[name].dequantize().equal(grid) for name in ("tensor", "channels", "wide"))
+        assert found["view"].dequantize().equal(grid[1:].t())
+        assert found["view"].untyped_storage() is found["tensor"].untyped_storage()
+        assert found["channels"].q_per_channel_zero_points().tolist() == [0, 1, 2]

@@ -25,6 +25,12 @@ LEGACY_NAMES = {
     dtypes.complex64: "ComplexFloat",
     dtypes.complex128: "ComplexDouble",
 }
+STORAGE_NAMES = {
+    **LEGACY_NAMES,
+    dtypes.quint8: "QUInt8",
+    dtypes.qint8: "QInt8",
+    dtypes.qint32: "QInt32",
+}
 
 
 class TypedStorage:
@@ -118,7 +124,7 @@ class StorageType(type):
 
 STORAGE_TYPES = {
     f"{word}Storage": StorageType(f"{word}Storage", (), {"dtype": dtype, "__module__": "opweave"})
-    for dtype, word in LEGACY_NAMES.items()
+    for dtype, word in STORAGE_NAMES.items()
 }
 
 

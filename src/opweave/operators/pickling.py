@@ -11,11 +11,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_overrides
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.keys import Key
+from opweave.core.quantization import Quantizer, integer_dtype, qscheme, quantized, quantizer_of
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy
 from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
@@ -75,6 +78,46 @@ def _rebuild_tensor_v2(
     )
 
 
+def _channel_values(values: Any, kinds: str, count: int) -> Any:
+    # Not copied, since the old format fills its storages last.
+    array = values._array if isinstance(values, Tensor) else np.array(values)
+    if array is not None and (array.shape != (count,) or array.dtype.kind not in kinds):
+        raise ValueError(f"expected {count} floating point scales and as many integer zero points")
+    return array
+
+
+def _checked_quantizer(parameters: Sequence[Any], shape: Sizes) -> Quantizer:
+    match parameters:
+        case (qscheme.per_tensor_affine, float(scale), int(zero_point)) if abs(zero_point) <= 2**31:
+            return Quantizer(scale, zero_point)
+        case (qscheme.per_channel_affine, scales, zeros, int(axis)) if 0 <= axis < len(shape):
+            count = shape[axis]
+            arrays = _channel_values(scales, "f", count), _channel_values(zeros, "iu", count)
+            return Quantizer(*arrays, axis)
+        case (qscheme.per_channel_affine_float_qparams, *_):
+            raise NotImplementedError("opweave lacks quantized tensors with real zero points")
+    raise ValueError("a quantized tensor's scale, zero point or axis is malformed")
+
+
+def _rebuild_qtensor(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Sizes,
+    stride: Sizes,
+    quantizer_params: Sequence[Any],
+    requires_grad: bool,
+    backward_hooks: Any,
+) -> Tensor:
+    if not isinstance(storage, TypedStorage) or storage.dtype.kind != "q":
+        raise TypeError("a quantized tensor needs a storage of a quantized dtype")
+    window, dtype = (storage_offset, size, stride), storage.dtype
+    integers = _rebuild_tensor_v3(storage, *window, requires_grad, None, integer_dtype(dtype))
+    quantizer = _checked_quantizer(quantizer_params, size)
+    if integers._array is None or quantizer.scale is None or quantizer.zero_point is None:
+        return meta_tensor(integers._shape, dtype, integers._strides)
+    return quantized(integers, dtype, quantizer)
+
+
 def _rebuild_meta_tensor_no_storage(
     dtype: dtypes.dtype, size: Sizes, stride: Sizes, requires_grad: bool
 ) -> Tensor:
@@ -122,7 +165,8 @@ def _own_slots(cls: type) -> set[str]:
 def __getstate__(self: Tensor) -> Any:
     """The attributes that users and subclasses added."""
     slots = {name: getattr(self, name) for name in _own_slots(type(self)) if hasattr(self, name)}
-    return (self.__dict__ or None, slots) if slots else self.__dict__ or None
+    attributes = {name: value for name, value in vars(self).items() if name != "_quantizer"}
+    return (attributes or None, slots) if slots else attributes or None
 
 
 def set_state(tensor: Tensor, state: Any) -> None:
@@ -133,7 +177,7 @@ def set_state(tensor: Tensor, state: Any) -> None:
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     if not (isinstance(attributes, dict | None) and isinstance(slots, dict)):
         raise TypeError(f"a tensor's attributes come in a dict, not in a {type(state).__name__}")
-    tensor.__dict__.update(attributes or {})
+    vars(tensor).update({k: v for k, v in (attributes or {}).items() if k != "_quantizer"})
     for name in _own_slots(type(tensor)) & slots.keys():
         setattr(tensor, name, slots[name])
 
@@ -143,17 +187,32 @@ def _has_storage(tensor: Tensor) -> bool:
     return tensor._array is not None or tensor.device.type == "meta"
 
 
+def _saved_quantizer(tensor: Tensor) -> tuple[Any, ...]:
+    quantizer = quantizer_of(tensor)
+    if quantizer.axis is None:
+        return quantizer.scheme, quantizer.scale, quantizer.zero_point
+    scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+    return quantizer.scheme, scales, zero_points, quantizer.axis
+
+
 def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
     dtype, layout = tensor._dtype, (tensor._shape, tensor.stride(), tensor.requires_grad)
-    if tensor.is_quantized:
-        raise NotImplementedError("can't pickle a quantized tensor: save its int_repr() and scale")
     if not tensor._class_keys & Key.Python.bit and not _has_storage(tensor):
         raise TypeError(f"can't pickle a {type(tensor).__name__}, which has no data of its own")
     if not _has_storage(tensor):
-        window = (tensor._shape, tensor.stride(), tensor._offset, tensor.layout, tensor.device)
+        window: tuple[Any, ...] = (
+            tensor._shape,
+            tensor.stride(),
+            tensor._offset,
+            tensor.layout,
+            tensor.device,
+        )
         return _rebuild_wrapper_subclass, (type(tensor), dtype, *window, tensor.requires_grad)
     if tensor._array is None:
         return _rebuild_meta_tensor_no_storage, (dtype, *layout)
+    if tensor.is_quantized:
+        window = (tensor._offset, tensor._shape, tensor.stride(), _saved_quantizer(tensor))
+        return _rebuild_qtensor, (tensor.storage(), *window, False, OrderedDict())
     rest: tuple[Any, ...] = (tensor._offset, *layout, OrderedDict())
     if dtype in LEGACY_NAMES:
         return _rebuild_tensor_v2, (tensor.storage(), *rest)

@@ -9,6 +9,7 @@ from typing import Any
 
 from opweave.core import devices, dtypes
 from opweave.core.geometry import Size
+from opweave.core.quantization import qscheme
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor
 from opweave.core.typed_storage import STORAGE_TYPES
@@ -31,6 +32,7 @@ REBUILDERS: dict[Name, Any] = {
     ("torch._utils", "_rebuild_tensor_v2"): pickling._rebuild_tensor_v2,
     ("torch._utils", "_rebuild_tensor"): pickling._rebuild_tensor_v2,
     ("torch._utils", "_rebuild_tensor_v3"): pickling._rebuild_tensor_v3,
+    ("torch._utils", "_rebuild_qtensor"): pickling._rebuild_qtensor,
     ("torch._utils", "_rebuild_meta_tensor_no_storage"): pickling._rebuild_meta_tensor_no_storage,
     ("torch._utils", "_rebuild_parameter"): parameter._rebuild_parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): parameter._rebuild_parameter_with_state,
@@ -45,7 +47,7 @@ STANDARD: dict[Name, Any] = {
     ("torch.nn.parameter", "Parameter"): parameter.Parameter,
     ("torch.storage", "UntypedStorage"): UntypedStorage,
     ("torch.torch_version", "TorchVersion"): TorchVersion,
-    **{("torch", each.name): each for each in dtypes.ALL},
+    **{("torch", each.name): each for each in (*dtypes.ALL, *qscheme)},
     **{("torch", name): kind for name, kind in STORAGE_TYPES.items()},
     **{("torch.cuda", name): kind for name, kind in STORAGE_TYPES.items()},
 }

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes
+from opweave.core.quantization import qscheme
 from opweave.core.storage import Array, UntypedStorage
-from opweave.core.typed_storage import LEGACY_NAMES, STORAGE_TYPES, TypedStorage
+from opweave.core.typed_storage import STORAGE_NAMES, STORAGE_TYPES, TypedStorage
 from opweave.serialization import names
 
 # The data of each storage, by its key in the file, with the number of its elements.
@@ -38,6 +39,8 @@ def _pickler_class(module: Any) -> Any:
         def reducer_override(self, obj: Any) -> Any:
             if isinstance(obj, devices.layout):
                 return names._get_layout, (str(obj),)
+            if isinstance(obj, qscheme):
+                return obj.name
             if type(obj) is np.ndarray:  # Python's pickler can fail on empty buffers in protocol 5
                 return obj.__reduce__()
             is_named = isinstance(obj, type | types.FunctionType)
@@ -58,9 +61,9 @@ def dump(obj: Any, module: Any, protocol: int, *, legacy: bool) -> tuple[bytes, 
             return None
         storage, kind, dtype = value.untyped(), UntypedStorage, dtypes.uint8
         if isinstance(value, TypedStorage):
-            if (dtype := value.dtype) not in LEGACY_NAMES:
+            if (dtype := value.dtype) not in STORAGE_NAMES:
                 raise NotImplementedError(f"save the untyped() form of a storage of {dtype}")
-            kind = STORAGE_TYPES[f"{LEGACY_NAMES[dtype]}Storage"]  # type: ignore[assignment]
+            kind = STORAGE_TYPES[f"{STORAGE_NAMES[dtype]}Storage"]  # type: ignore[assignment]
         key, first = seen.setdefault(storage, (str(len(seen)), dtype))
         if first is not dtype:
             raise RuntimeError(
