@@ -13,7 +13,7 @@ from opweave.autograd.nodes import Gradients, Node, edge_of, set_history
 from opweave.core.dispatch.higher_order import HigherOrderOperator
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.state import is_grad_enabled, state
-from opweave.core.tensor import Tensor, version_cell
+from opweave.core.tensor import Tensor, note_write
 
 
 class FunctionCtx:
@@ -109,7 +109,7 @@ class FunctionBackward(Node, FunctionCtx):
         for tensor in self._dirty:
             if not any(tensor is each for each in outputs):
                 raise RuntimeError("a tensor given to mark_dirty must be returned by forward")
-            version_cell(tensor)[0] += 1
+            note_write(tensor)
         if any(node is not None for node, _ in self.next_functions):
             self._results = [None] * len(outputs)
             self._zeros = [_zeros_like(each) for each in outputs]

@@ -9,7 +9,7 @@ from opweave.autograd.engine import current_pass
 from opweave.autograd.nodes import GradientEdge, Node, edge_of
 from opweave.autograd.saved import save_on_cpu, saved_tensors_hooks
 from opweave.core.handles import RemovableHandle
-from opweave.core.tensor import Tensor, version_cell
+from opweave.core.tensor import Tensor, note_write
 
 __all__ = [
     "GradientEdge",
@@ -33,7 +33,7 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
     """Tell autograd of a write that it could not see, such as one through NumPy."""
     for each in [tensor] if isinstance(tensor, Tensor) else tensor:
-        version_cell(each)[0] += 1
+        note_write(each)
 
 
 class _Handles(RemovableHandle):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices
+from opweave.core.watch import FOREIGN, Watch
 from opweave.kernels import memory
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -28,10 +29,11 @@ def allocate(shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
 class UntypedStorage:
     """A run of bytes that tensors view. On the meta device it has only a length."""
 
-    __slots__ = ("_bytes", "_nbytes", "_resizable", "filename", "__weakref__")
+    __slots__ = ("_bytes", "_nbytes", "_resizable", "_watch", "filename", "__weakref__")
     _bytes: Array | None
     _nbytes: int
     _resizable: bool
+    _watch: Watch | None  # made on first need
     filename: str | None
 
     def __new__(
@@ -48,10 +50,12 @@ class UntypedStorage:
         return cls._over(allocate((nbytes,), BYTE) if values is None else values, nbytes)
 
     @classmethod
-    def _over(cls, data: Array | None, nbytes: int, *, resizable: bool = True) -> UntypedStorage:
+    def _over(
+        cls, data: Array | None, nbytes: int, *, resizable: bool = True, watch: Watch | None = None
+    ) -> UntypedStorage:
         storage = object.__new__(cls)
         storage._bytes, storage._nbytes, storage._resizable = data, nbytes, resizable
-        storage.filename = None
+        storage._watch, storage.filename = watch, None
         return storage
 
     @classmethod
@@ -73,13 +77,23 @@ class UntypedStorage:
         except OSError as error:
             raise RuntimeError(f"can't map {path!r}: {error.strerror}") from error
         storage = cls._over(np.frombuffer(mapping, BYTE), nbytes, resizable=False)
-        storage.filename = path if shared else None
+        if shared:
+            storage._watch, storage.filename = FOREIGN, path
         return storage
 
     def _data(self) -> Array:
         if self._bytes is None:
             raise NotImplementedError("a meta storage has no data")
         return self._bytes
+
+    def _watched(self) -> Watch:
+        if self._watch is None:
+            self._watch = Watch()
+        return self._watch
+
+    def _note_write(self) -> None:
+        if self._watch is not None:
+            self._watch.changed()
 
     @property
     def device(self) -> devices.device:
@@ -121,6 +135,7 @@ class UntypedStorage:
             raise RuntimeError(f"can't copy {source._nbytes} bytes into {self._nbytes}")
         if self._bytes is not None:
             self._bytes[...] = source._data()
+            self._note_write()
         return self
 
     def fill_(self, value: int) -> UntypedStorage:
@@ -133,10 +148,11 @@ class UntypedStorage:
         if index.step not in (None, 1):
             raise RuntimeError(f"a storage is sliced with step 1, not {index.step}")
         part = self._data()[index]
-        return self._over(part, part.size, resizable=False)
+        return self._over(part, part.size, resizable=False, watch=self._watched())
 
     def __setitem__(self, index: int | slice, value: int) -> None:
         self._data()[index] = value
+        self._note_write()
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.tolist())

@@ -266,6 +266,18 @@ def version_cell(tensor: Tensor) -> list[int]:
     return tensor._version_cell
 
 
+def note_write(tensor: Tensor) -> None:
+    """Count a write that did not go through an operator."""
+    version_cell(tensor)[0] += 1
+    if tensor._storage is not None:
+        tensor._storage._note_write()
+
+
+def lent_array(tensor: Tensor) -> Array:
+    """An array on the tensor's memory, for code that may write to it at any time."""
+    return tensor.untyped_storage()._watched().lend(tensor._array)
+
+
 def adopt(
     array: Array, shape: Shape, dtype: dtypes.dtype, strides: Strides | None = None
 ) -> Tensor:

@@ -24,7 +24,8 @@ class FakeStorage(UntypedStorage):
     @classmethod
     def under(cls, tensor: Tensor) -> FakeStorage:
         storage = object.__new__(cls)
-        storage._bytes, storage._resizable, storage.filename = None, True, None
+        storage._bytes = storage._watch = storage.filename = None
+        storage._resizable = True
         storage._layout = tensor._shape, tensor._strides, tensor._dtype.itemsize
         storage._device, storage.known = tensor.device, None
         return storage

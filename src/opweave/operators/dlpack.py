@@ -16,7 +16,7 @@ import numpy as np
 from opweave.core import devices, dtypes
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.storage import Array
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, lent_array
 from opweave.operators.numpy_exchange import from_numpy
 
 _UNSIGNED = 1
@@ -58,10 +58,11 @@ def _element_type(capsule: Any) -> Any:
 
 
 def _export(tensor: Tensor, **options: Any) -> Any:
-    if (array := tensor._array) is None:
+    if tensor._array is None:
         raise BufferError(f"can't export a {tensor.device} tensor, which has no data")
     if tensor.is_quantized:
         raise BufferError(f"DLPack has no {tensor._dtype}: use dequantize() or int_repr() first")
+    array = lent_array(tensor)
     if (code := _CODES.get(tensor._dtype)) is None:
         return array.__dlpack__(**options)
     capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)

@@ -11,7 +11,8 @@ from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.state import is_grad_enabled
 from opweave.core.storage import BYTE, Array, UntypedStorage
-from opweave.core.tensor import Tensor, on_storage
+from opweave.core.tensor import Tensor, lent_array, on_storage
+from opweave.core.watch import FOREIGN
 
 
 def from_numpy(ndarray: Array) -> Tensor:
@@ -37,7 +38,7 @@ def from_numpy(ndarray: Array) -> Tensor:
         length = geometry.span(array.shape, strides)
         plain = array.view(f"V{dtype.itemsize}")
         memory = np.lib.stride_tricks.as_strided(plain, (length,), (dtype.itemsize,))
-    storage = UntypedStorage._over(memory.view(BYTE), memory.nbytes, resizable=False)
+    storage = UntypedStorage._over(memory.view(BYTE), memory.nbytes, resizable=False, watch=FOREIGN)
     return on_storage(storage, dtype, array.shape, strides, 0)
 
 
@@ -55,7 +56,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
         )
     if self.is_quantized:
         raise TypeError(f"NumPy has no {self._dtype}: use dequantize() or int_repr() first")
-    return self._array.view()
+    return lent_array(self)
 
 
 @tensor_method

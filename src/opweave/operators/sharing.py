@@ -15,6 +15,7 @@ import numpy as np
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.storage import BYTE, UntypedStorage
 from opweave.core.tensor import Tensor
+from opweave.core.watch import FOREIGN
 from opweave.operators.resizing import follow_storage
 
 # The open file behind each shared storage.
@@ -35,7 +36,8 @@ def _reduction() -> Any:
 def _attach(storage: UntypedStorage, descriptor: int) -> None:
     """Make an open file the storage's bytes."""
     storage._bytes = np.frombuffer(mmap.mmap(descriptor, 0), BYTE, storage._nbytes)
-    storage._resizable = False
+    storage._note_write()
+    storage._resizable, storage._watch = False, FOREIGN
     _descriptors[storage] = descriptor
     weakref.finalize(storage, os.close, descriptor)
     _reduction().ForkingPickler.register(UntypedStorage, _send)

@@ -35,10 +35,15 @@ def _count_writes(op: OpOverload, below: Kernel, keys: int) -> Kernel:
             if in_grad_mode and tensor._base is not None and not tensor._keys & MAY_REQUIRE_GRAD:
                 _check_unseen_write(tensor._base)
             cell = version_cell(tensor)
-            versions.append((cell, cell[0] + 1))
-        result = below(*args)
+            versions.append((tensor, cell, cell[0] + 1))
+        try:
+            result = below(*args)
+        finally:  # a kernel that fails may have written too
+            for tensor, _, _ in versions:
+                if (storage := tensor._storage) is not None and storage._watch is not None:
+                    storage._watch.changed()
         # One call is one version, however many writes its kernel made.
-        for cell, version in versions:
+        for _, cell, version in versions:
             cell[0] = version
         return result
 
