@@ -115,3 +115,10 @@ def test_one_formula_serves_values_arrays_and_numbers():
     np.testing.assert_array_equal(hardswish(x), expected, strict=True)
     assert hardswish(3.0) == 3
     assert [math.kind(item) for item in (x, 1, True, 1j, np.uint8(1))] == list("fibcu")
+
+
+def test_the_normal_distribution_function(target):
+    x = np.concatenate([np.linspace(-9, 9, 100001), [-np.inf, -1e30, 1e30, np.inf, np.nan]])
+    x = x.astype(np.float32)
+    exact = np.vectorize(lambda each: reference.erfc(-each / 2**0.5) / 2)(x.astype("f8"))
+    np.testing.assert_allclose(natively(math.normal_cdf, x), exact, rtol=0, atol=1.5e-7)

@@ -30,6 +30,13 @@ _ERF_FAR = (
     0.0003256217,
     -1.1519052e-05,
 )
+# log2 of the normal distribution's tail beyond x, for 0 <= x <= 6
+_TAIL = (
+    -1.0, -1.1511089, -0.4591672, -0.052643407, 0.0073016067,
+    -0.00033385874, -0.000100293764, 2.0681518e-05, -1.2438044e-06,
+)  # fmt: skip
+# 2**r for |r| <= 1/2
+_EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671517, 0.0013264739)
 # (log(1 + f) - f + f**2 / 2) / f**3 for sqrt(1/2) <= 1 + f <= sqrt(2)
 _LOG = (
     0.3333333,
@@ -129,6 +136,16 @@ def erf(x: Value) -> Value:
     mantissa, exponent = _split_exp(fma(size, _polynomial(size, _ERF_FAR), -size))
     far = fma(-mantissa, bitcast(exponent << 23, f32), 1.0)
     return intrinsic("copysign", select(size < 0.92, near, far), x)
+
+
+def normal_cdf(x: Value) -> Value:
+    """Within 1.5e-7, as `(1 + erf(x / sqrt(2))) / 2` is, at half the cost."""
+    size = abs(x)
+    power = _polynomial(size, _TAIL)
+    rounded = power + (_ROUNDER + 127)
+    mantissa = _polynomial(power - (rounded - (_ROUNDER + 127)), _EXP2)
+    tail = select(size > 6.0, 0.0, mantissa * bitcast(bitcast(rounded, i32) << 23, f32))
+    return select(x > 0, 1.0 - tail, tail)
 
 
 def log(x: Value) -> Value:

@@ -165,6 +165,13 @@ def _numpy_pow(x: Any, y: Any) -> Any:
     return power * ((y >= 0) | (np.abs(x) == 1))
 
 
+def normal_cdf(x: Any) -> Any:
+    """The standard normal distribution function. Its error is small, but not relative to it."""
+    if isinstance(x, Value) and (x.type.kind, x.type.bits) == ("f", 32):
+        return approximations.normal_cdf(x)
+    return 0.5 * (1 + erf(x * 0.5**0.5))
+
+
 def _native_fmod(x: Any, y: Any) -> Value:
     a, b = unify(x, y)
     return approximations.call_libm("fmod", a, b) if kind(a) == "f" else truncated_divmod(a, b)[1]

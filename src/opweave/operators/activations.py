@@ -115,7 +115,7 @@ def _(grad: Tensor, grad_output: Tensor, self: Tensor) -> Any:
 def gelu(x: Value, approximate: str) -> Value:
     if approximate == "tanh":
         return x / (1 + math.exp(x * (-_LINEAR - _CUBIC * x * x)))
-    return 0.5 * x * (1 + math.erf(x * sqrt(0.5)))
+    return x * math.normal_cdf(x)
 
 
 gelu.derivatives(
@@ -130,7 +130,7 @@ def gelu_backward(grad: Value, x: Value, approximate: str) -> Value:
         gate = _logistic(x * (_LINEAR + _CUBIC * square))
         return grad * gate * (1 + x * (1 - gate) * (_LINEAR + 3 * _CUBIC * square))
     density = _NORMAL_PEAK * math.exp_nonpositive(-0.5 * square)
-    return grad * (0.5 * (1 + math.erf(x * sqrt(0.5))) + x * density)
+    return grad * (math.normal_cdf(x) + x * density)
 
 
 @gelu.check
