@@ -210,6 +210,47 @@ def group_kernel(dtype: DType) -> None:
 
 
 @kernel
+def group_terms_kernel(dtype: DType) -> None:
+    """`run(sums, centres, weight, bias, length, eps, terms, means, scales)`, between the sweeps.
+
+    The first two are as in `sums_kernel`, with one centre for all of a group.
+    """
+    sums = array_arg("sums", np.float64, 4, contiguous=True)
+    samples, parts, _, channels = sums.shape
+    centres = _table_arg("centres", np.float64, 1, samples, channels)
+    affine = [array_arg(name, dtype, 1) for name in ("weight", "bias")]
+    length, eps = scalar_arg("length", i64), scalar_arg("eps", f64)
+    terms, means, scales = (
+        array_arg(name, dtype, rank, writable=True)
+        for name, rank in (("terms", 3), ("means", 2), ("scales", 2))
+    )
+    groups = means.shape[1]
+    require((groups > 0) & (channels % groups == 0), "the groups must divide the channels")
+    require_shape(sums, samples, parts, 2, channels)
+    require_shape(terms, 3, samples, channels)
+    for first, second in zip(affine, (means, scales), strict=True):
+        require_shape(first, channels)
+        require_shape(second, samples, groups)
+    size = channels // groups
+    for sample in loop(samples):
+        for group in loop(groups):
+            plain, square = Var(0.0), Var(0.0)
+            for part in loop(parts):
+                for channel in loop(group * size, (group + 1) * size):
+                    plain.value += sums.at(sample, part, 0)[channel]
+                    square.value += sums.at(sample, part, 1)[channel]
+            offset = plain.value / (size * length)
+            variance = math.maximum(square.value / (size * length) - offset * offset, 0.0)
+            mean, scale = centres.at(sample)[group * size] + offset, 1 / math.sqrt(variance + eps)
+            means.at(sample, group).store(mean)
+            scales.at(sample, group).store(scale)
+            for channel in loop(group * size, (group + 1) * size):
+                gain, shift = (each.at(channel).load() for each in affine)
+                for row, term in enumerate((mean, scale * gain, shift)):
+                    terms.at(row, sample, channel).store(term)
+
+
+@kernel
 def group_backward_kernel(dtype: DType) -> None:
     """`run(x, grad, gain, moments, out, sums)`. `sums` gets each channel's sums, as `_Sums` has."""
     x, grad = _data_args(dtype, True)
@@ -247,6 +288,11 @@ def group_backward_kernel(dtype: DType) -> None:
                 _map_vector(out.data, x.data, grad, row * length + index, mask, terms)
 
 
+def count_parts(samples: int, size: int) -> int:
+    """How many partial sums each sample of an interleaved array gets."""
+    return min(size // _LEAST_PART, _MOST_PARTS) // samples or 1
+
+
 class _Sweeps:
     """An input, and perhaps its result's gradient, in the form that the kernels take."""
 
@@ -275,7 +321,7 @@ class _Sweeps:
             arrays = [each.reshape(shape) for each in arrays]
         samples, parts = len(arrays[0]), 1
         if self.interleaved and samples:
-            parts = min(arrays[0].size // _LEAST_PART, _MOST_PARTS) // samples or 1
+            parts = count_parts(samples, arrays[0].size)
         sums = np.empty((samples, parts, 2, self.channels))
         sums_kernel(*self.variant)(*arrays, np.array(centres, np.float64, order="C")[:, None], sums)
         return sums.sum((0, 1))[:, None] if is_shared else sums.sum(1).swapaxes(0, 1)

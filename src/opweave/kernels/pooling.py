@@ -177,6 +177,17 @@ class _Loops:
 
 
 @kernel
+def peak_kernel(dtype: DType, mode: int) -> None:
+    """Floating maxima without their positions."""
+    pool = _Loops(dtype, mode, 4)
+    for place, mask in pool.results():
+        best = Var(-inf, value_type(dtype).vector(pool.lanes))
+        for values, _ in pool.members(place, mask, -inf):
+            best.value = select((values > best.value) | (values != values), values, best.value)
+        pool.store(pool.out, place, best.value, mask)
+
+
+@kernel
 def max_kernel(dtype: DType, mode: int, counter: DType) -> None:
     """`run(..., indices)`. The first maximum or last NaN wins. Positions fit `counter`."""
     pool, type = _Loops(dtype, mode, 4), value_type(dtype)
@@ -264,27 +275,38 @@ def route_kernel(dtype: DType, interleaved: bool) -> None:
 _SINGLE = np.array([[0], [1], [1], [1]], np.int64)
 
 
+def arrange(
+    shape: Sequence[int], axes: Sequence[Windows], channels_last: bool, is_contiguous: bool
+) -> tuple[int, tuple[int, ...], list[np.ndarray]]:
+    """For a result of `shape`: the mode, the first sizes of a batch of volumes, and the tables.
+
+    The two truths are of all the arrays.
+    """
+    missing, last = 3 - len(axes), axes[-1]
+    leading, mode = (1, *shape[: -len(axes)])[-2:], _SPACED_CHANNELS
+    if leading[1] > 1 and channels_last:
+        mode = _NEIGHBOURING_CHANNELS
+    elif is_contiguous:
+        leading = (1, prod(leading))  # more planes to fill the lanes with
+        if 0 < last.stride <= _WIDEST_STRIDE and shape[-1] >= _FEWEST_WINDOWS:
+            mode = last.stride
+    return mode, leading + (1,) * missing, [_SINGLE] * missing + [axis.table for axis in axes]
+
+
 def _run(
     make: Callable[..., Any], arrays: Sequence[np.ndarray], axes: Sequence[Windows], *rest: Any
 ) -> None:
     """Call a kernel on `out, x, *others`, each shown as a batch of volumes."""
     if not arrays[0].size:
         return
-    rank, missing, last = len(axes), 3 - len(axes), axes[-1]
-    leading, mode = (1, *arrays[0].shape[:-rank])[-2:], _SPACED_CHANNELS
-    if leading[1] > 1 and all(each.strides[-rank - 1] == each.itemsize for each in arrays):
-        mode = _NEIGHBOURING_CHANNELS
-    elif all(each.flags.c_contiguous for each in arrays):
-        leading = (1, prod(leading))  # more planes to fill the lanes with
-        if 0 < last.stride <= _WIDEST_STRIDE and arrays[0].shape[-1] >= _FEWEST_WINDOWS:
-            mode = last.stride
-    out, x, *others = (
-        each.reshape(leading + (1,) * missing + each.shape[-rank:]) for each in arrays
-    )
+    rank = len(axes)
+    channels_last = all(x.ndim > rank and x.strides[-rank - 1] == x.itemsize for x in arrays)
+    is_contiguous = all(each.flags.c_contiguous for each in arrays)
+    mode, leading, tables = arrange(arrays[0].shape, axes, channels_last, is_contiguous)
+    out, x, *others = (each.reshape(leading + each.shape[-rank:]) for each in arrays)
     if mode != _SPACED_CHANNELS and x.strides[4 if mode else 1] != x.itemsize:
         mode = _SPACED_CHANNELS  # an axis of one element may have any stride
-    tables = [_SINGLE] * missing + [axis.table for axis in axes]
-    make(x.dtype, mode)(out, x, *tables, *last.shape, *others, *rest)
+    make(x.dtype, mode)(out, x, *tables, *axes[-1].shape, *others, *rest)
 
 
 def maxima(out: np.ndarray, indices: np.ndarray, x: np.ndarray, axes: Sequence[Windows]) -> None:

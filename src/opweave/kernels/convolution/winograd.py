@@ -63,7 +63,7 @@ def _of_terms(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
     return a + b + c, b - c - d
 
 
-def _on_both_axes(transform: Callable[..., Sequence[Value]], square: list[Value]) -> list[Value]:
+def on_both_axes(transform: Callable[..., Sequence[Value]], square: list[Value]) -> list[Value]:
     side = isqrt(len(square))
     lines = [transform(*square[start : start + side]) for start in range(0, len(square), side)]
     columns = [transform(*column) for column in zip(*lines, strict=True)]
@@ -80,7 +80,7 @@ def _transform_weight(weight: Array) -> Matrix:
     require(has_lines | is_dense, "the weight must have adjacent channels or be contiguous")
 
     def store(first: Value, taps: list[Value], mask: Value | None) -> None:
-        for term, values in enumerate(_on_both_axes(_of_taps, taps)):
+        for term, values in enumerate(on_both_axes(_of_taps, taps)):
             (terms.at(term) + first).store(values, mask)
 
     for each in parallel(filters, 4096 // channels + 1):
@@ -107,7 +107,7 @@ def _transform_inputs(panels: Matrix, patches: Patches, left: Value, tiles: Valu
         for channel in loop(channels):
             for tile in loop(0, width, lanes):
                 square = [raw.at(channel * TERMS + i, tile).load(lanes) for i in range(TERMS)]
-                for term, values in enumerate(_on_both_axes(_of_inputs, square)):
+                for term, values in enumerate(on_both_axes(_of_inputs, square)):
                     panels.at(term, (first + channel) * width + tile).store(values)
 
 
@@ -119,7 +119,7 @@ def _transform_sums(lines: Matrix, sums: Matrix, bias: Pointer, rows: Value, til
     for row in loop(rows):
         for tile in loop(0, tiles, lanes):
             square = [sums.at(term, row * width + tile).load(lanes) for term in range(TERMS)]
-            pixels = _on_both_axes(_of_terms, square)
+            pixels = on_both_axes(_of_terms, square)
             for line in range(2):
                 values = shuffle(pixels[2 * line], alternating, pixels[2 * line + 1])
                 lines.at(2 * row + line, 2 * tile).store(values + bias[row])

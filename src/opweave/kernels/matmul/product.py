@@ -15,7 +15,7 @@ DTYPE_NAMES = frozenset({"float32", "float64", "float16", "bfloat16"})
 
 # For each number of rows that counts as few, how many of them a kernel takes at a time.
 _GROUPS = (0, 1, 4, 4, 4, 4, 4, 4, 4)
-_FEW = len(_GROUPS) - 1
+FEW = len(_GROUPS) - 1
 _SHORTEST_RUN = 32  # below this, vectors along a line of `b` are mostly overhead
 
 
@@ -42,12 +42,12 @@ def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
     dtype, rows = a.dtype, a.shape[-2]
     depth, columns = b.shape[-2:]
     unit, (down_a, along_a), (down_b, along_b) = dtype.itemsize, a.strides[-2:], b.strides[-2:]
-    if rows <= _FEW and (rows <= columns or columns > _FEW):
+    if rows <= FEW and (rows <= columns or columns > FEW):
         if down_b == unit and depth >= _SHORTEST_RUN:
             return dot_product(dtype, _GROUPS[rows]), (False,), None if along_a == unit else 0
         if along_b == unit and columns >= _SHORTEST_RUN:
             return row_sum_product(dtype, _GROUPS[rows]), (False,), None
-    elif columns <= _FEW:
+    elif columns <= FEW:
         if along_a == unit and depth >= _SHORTEST_RUN:
             return dot_product(dtype, _GROUPS[columns]), (True,), None if down_b == unit else 1
         if down_a == unit and rows >= _SHORTEST_RUN:

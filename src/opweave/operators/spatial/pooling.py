@@ -55,7 +55,7 @@ def _slid_shape(self: Tensor, rank: int, ceil_mode: bool, *options: Shape) -> Sh
     return (*self._shape[:-rank], *counts)
 
 
-def _slid_tables(sizes: Shape, counts: Shape, rank: int, pad_counts: bool, *options: Shape) -> Any:
+def slid_tables(sizes: Shape, counts: Shape, rank: int, pad_counts: bool, *options: Shape) -> Any:
     rows = zip(sizes[-rank:], counts[-rank:], _axes(rank, *options), strict=True)
     return [kernels.sliding(size, count, *axis, pad_counts) for size, count, axis in rows]
 
@@ -70,7 +70,7 @@ def _adapted_shape(self: Tensor, rank: int, output_size: Shape) -> Shape:
     return shape
 
 
-def _adapted_tables(sizes: Shape, counts: Shape, rank: int) -> Any:
+def adapted_tables(sizes: Shape, counts: Shape, rank: int) -> Any:
     return list(map(kernels.adaptive, sizes[-rank:], counts[-rank:]))
 
 
@@ -115,7 +115,7 @@ def _declare_max(rank: int) -> None:
 
     @sliding.kernel
     def _(out: Any, self: Array, *rest: Any) -> Any:
-        return _maxima(out, self, _slid_tables(self.shape, out[0].shape, rank, False, *rest[:4]))
+        return _maxima(out, self, slid_tables(self.shape, out[0].shape, rank, False, *rest[:4]))
 
     @primitive(f"{adaptive_name}(Tensor self, {axes} output_size) -> (Tensor, Tensor)", **hidden)
     def adaptive(self: Tensor, output_size: Shape) -> tuple[Spec, Spec]:
@@ -124,7 +124,7 @@ def _declare_max(rank: int) -> None:
 
     @adaptive.kernel
     def _(out: Any, self: Array, output_size: Shape) -> Any:
-        return _maxima(out, self, _adapted_tables(self.shape, output_size, rank))
+        return _maxima(out, self, adapted_tables(self.shape, output_size, rank))
 
     @primitive(
         f"{adaptive_name}_backward(Tensor grad_output, Tensor self, Tensor indices) -> Tensor",
@@ -181,7 +181,7 @@ def _declare_average(rank: int) -> None:
 
     @forward.kernel
     def _(out: Spec, self: Array, *rest: Any) -> Array:
-        tables = _slid_tables(self.shape, out.shape, rank, rest[4], *rest[:3])
+        tables = slid_tables(self.shape, out.shape, rank, rest[4], *rest[:3])
         return _filled(out, kernels.means, self, tables, rest[5] or 0)
 
     @primitive(
@@ -198,7 +198,7 @@ def _declare_average(rank: int) -> None:
 
     @backward.kernel
     def _(out: Spec, grad: Array, self: Array, *rest: Any) -> Array:
-        tables = _slid_tables(self.shape, grad.shape, rank, rest[4], *rest[:3])
+        tables = slid_tables(self.shape, grad.shape, rank, rest[4], *rest[:3])
         return _filled(out, kernels.means_backward, grad, tables, rest[5] or 0)
 
     window = ("kernel_size", "stride", "padding", "ceil_mode")
@@ -219,7 +219,7 @@ def _declare_adaptive_average(rank: int) -> None:
 
     @forward.kernel
     def _(out: Spec, self: Array, output_size: Shape) -> Array:
-        return _filled(out, kernels.means, self, _adapted_tables(self.shape, output_size, rank), 0)
+        return _filled(out, kernels.means, self, adapted_tables(self.shape, output_size, rank), 0)
 
     @primitive(f"{name}_backward(Tensor grad_output, Tensor self) -> Tensor", expose=Expose.NOWHERE)
     def backward(grad: Tensor, self: Tensor) -> Spec:
@@ -229,7 +229,7 @@ def _declare_adaptive_average(rank: int) -> None:
 
     @backward.kernel
     def _(out: Spec, grad: Array, self: Array) -> Array:
-        tables = _adapted_tables(self.shape, grad.shape, rank)
+        tables = adapted_tables(self.shape, grad.shape, rank)
         return _filled(out, kernels.means_backward, grad, tables, 0)
 
     forward.derivative_by("self", backward.name, "self")
