@@ -3,6 +3,8 @@
 import opweave as torch
 from opweave import fx
 from opweave.compiler.backend import compile_graph
+from opweave.compiler.ir import same_layout
+from opweave.core import pytree
 
 
 def graph_of(function, count):
@@ -35,3 +37,32 @@ def kernels_of(function, *args, tolerance=1e-4):
     assert_same(run(*own), function(*theirs), tolerance)
     assert_same(own, theirs, tolerance)
     return run.kernels
+
+
+class Model:
+    """A module compiled for inference, whose every call is compared with an eager one."""
+
+    def __init__(self, module, **options):
+        self.module, self.graphs = module.eval(), []
+        self.run = torch.compile(module, backend=self._backend, fullgraph=True, **options)
+
+    def _backend(self, gm, examples):
+        self.graphs.append(compile_graph(gm, examples))
+        return self.graphs[-1]
+
+    def kernels(self, *args):
+        with torch.no_grad():
+            found, expected = self.run(*args), self.module(*args)
+        assert_same(found, expected)
+        for mine, theirs in zip(*map(pytree.tree_leaves, (found, expected)), strict=True):
+            assert same_layout(mine.shape, mine.stride(), theirs.stride())
+        return self.graphs[-1].kernels
+
+
+class Lambda(torch.nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, torch.nn.ModuleList(layers)
+
+    def forward(self, *args):
+        return self.function(*args, *self.layers)

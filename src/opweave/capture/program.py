@@ -26,13 +26,14 @@ MOST_POSITIONS = 1024
 
 
 class Config:
-    """The settings of capture for the whole process."""
+    """The settings of `compile` for the whole process."""
 
-    __slots__ = ("recompile_limit", "log_recompiles", "log_graph_breaks")
+    __slots__ = ("recompile_limit", "log_recompiles", "log_graph_breaks", "prepare_weights")
 
     def __init__(self) -> None:
         topics = os.environ.get("OPWEAVE_LOGS", os.environ.get("TORCH_LOGS", "")).split(",")
         self.recompile_limit = 8
+        self.prepare_weights = True
         self.log_recompiles, self.log_graph_breaks = (
             "recompiles" in topics,
             "graph_breaks" in topics,

@@ -85,6 +85,7 @@ class Compiled:
         self._gm, self._specialise = gm, specialise
         placeholders = gm.graph.find_nodes(op="placeholder")
         self._models = [node.meta.get("val") for node in placeholders]
+        self._weights = [i for i, node in enumerate(placeholders) if node.meta.get("static")]
         self._are_tensors = all(isinstance(each, Tensor) for each in examples)
         self._traces: dict[Any, list[tuple[Trace, ShapeEnv]]] = {}
         self._runners: dict[int, Runner | str] = {}  # by the identity of the trace
@@ -187,6 +188,8 @@ class Compiled:
             except Exception as error:
                 reason = str(error)
                 continue
+            if trace.backward is None:
+                trace.forward.weights = [i for i in self._weights if i not in trace.written]
             traces.append((trace, env))
             if (sizes := Sizes()).bind(trace.inputs, args, env.guards):
                 return self._specialised(trace, sizes, args)

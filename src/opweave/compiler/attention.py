@@ -5,19 +5,11 @@ from __future__ import annotations
 from math import inf, isfinite, nan
 from typing import Any
 
-from opweave.compiler.ir import Buffer, Call, Function, Ref, substitute
+from opweave.compiler.ir import Buffer, Call, Function, Ref, add_call
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 
 _PRODUCTS = ("bmm", "_broadcast_bmm")
-
-
-def _call(body: list[Call], op: Any, *args: Any, **kwargs: Any) -> Any:
-    model_args, model_kwargs = substitute((args, kwargs), Ref.stand_in)
-    made = op(*model_args, **model_kwargs)
-    refs = [Ref.like(x) for x in (made if kwargs else [made])]
-    body.append(Call(op, args, kwargs, tuple(refs) if kwargs else refs[0]))
-    return body[-1].results
 
 
 def _with_heads(ref: Ref) -> Ref:
@@ -50,7 +42,7 @@ class _Matcher:
                     return inner, mask
         elif (call := self.maker(scores, "masked_fill")) and call.bound[2] == -inf:
             inner, hidden, _ = call.bound
-            mask = _call(body, aten.where.Scalar, hidden, -inf, 0.0)
+            mask = add_call(body, aten.where.Scalar, hidden, -inf, 0.0)
             return inner, mask
         return scores, None
 
@@ -82,13 +74,13 @@ class _Matcher:
         if any(x.shape[:-2] != out.shape[:-2] or x.dtype is not out.dtype for x in operands):
             return None
         flash = aten._scaled_dot_product_flash_attention_for_cpu.default
-        result, _ = _call(body, flash, *map(_with_heads, operands), attn_mask=mask, scale=scale)
+        result, _ = add_call(body, flash, *map(_with_heads, operands), attn_mask=mask, scale=scale)
         result = result._replace(shape=result.shape[-rank:], strides=result.strides[-rank:])
         if mask is None:
             return [*body, Call(aten.clone.default, (result,), {}, out)]
         # Where a query sees no key, softmax gives NaN and the kernel gives zeros.
-        peak = _call(body, aten.amax.default, mask, [-1], True)
-        is_blind = _call(body, aten.eq.Scalar, peak, -inf)
+        peak = add_call(body, aten.amax.default, mask, [-1], True)
+        is_blind = add_call(body, aten.eq.Scalar, peak, -inf)
         return [*body, Call(aten.masked_fill.Scalar, (result, is_blind, nan), {}, out)]
 
 

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from opweave.capture.program import config
 from opweave.compiler.aot import Compiled
 from opweave.compiler.attention import share_heads, use_flash_attention
+from opweave.compiler.folding import fold_into_weights
 from opweave.compiler.fusion import fuse
-from opweave.compiler.ir import UnsupportedGraphError
+from opweave.compiler.hoisting import hoist, mark_steady
+from opweave.compiler.ir import Function, UnsupportedGraphError, buffer_of
+from opweave.compiler.layouts import choose_layouts
 from opweave.compiler.lowering import lower
+from opweave.compiler.plans import plan_later
+from opweave.compiler.preparation import Prepared, is_watchable
 from opweave.compiler.program import Program, below_autograd
 from opweave.compiler.reading import read_graph
 from opweave.compiler.sizes import Sizes
@@ -18,17 +25,33 @@ from opweave.core import flags
 from opweave.fx import GraphModule
 
 
-def _program(graph: Pass, sizes: Sizes, inputs: Sequence[Any]) -> Callable[..., Any]:
+def _optimised(function: Function) -> Function:
+    mark_steady(function)
+    if flags.flash_attention.get():
+        use_flash_attention(function)
+    share_heads(function)
+    function.drop_dead_code()
+    fold_into_weights(function)
+    choose_layouts(function)
+    lower(function)
+    fuse(function)
+    return function
+
+
+def _program(
+    graph: Pass, sizes: Sizes, inputs: Sequence[Any], prepares: bool = True
+) -> Callable[..., Any]:
     try:
         function = read_graph(graph, sizes)
     except UnsupportedGraphError:
         return _interpreted(graph, len(inputs))
-    if flags.flash_attention.get():
-        use_flash_attention(function)
-    share_heads(function)
-    lower(function)
-    fuse(function)
-    return Program(function)
+    for position in graph.weights if prepares and config.prepare_weights else ():
+        if is_watchable(inputs[position]):
+            buffer_of(function.inputs[position]).is_steady = True
+    if (recipe := hoist(_optimised(function))) is None:
+        return Program(function)
+    plain = plan_later(graph, sizes, partial(_program, prepares=False))
+    return Prepared(Program(function), recipe, plain)
 
 
 def _interpreted(graph: Pass, count: int) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.compiler.ir import Buffer, Function, Launch, Loop, Ref, buffer_of
+from opweave.compiler.ir import Buffer, Function, Launch, Loop, Ref, buffer_of, same_layout
 from opweave.core import dtypes
 from opweave.core.geometry import Shape
 from opweave.kernels.elementwise import transposing_copy
@@ -135,18 +135,24 @@ def _groups(function: Function, uses: dict[Buffer, Any], writers: Counter[Buffer
 def _with_epilogue(product: Launch, operand: Ref, group: _Group) -> Launch | None:
     """`product`, writing to the group's result and finishing each block of that in place."""
     out, old = group.root.out, operand.buffer
-    if group.reduces or operand[1:4] != out[1:4] or not operand.fills_buffer:
+    is_alike = operand[1:3] == out[1:3] and same_layout(out.shape, operand.strides, out.strides)
+    if group.reduces or not is_alike or not operand.fills_buffer:
         return None
     if (epilogue := group.launch(product.columns, (operand, out))) is None:
         return None
-    arguments = [
-        each._replace(buffer=out.buffer, offset=out.offset + each.offset)
-        if isinstance(each, Ref) and each.buffer is old
-        else each
-        for each in product.arguments[:-1]
-    ]
-    name = f"{product.name} + {epilogue.name}"
-    return Launch(name, product.kernel, [*arguments, epilogue], [out])
+
+    def finished(launch: Launch) -> Launch:
+        arguments = [
+            each._replace(buffer=out.buffer, offset=out.offset + each.offset)
+            if isinstance(each, Ref) and each.buffer is old
+            else each
+            for each in launch.arguments[:-1]
+        ]
+        name, fallback = f"{launch.name} + {epilogue.name}", launch.fallback
+        fallback = fallback and finished(fallback)
+        return Launch(name, launch.kernel, [*arguments, epilogue], [out], fallback)
+
+    return finished(product)
 
 
 def _alone(group: _Group) -> Launch:

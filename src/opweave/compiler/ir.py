@@ -31,6 +31,8 @@ class Buffer:
 
     nbytes: int | None = None
     constant: Any = None
+    # It depends on weights alone, so it is computed only when those have changed.
+    is_steady: bool = False
 
 
 class Ref(NamedTuple):
@@ -73,6 +75,11 @@ class Ref(NamedTuple):
         return self.permuted(order).is_contiguous and (
             self.numel * self.dtype.itemsize == self.buffer.nbytes
         )
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its values are known before a call."""
+        return self.buffer.is_steady or self.buffer.constant is not None
 
     def permuted(self, order: Sequence[int]) -> Ref:
         shape, strides = (tuple([each[dim] for dim in order]) for each in self[2:4])
@@ -144,6 +151,13 @@ def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
     return tree
 
 
+def frozen(value: Any) -> Any:
+    """A key that is equal only for arguments that mean the same."""
+    if type(value) is tuple or type(value) is list:
+        return tuple(map(frozen, value))
+    return repr(value) if isinstance(value, int | float | complex | Varying) else value
+
+
 def values_in(tree: Any) -> list[Ref | Buffer]:
     found: list[Ref | Buffer] = []
     substitute(tree, found.append)
@@ -187,6 +201,16 @@ class Call:
         return [tuple(each) if isinstance(each, list) else each for each in given]
 
     @property
+    def is_steady(self) -> bool:
+        return any(buffer_of(each).is_steady for each in self.writes)
+
+    @property
+    def takes_any_layout(self) -> bool:
+        """Whether it only reads its arguments' values, wherever those lie."""
+        is_plain = self.is_pure and self.is_builtin and not self.is_view
+        return is_plain and not self.name.startswith("as_strided")
+
+    @property
     def is_builtin(self) -> bool:
         return getattr(self.target, "declaration", None) is not None
 
@@ -201,6 +225,23 @@ class Call:
         return str(
             getattr(self.target, "_opname", None) or getattr(self.target, "__name__", "call")
         )
+
+
+def add_call(body: list[Any], op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Append a call of a built-in operator, and return its results."""
+    model_args, model_kwargs = substitute((args, kwargs), Ref.stand_in)
+    made = op(*model_args, **model_kwargs)
+    is_single = isinstance(made, Tensor)
+    refs = [Ref.like(x) for x in ([made] if is_single else made)]
+    body.append(Call(op, args, kwargs, refs[0] if is_single else tuple(refs)))
+    return body[-1].results
+
+
+def add_steady_call(body: list[Any], op: Any, *args: Any) -> Ref:
+    """The same, for arguments that are all fixed."""
+    result: Ref = add_call(body, op, *args)
+    result.buffer.is_steady = True
+    return result
 
 
 @dataclass(eq=False)

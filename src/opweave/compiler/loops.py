@@ -27,7 +27,7 @@ _EXACT = {
     "i": frozenset(f"{_LOGICAL} {_BITWISE} {_ARITHMETIC}".split()),
 }
 # A lane adds its share of a row in order, which stays accurate up to this length.
-_LONGEST_ROW = 8192
+LONGEST_ROW = 8192
 
 
 def _is_passable(number: Any, compute: dtypes.dtype) -> bool:
@@ -127,7 +127,7 @@ def _reduction(fold: str) -> Callable[..., list[Loop] | None]:
         rows, totals = x.reshaped((*kept, x.numel // out.numel)), out.reshaped((*kept, 1))
         if rows is None or totals is None or rows.strides[-1] != 1:
             return None
-        if not 1 < rows.shape[-1] <= _LONGEST_ROW:
+        if not 1 < rows.shape[-1] <= LONGEST_ROW:
             return None
         # Neighbours are fused only if they see the very same windows.
         totals = out if out.shape == totals.shape else totals

@@ -13,13 +13,13 @@ from opweave.compiler.ir import (
     Ref,
     UnsupportedGraphError,
     buffer_of,
+    frozen,
     span,
     substitute,
 )
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tensors import conformed, tensor_at
 from opweave.compiler.tracing import Pass, written_by
-from opweave.compiler.varying import Varying
 from opweave.core import pytree
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
@@ -27,13 +27,6 @@ from opweave.fx import Node
 from opweave.operators.declare.spec import Spec
 
 _MOST_FOLDED_BYTES = 4 << 20
-
-
-def _frozen(value: Any) -> Any:
-    """A key that is equal only for arguments that mean the same."""
-    if type(value) is tuple or type(value) is list:
-        return tuple(map(_frozen, value))
-    return repr(value) if isinstance(value, int | float | complex | Varying) else value
 
 
 class _Reader:
@@ -121,7 +114,7 @@ class _Reader:
             return call.results
         key = None
         if call.is_builtin and is_known and call.is_pure and not self._is_private(value):
-            key = (target, _frozen(args), *kwargs, _frozen([*kwargs.values()]))
+            key = (target, frozen(args), *kwargs, frozen([*kwargs.values()]))
             if key in self.made:
                 return self.made[key]
             self.made[key] = call.results

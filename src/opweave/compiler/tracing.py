@@ -38,6 +38,7 @@ class Pass:
     def __init__(self, root: Any, graph: Graph) -> None:
         self.root, self.graph = root, graph
         graph.owning_module = root
+        self.weights: Sequence[int] = ()  # the inputs that are unlikely to change between calls
 
     @property
     def has_effects(self) -> bool:

@@ -6,6 +6,7 @@ Version counters are not enough: `.data` has one of its own, and NumPy has none.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.stamp = next(_stamps)
-        self.borrowers: set[int] = set()
+        self.borrowers: set[Any] = set()
         self.listeners: dict[int, Callable[[], None]] = {}
 
     def changed(self) -> None:
@@ -40,23 +41,19 @@ class Watch:
         """A view of `array` that counts as a borrower until it and all views of it are gone."""
         if array.dtype.isbuiltin == _EXTENSION_TYPE:
             return self.lend(array.view(f"u{array.itemsize}")).view(array.dtype)
-        view = np.asarray(_Loan(self, array))
+        loan = _Loan()
+        loan.__array_struct__ = array.__array_struct__
+        # No Python runs when it ends: a finalizer would swallow a `KeyboardInterrupt`.
+        self.borrowers.add(weakref.ref(loan, self.borrowers.discard))
         self.changed()
-        return view
+        return np.asarray(loan)
 
 
 class _Loan:
-    __slots__ = ("watch", "__array_struct__")
-
-    def __init__(self, watch: Watch, array: np.ndarray) -> None:
-        self.watch = watch
-        self.__array_struct__: Any = array.__array_struct__
-        watch.borrowers.add(id(self))
-
-    def __del__(self) -> None:
-        self.watch.borrowers.discard(id(self))
+    __slots__ = ("__array_struct__", "__weakref__")
+    __array_struct__: Any
 
 
 # For memory that belongs to NumPy, another library or another process.
 FOREIGN = Watch()
-FOREIGN.borrowers.add(0)
+FOREIGN.borrowers.add("its owner")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from opweave.compiler import loops
-from opweave.compiler.ir import Call, Function, Ref
-from opweave.compiler.lowering import attention, convolution, indexing, products, rows
+from opweave.compiler.ir import Buffer, Call, Function, Ref
+from opweave.compiler.lowering import attention, convolution, indexing, products, rows, spatial
 from opweave.compiler.lowering.rules import Prelude
 from opweave.operators.declare.pointwise import Pointwise
 
-_FAMILIES = (attention, convolution, indexing, products, rows)
+_FAMILIES = (attention, convolution, indexing, products, rows, spatial)
 _RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 
-def _lowered(call: Call) -> Any:
+def _lowered(call: Call, needed: Container[Buffer]) -> Any:
     op = call.target
-    if not (call.is_builtin and call.is_pure):
+    if not (call.is_builtin and call.is_pure) or call.is_steady:
         return None
     name = op.name().removeprefix("aten::")
     for each in (*call.reads, *call.writes):
@@ -26,13 +27,14 @@ def _lowered(call: Call) -> Any:
             return None
     if isinstance(op.declaration, Pointwise):
         return loops.pointwise(call)
-    if name in loops.RULES:
-        return loops.RULES[name](call.results, *call.bound)
-    before = Prelude()
+    if name in loops.RULES and (found := loops.RULES[name](call.results, *call.bound)):
+        return found
+    before = Prelude(needed)
     launch = _RULES[name](before, call.results, *call.bound) if name in _RULES else None
     return launch and [*before, launch]
 
 
 def lower(function: Function) -> None:
-    function.body = [item for call in function.body for item in _lowered(call) or [call]]
+    needed = function.uses()
+    function.body = [item for call in function.body for item in _lowered(call, needed) or [call]]
     function.drop_dead_code()  # such as what only gave `full_like` its shape

@@ -5,9 +5,13 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from opweave.compiler.ir import Launch, Ref
 from opweave.compiler.lowering.rules import Prelude, Rule, zeros
-from opweave.kernels.matmul.product import choose_kernel
+from opweave.core import dtypes
+from opweave.kernels.matmul.prepacked import pack, packed_product, packed_shape, panel_vectors
+from opweave.kernels.matmul.product import FEW, choose_kernel
 
 
 def _product(before: Prelude, out: Ref, a: Ref, b: Ref, bias: Ref | None = None) -> Launch | None:
@@ -23,11 +27,37 @@ def _product(before: Prelude, out: Ref, a: Ref, b: Ref, bias: Ref | None = None)
     return Launch("matmul", kernel, arguments, [out], columns=columns)
 
 
+def packs_weight(out: Any, x: Any, weight: Any, bias: Any) -> bool:
+    """Whether `linear` packs its weight. A few rows take no longer than reading that in place."""
+    if not all(type(each) is Ref and each.numel for each in (out, x, weight)):
+        return False
+    return (
+        weight.buffer.is_steady
+        and not out.buffer.is_steady
+        and out.dtype is dtypes.float32
+        and len(weight.shape) == 2
+        and min(out.numel // weight.shape[0], weight.shape[0]) > FEW
+        and (
+            bias is None or (type(bias) is Ref and bias.is_fixed and bias.shape == weight.shape[:1])
+        )
+    )
+
+
+def _pack(weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    return pack(weight.T[None], bias)
+
+
 def _linear(before: Prelude, out: Ref, x: Ref, weight: Ref, bias: Ref | None) -> Launch | None:
     if len(weight.shape) != 2 or (bias is not None and len(bias.shape) > 1):
         return None
     rows, (columns, depth) = prod(out.shape[:-1]), weight.shape
-    x = before.reshaped(x, rows, depth)
+    is_packed, x = packs_weight(out, x, weight, bias), before.reshaped(x, rows, depth)
+    if is_packed:
+        packed = before.prepared(packed_shape(1, depth, columns), _pack, weight, bias)
+        x = x if x.strides[1] == 1 else before.contiguous(x)
+        arguments = [out.viewed(rows, columns), x, packed, None]
+        kernel = packed_product(panel_vectors(columns))
+        return Launch("packed matmul", kernel, arguments, [out], columns=columns)
     return _product(before, out.viewed(rows, columns), x, weight.transposed(), bias)
 
 
