@@ -22,6 +22,7 @@ class Pass:
 
     def __init__(self, roots: Sequence[Node], is_wanted: Callable[[Node], bool]) -> None:
         self.roots, self.is_wanted = roots, is_wanted
+        self._outer = _running.innermost
         self.callbacks: list[Callable[[], object]] = []
         # What hooks keep from one call to the next, for as long as the pass lasts.
         self.notes: dict[object, Any] = {}
@@ -29,6 +30,25 @@ class Pass:
     @cached_property
     def _reachable(self) -> set[Node]:
         return _reachable(self.roots, 0)
+
+    @property
+    def outermost(self) -> Pass:
+        return self if self._outer is None else self._outer.outermost
+
+    @cached_property
+    def _last_users(self) -> dict[Node | None, int]:
+        """For each node, the sequence number of the oldest that sends it a gradient."""
+        newest_first = sorted(self._reachable, key=lambda each: -each._sequence)
+        return {to: node._sequence for node in newest_first for to, _ in node.next_functions}
+
+    def turn(self, node: Node) -> float:
+        """Nodes run in falling order of this.
+
+        A leaf's node may date from an earlier graph. If hooks wait for it, it must not run last.
+        """
+        if node._hooks is None or node.next_functions:
+            return node._sequence
+        return self._last_users.get(node, node._sequence) - 0.5
 
     def reaches(self, node: Node) -> bool:
         return node in self._reachable and self.is_wanted(node)
@@ -160,7 +180,7 @@ def run(
         needed |= {node for node in target_nodes if type(node) is AccumulateGrad}
     arrived: dict[Edge, Tensor | None] = dict.fromkeys(targets or ())
     waiting: dict[Node, list[Any]] = {}
-    queue: list[tuple[int, Node]] = []
+    queue: list[tuple[float, int, Node]] = []
 
     def is_wanted(node: Node | None) -> bool:
         return node is not None and (needed is None or node in needed or node in target_nodes)
@@ -171,7 +191,7 @@ def run(
                 continue
             if node not in waiting:
                 waiting[node] = [None] * len(node._results)
-                heapq.heappush(queue, (-node._sequence, node))
+                heapq.heappush(queue, (-this.turn(node), node._sequence, node))
             if grad is not None and (result := node._results[index]) is not None:
                 sums, fitted = waiting[node], _fitted(grad, *result)
                 sums[index] = fitted if sums[index] is None else sums[index] + fitted
@@ -193,7 +213,7 @@ def run(
         _running.innermost = this
         send(roots, grads)
         while queue:
-            node = heapq.heappop(queue)[1]
+            node = heapq.heappop(queue)[-1]
             if (line := timeline.current) is None:
                 step(node)
             else:

@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     summary = "Run a Python program with opweave as torch."
     run = commands.add_parser("run", help=summary, description=summary)
+    run.add_argument("--nproc", metavar="N", help="start N ranks with mpiexec, as torchrun would")
     run.add_argument(
         "arguments",
         nargs=argparse.REMAINDER,

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from opweave.cli import ranks
 from opweave.compat.alias import alias_child_interpreters
 
 # Each of these stops Python from loading the `sitecustomize` that installs the alias.
@@ -36,8 +37,23 @@ def _inherited_flags() -> list[str]:
     return _split_flags(launch) if by_module else []
 
 
+def _take_nproc(arguments: list[str]) -> tuple[int | None, list[str]]:
+    """The number after a leading `--nproc`, if there is one, and the other arguments."""
+    option, equals, text = arguments[0].partition("=") if arguments else ("", "", "")
+    if option != "--nproc":
+        return None, arguments
+    text, *rest = [text, *arguments[1:]] if equals else arguments[1:] or [""]
+    if not (text.isdecimal() and len(text) < 6 and int(text) and rest):
+        print("opweave run: --nproc takes a number of ranks, and then a program", file=sys.stderr)
+        raise SystemExit(2)
+    return int(text), rest
+
+
 def run_program(arguments: list[str]) -> None:
-    """Replace this process with `python ARGUMENTS`."""
+    """Replace this process with `python ARGUMENTS`, or after `--nproc N` with N of them."""
+    count, arguments = _take_nproc(arguments)
+    if is_own_rank := len(arguments) == 2 and arguments[0] == ranks.AS_RANK:
+        arguments = ranks.decode_arguments(arguments[1])
     inherited = _inherited_flags()
     for flag in [*inherited, *_split_flags(arguments)]:
         if len(flag) == 2 and flag[1] in _ISOLATING_FLAGS:
@@ -48,6 +64,9 @@ def run_program(arguments: list[str]) -> None:
             )
             raise SystemExit(2)
     alias_child_interpreters()
+    if count is not None:
+        ranks.start_ranks(count, [sys.executable, *inherited], arguments)
+    ranks.become_rank(even_alone=is_own_rank)
     os.execv(sys.executable, [sys.executable, *inherited, *arguments])
 
 

@@ -22,14 +22,27 @@ from opweave.core.dispatch.namespaces import OpOverloadPacket, ops
 from opweave.core.dispatch.overrides import has_torch_function
 from opweave.core.symbolic import expect_true
 from opweave.core.tensor import Tensor
+from opweave.distributed import collectives, objects, pairs
+from opweave.distributed.work import Work
 from opweave.fake import FakeTensor
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.nn.base import calling
+from opweave.nn.parallel import DistributedDataParallel
 from opweave.operators import predicates
 from opweave.profiler.labels import start_label
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [getattr(calling, f"global{name}") for name in _HOOK_TABLES]
+
+# Communication happens in Python, between graphs.
+_COMMUNICATING = [Work.wait, Work.is_completed, DistributedDataParallel._before_forward] + [
+    each
+    for module in (collectives, objects, pairs)
+    for each in vars(module).values()
+    if type(each) is FunctionType and each.__module__ == module.__name__
+]
+for _function in _COMMUNICATING:
+    marks.treatments[_function] = marks.Treatment.SKIP
 
 
 @rule(marks.is_capturing)

@@ -6,7 +6,11 @@ from typing import Any, ClassVar
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dtypes import float32
+from opweave.core.promotion import promote_types
 from opweave.core.tensor import Tensor
+from opweave.distributed import get_world_size, is_initialized
+from opweave.distributed.nn import all_reduce
 from opweave.nn import functional as F
 from opweave.nn.base.layers import describe
 from opweave.nn.modules.normalization import Rescaling
@@ -89,9 +93,12 @@ class _BatchNorm(_NormBase):
         elif self.training and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
             momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
+        return self._normalize(input, mean, variance, momentum or 0.0)
+
+    def _normalize(self, input: Tensor, mean: Any, variance: Any, momentum: float) -> Tensor:
         from_batch = self.training or mean is None
         return F.batch_norm(
-            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+            input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps
         )
 
 
@@ -108,7 +115,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Would pool its statistics over processes. There is one, so it uses that one's batch."""
+    """While training, takes its statistics from the batches of all the ranks of a group."""
 
     def __init__(
         self,
@@ -123,8 +130,6 @@ class SyncBatchNorm(_BatchNorm):
         *,
         bias: bool = True,
     ) -> None:
-        if process_group is not None:
-            raise NotImplementedError("SyncBatchNorm does not support process groups")
         options = (eps, momentum, affine, track_running_stats)
         super().__init__(num_features, *options, device, dtype, bias=bias)
         self.process_group = process_group
@@ -132,6 +137,24 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
             raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+
+    def _normalize(self, input: Tensor, mean: Any, variance: Any, momentum: float) -> Tensor:
+        group = self.process_group
+        if not (self.training and is_initialized() and get_world_size(group) > 1):
+            return super()._normalize(input, mean, variance, momentum)
+        values = input.movedim(1, -1).to(promote_types(input.dtype, float32))
+        rows = values.flatten(0, -2)
+        totals = all_reduce(aten.cat([rows.sum(0), rows.new_full((1,), len(rows))]), group=group)
+        count = totals[-1].detach()
+        centred = values - (batch_mean := totals[:-1] / count)
+        squares = all_reduce(centred.square().flatten(0, -2).sum(0), group=group)
+        if mean is not None:
+            mean.lerp_(batch_mean.detach().to(mean.dtype), momentum)
+            variance.lerp_((squares.detach() / (count - 1)).to(variance.dtype), momentum)
+        scale = (squares / count + self.eps).rsqrt()
+        result = centred * (scale if self.weight is None else scale * self.weight)
+        result = result if self.bias is None else result + self.bias
+        return result.movedim(-1, 1).to(input.dtype)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Any, process_group: Any = None) -> Any:

@@ -29,11 +29,10 @@ class DistributedSampler(Sampler[T_co]):
         drop_last: bool = False,
     ) -> None:
         if num_replicas is None or rank is None:
-            world: Any = distributed
-            if not world.is_initialized():
+            if not distributed.is_initialized():
                 raise ValueError("without a process group, give both num_replicas and rank")
-            num_replicas = world.get_world_size() if num_replicas is None else num_replicas
-            rank = world.get_rank() if rank is None else rank
+            num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+            rank = distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"Invalid rank {rank}: it must be from 0 to {num_replicas - 1}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank

@@ -1,14 +1,11 @@
-"""Wrappers that spread a model over devices."""
+"""`DataParallel`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from opweave.core.unsupported import unsupported
 from opweave.nn.modules.module import Module
-
-DistributedDataParallel = unsupported("nn.parallel.DistributedDataParallel")
 
 
 class DataParallel(Module):

@@ -1,0 +1,54 @@
+"""Jobs of two real ranks."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from opweave import distributed
+from tests.interpreters import python
+
+pytestmark = pytest.mark.skipif(not distributed.is_available(), reason="needs the extra")
+CHECKS = Path(__file__).with_name("rank_checks.py")
+FAILING = """
+import os, sys, time
+if os.environ["RANK"] == "1":
+    {before}
+import torch.distributed as dist
+dist.init_process_group()
+if dist.get_rank() == 1:
+    {after}
+dist.barrier()
+print("went on")
+"""
+
+
+def job(*arguments):
+    return python("-m", "opweave", "run", "--nproc", 2, *arguments)
+
+
+def test_collectives_groups_and_training():
+    done = job(CHECKS)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split() == re.findall(r"^def (check_\w+)", CHECKS.read_text(), re.M)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("pass", "os.kill(os.getpid(), 9)", "rank 1 was ended by signal 9"),
+        ("pass", "raise KeyError('lost')", "KeyError: 'lost'"),
+        ("pass", "sys.exit()", "barrier can't finish: rank 1 has exited"),
+        ("sys.exit(3)", "pass", "rank 1 exited with status 3"),
+    ],
+)
+def test_a_lost_rank_ends_the_job(before, after, message):
+    done = job("-c", FAILING.format(before=before, after=after))
+    assert done.returncode != 0
+    assert message in done.stderr and "went on" not in done.stdout
+
+
+def test_arguments_reach_every_rank_as_they_are():
+    arguments = [":", "-n", "", "two words", "$HOME", "é\n"]
+    done = job("-c", "import os, sys; os.write(1, b'%a\\n' % sys.argv[1:])", *arguments)
+    assert (done.returncode, done.stdout) == (0, f"{arguments!a}\n" * 2)
