@@ -21,3 +21,7 @@ def current_device() -> str:
 
 def synchronize(device: object = None) -> None:
     """Wait for queued work. There is none, since operators finish before they return."""
+
+
+def set_device(device: object) -> None:
+    """There is one to choose from."""
