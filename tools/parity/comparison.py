@@ -22,6 +22,8 @@ MASKED = 1e8
 
 
 def _magnitude(array: np.ndarray) -> float:
+    if array.dtype.kind == "U":
+        return 0
     sizes = abs(array.astype(np.complex128 if array.dtype.kind == "c" else np.float64))
     return float(sizes.max(initial=0, where=sizes < MASKED))
 
@@ -30,7 +32,7 @@ def _error(ours: np.ndarray, theirs: np.ndarray, floor: float) -> float:
     """The largest difference, relative to the largest expected value."""
     if theirs.dtype.kind not in "fc":
         return 0 if np.array_equal(ours, theirs) else np.inf
-    ordinary = abs(theirs) < MASKED
+    ordinary = abs(theirs) < np.float64(MASKED)
     if not np.allclose(ours[~ordinary], theirs[~ordinary], rtol=1e-3, equal_nan=True):
         return np.inf
     difference = float(abs(ours[ordinary] - theirs[ordinary]).max(initial=0))
@@ -47,7 +49,7 @@ def worst_error(ours: Arrays, theirs: Arrays, floor_share: float = 0) -> tuple[f
     worst = (0.0, "")
     for name, expected in theirs.items():
         actual = ours[name]
-        if expected.dtype.kind == "U" and actual != expected:
+        if expected.dtype.kind == "U" and not np.array_equal(actual, expected):
             return np.inf, f"{name} is {actual}, not {expected}"
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             kinds = [f"{array.dtype}{list(array.shape)}" for array in (actual, expected)]

@@ -1,0 +1,1 @@
+"""Compares libraries that are built on PyTorch, under it and under opweave: `make libraries`."""
