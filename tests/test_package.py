@@ -2,18 +2,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import opweave
-from tools import generate_stubs
 
-TOOLS = Path(generate_stubs.__file__).parent
-
-
-def test_the_stub_is_current():
-    assert generate_stubs.STUB.read_text() == generate_stubs.stub(), "run `make stubs`"
+TOOLS = Path(__file__).parents[1] / "tools"
 
 
-def test_the_index_is_current():
-    subprocess.run([sys.executable, TOOLS / "generate_index.py", "--check"], check=True)
+@pytest.mark.parametrize("tool", ["generate_index.py", "generate_stubs.py"])
+def test_generated_files_are_current(tool):
+    subprocess.run([sys.executable, TOOLS / tool, "--check"], check=True)
 
 
 def test_every_listed_name_loads_in_a_fresh_process():

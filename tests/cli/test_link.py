@@ -56,7 +56,7 @@ print(version, [each.name for each in metadata.distributions()].count("torch"))
 """
     result = bare.python("-I", "-c", source)
     assert result.stdout.split() == [opweave.__version__, "1"], result.stderr
-    assert "_BatchNorm" in (bare.site / "torch/nn/modules/batchnorm.pyi").read_text()
+    assert "_BatchNorm" in (bare.site / "torch/nn/modules/batchnorm.py").read_text()
     constraints = next(bare.site.glob("torch-*/constraints.txt"))
     assert constraints.as_uri() in (bare.folder / "pip.conf").read_text()
     assert bare.opweave("unlink").returncode == 0

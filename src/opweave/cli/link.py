@@ -80,7 +80,7 @@ def _find_pytorch() -> str | None:
     folders = [each for each in sys.path if os.path.abspath(each) != os.getcwd()]
     for folder in dict.fromkeys([str(_site_packages()), *folders]):
         for found in metadata.distributions(name="torch", path=[folder]):
-            if f"+{_INSTALLER}." not in (version := found.metadata.get("Version", "")):
+            if f"+{_INSTALLER}." not in (version := str(found.version)):
                 return f"{folder} (version {version})"
         for package in _PACKAGES:
             spec = PathFinder.find_spec(package, [folder])

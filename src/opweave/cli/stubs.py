@@ -41,4 +41,6 @@ def _stub(file: Path) -> str:
 def alias_stubs() -> Iterator[tuple[Path, str]]:
     """The path and the text of a stub for each module of `torch`."""
     for file, place in _modules():
-        yield "torch" / place.with_suffix(".pyi"), _stub(file)
+        # They never run, but editors warn of a `.pyi` that has no source beside it.
+        is_top = place == Path("__init__.py")
+        yield "torch" / (place.with_suffix(".pyi") if is_top else place), _stub(file)

@@ -6,4 +6,5 @@ __all__ = ["Any", "BroadcastingList1", "BroadcastingList2", "BroadcastingList3"]
 __all__ += ["Dict", "List", "Optional", "Tuple"]
 
 _Item = TypeVar("_Item")
-BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = _Item | list[_Item]
+BroadcastingList1 = _Item | list[_Item]
+BroadcastingList2 = BroadcastingList3 = BroadcastingList1

@@ -21,6 +21,9 @@ _UNIT_GAIN = (
 )
 _GAINS = {**dict.fromkeys(_UNIT_GAIN, 1), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
+# Where the bounds keep this much of the mass, PyTorch's seeds give values that are drawn again.
+_LEAST_MASS_TO_REDRAW = 0.3
+
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that makes up for a nonlinearity's effect on the standard deviation."""
@@ -104,10 +107,18 @@ def trunc_normal_(
     """A normal distribution restricted to `[a, b]`."""
     if tensor.is_meta:
         return tensor
-    # Quantiles are drawn in float64: in a narrow dtype they would round to the far tails.
     scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
+    if (high - low) / 2 > _LEAST_MASS_TO_REDRAW:
+        with no_grad():
+            drawn = tensor.normal_(mean, std, generator=generator)
+            while (outside := (drawn < a) | (drawn > b)).any():
+                again = aten.empty_like(tensor).normal_(mean, std, generator=generator)
+                drawn.copy_(again.where(outside, drawn))
+        return tensor
+    # Quantiles are drawn in float64: in a narrow dtype they would round to the far tails.
     quantiles = aten.empty_like(tensor, dtype=dtypes.float64)
-    _uniform(quantiles, math.erf((a - mean) / scale), math.erf((b - mean) / scale), generator)
+    _uniform(quantiles, low, high, generator)
     with no_grad():
         return tensor.copy_((quantiles.erfinv() * scale + mean).clamp(a, b))
 

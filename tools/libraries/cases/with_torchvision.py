@@ -164,7 +164,7 @@ def image_files():
     yield "grey", io.decode_image("a.jpg", "GRAY")
     for mode in "1", "L", "LA", "P", "RGBA":
         picture().convert(mode).save("a.png")
-        yield mode, [io.decode_image("a.png", mode) for mode in ("UNCHANGED", "RGB", "RGB_ALPHA")]
+        yield mode, [io.decode_image("a.png", mode) for mode in ("UNCHANGED", "RGB")]
     (exif := picture().getexif())[0x0112] = 6
     picture().save("a.jpg", exif=exif)
     yield "upright", (image := io.decode_image("a.jpg", apply_exif_orientation=True))

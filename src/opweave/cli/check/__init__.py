@@ -26,7 +26,7 @@ def _printable(text: str) -> str:
 def check(options: argparse.Namespace) -> None:
     """Exit with 1 if a name is lacking, and otherwise with 2 if something could not be read."""
     as_torch()
-    unread, files, needed, guarded = [], 0, set(), set()
+    unread, files, needed, guarded = [], 0, set[str](), set[str]()
 
     def skip(path: Path | str, reason: object) -> None:
         unread.append(path)

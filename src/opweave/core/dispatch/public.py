@@ -7,8 +7,10 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from opweave.core.dispatch.binding import Forms, Style
+from opweave.core.dispatch.descriptions import DESCRIPTIONS
 from opweave.core.dispatch.namespaces import find_packet
 from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.signatures import LazySignature
 from opweave.core.tensor_methods import TensorMethods
 
 Member = TypeVar("Member", bound=Callable[..., Any])
@@ -36,7 +38,10 @@ def bind(operator: str, name: str, style: Style) -> Callable[..., Any]:
     public.__name__ = name
     public.__qualname__ = name if style is Style.FUNCTION else f"Tensor.{name}"
     public.__module__ = "opweave"
+    public.__doc__ = DESCRIPTIONS.get(public.__qualname__)
     public._forms = forms
+    if style in (Style.FUNCTION, Style.METHOD):
+        public.__signature__ = LazySignature.of(forms)
     return public
 
 

@@ -35,7 +35,8 @@ class _NormBase(Rescaling):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.num_features: int = num_features
+        self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self._add_affine([num_features], affine, bias, device=device, dtype=dtype)
         statistics = {

@@ -39,7 +39,8 @@ class _ConvNd(Module):
         modes = _PADDING_MODES[:1] if self.transposed else _PADDING_MODES
         if padding_mode not in modes:
             raise ValueError(f"padding_mode must be one of {modes}, not {padding_mode!r}")
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.in_channels: int = in_channels
+        self.out_channels, self.groups = out_channels, groups
         self.kernel_size, self.stride, self.dilation, self.output_padding = (
             repeated(each, self._dimensions) for each in (kernel_size, stride, dilation, 0)
         )
