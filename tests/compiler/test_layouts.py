@@ -88,6 +88,7 @@ def random_step(pick, rank):
         lambda x: x.flatten(1).flip(1).view(x.shape),
         lambda x: x.transpose(-1, 2).softmax(1),
         lambda x: F.pad(x, (1, 0)),
+        lambda x: F.pad(x, (0, 0)),
         lambda x: x.double().tanh().float(),
         lambda x: x.clone().mul_(2),
         lambda x: F.interpolate(x, scale_factor=1.5),
@@ -111,3 +112,14 @@ def test_random_networks(seed):
     Model(Lambda(network, *steps)).kernels(
         x.movedim(1, -1).contiguous().movedim(-1, 1) if seed % 4 == 0 else x
     )
+
+
+@pytest.mark.parametrize("pad", [(0, 0), (1, 2), (0, 1, 3, 0, 1, 1), (2, -1)])
+def test_padding_follows_the_channels(pad):
+    def padded(x, first, second):
+        return (y := second(F.pad(first(x), pad[:4], value=2)).relu()), F.pad(y, pad, value=-1)
+
+    layers = nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3, groups=8)
+    kernels = Model(Lambda(padded, *layers)).kernels(torch.randn(2, 3, 5, 300))
+    assert "convolution + relu" in kernels
+    assert ("python: constant_pad_nd" in kernels) == (min(pad) < 0)

@@ -135,16 +135,17 @@ class _Mover:
         return None
 
     def _spares_copy(self, call: Call) -> bool:
-        """Drop a copy that only attention reads, since that takes rows wherever they lie."""
+        """Drop an empty padding, and a copy for attention, which takes rows wherever they lie."""
         out, source = call.results, call.args[0]
-        if call.target is not aten.clone.default or type(out) is not Ref or type(source) is not Ref:
+        if type(out) is not Ref or type(source) is not Ref or not (out.numel and out.fills_buffer):
+            return False
+        if call.target is aten.constant_pad_nd.default and not any(call.bound[1]):
+            self.moves[out.buffer] = out, self.followed(source)
+            return True
+        if call.target is not aten.clone.default:
             return False
         readers = (getattr(item, "target", None) for item, _ in self.uses[out.buffer])
-        if (
-            source.strides[-1:] != (1,)
-            or not out.numel
-            or any(x is not _ATTENTION for x in readers)
-        ):
+        if source.strides[-1:] != (1,) or any(each is not _ATTENTION for each in readers):
             return False
         self.moves[out.buffer] = out, self.followed(source)
         return True

@@ -96,6 +96,11 @@ def _fill(out: Ref, value: Any) -> list[Loop] | None:
     return [Loop("fill", out, term, [number.item()])]
 
 
+def _part(ref: Ref, dim: int, start: int, stop: int) -> Ref:
+    shape = (*ref.shape[:dim], stop - start, *ref.shape[dim + 1 :])
+    return ref._replace(shape=shape).moved(start * ref.strides[dim])
+
+
 def _cat(out: Ref, pieces: tuple[Ref, ...], dim: int) -> list[Loop] | None:
     pairs, start = [], 0
     for piece in pieces:
@@ -103,6 +108,18 @@ def _cat(out: Ref, pieces: tuple[Ref, ...], dim: int) -> list[Loop] | None:
             pairs.append((out._replace(shape=piece.shape).moved(start * out.strides[dim]), piece))
             start += piece.shape[dim]
     return _copies(*pairs)
+
+
+def _pad(out: Ref, source: Ref, pad: tuple[int, ...], value: Any) -> list[Loop] | None:
+    if any(each < 0 for each in pad):
+        return None
+    inside, borders = out, list[Ref]()
+    for dim, before in zip(reversed(range(len(out.shape))), pad[::2], strict=False):
+        end = before + source.shape[dim]
+        borders += _part(inside, dim, 0, before), _part(inside, dim, end, out.shape[dim])
+        inside = _part(inside, dim, before, end)
+    fills = [loop for border in borders if border.numel for loop in _fill(border, value) or ()]
+    return [*fills, copy_loop(inside, source)]
 
 
 def _scatter(view: str) -> Callable[..., list[Loop] | None]:
@@ -150,6 +167,7 @@ RULES: dict[str, Callable[..., list[Loop] | None]] = {
     "fill.Scalar": lambda out, _, value: _fill(out, value),
     "new_full": lambda out, _, __, value, *___: _fill(out, value),
     "cat": _cat,
+    "constant_pad_nd": _pad,
     "slice_scatter": _scatter("slice"),
     "select_scatter": _scatter("select"),
     "sum.dim_IntList": _reduction("sum"),

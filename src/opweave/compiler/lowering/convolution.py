@@ -67,7 +67,8 @@ def _depthwise(
     bias = zeros(out.dtype, out.shape[1]) if bias is None else before.contiguous(bias)
     arguments = [_volumes(out), taps, bias, _with_adjacent_channels(before, _volumes(x))]
     kernel = depthwise_convolution(out.dtype.numpy)
-    return Launch("convolution", kernel, [*arguments, *as_arguments(axes)], [out])
+    rest = [*as_arguments(axes), None]
+    return Launch("convolution", kernel, [*arguments, *rest], [out], columns=out.shape[1])
 
 
 def _packed(

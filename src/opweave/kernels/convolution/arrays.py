@@ -166,7 +166,8 @@ def _convolve(
     elif _is_depthwise(images, out, groups):
         taps, source = _dense(weight.reshape(groups, -1).T), _dense(_for_depthwise(images))
         with _written_via(_for_depthwise(out), out.strides[1] == out.itemsize) as written:
-            depthwise_convolution(dtype)(written, taps, _dense(bias), source, *as_arguments(axes))
+            run = depthwise_convolution(dtype)
+            run(written, taps, _dense(bias), source, *as_arguments(axes), None)
     elif is_last and groups == 1 and _is_pointwise(images, axes):
         used = images[:, :, *(slice(0, a.outputs * a.stride, a.stride) for a in axes)]
         rows = _dense(_channels_last(used)).reshape(-1, images.shape[1])

@@ -20,6 +20,7 @@ from opweave.native import (
     Var,
     array_arg,
     broadcast,
+    call_step,
     current_target,
     fma,
     kernel,
@@ -28,6 +29,7 @@ from opweave.native import (
     require,
     select_pointer,
     stack,
+    step_arg,
     value_type,
     vectors,
     when,
@@ -78,10 +80,12 @@ def _taps(
 
 @kernel
 def depthwise_convolution(dtype: np.dtype[Any]) -> None:
+    """The last argument is an epilogue, as in `blocked_product`, whose rows are the pixels."""
     out = array_arg("out", dtype, 5, writable=True)
     weight = array_arg("weight", dtype, 2, contiguous=True)
     bias = array_arg("bias", dtype, 1, contiguous=True)
     (images, window), (taps, channels) = _declare(out, weight), weight.shape
+    epilogue = step_arg("epilogue")
     require(bias.shape[0] == channels, "the bias must have one element for each channel")
     lanes, across = 2 * current_target().lanes(dtype), window.axes[2]
     zeros = stack(dtype, lanes)
@@ -105,6 +109,8 @@ def depthwise_convolution(dtype: np.dtype[Any]) -> None:
                 for pixel, total in enumerate(sums):
                     with when(column + pixel < stop):
                         (out.at(*line, column + pixel) + channel).store(total.value, mask)
+        above = segment // ceil_divide(across.outputs, _SEGMENT) * across.outputs
+        call_step(epilogue, above + start, stop - start, 0, channels)
 
 
 @kernel
