@@ -10,11 +10,19 @@ import pytest
 
 import opweave as torch
 from opweave import nn
+from opweave.capture import memo
 from opweave.compiler.directives import mark_dynamic, mark_static
 from tests.capture.support import compiled, outcome, plain
 
 SCALE = 2
 X = torch.arange(3.0)
+
+
+@pytest.fixture(autouse=True, params=["in full", "memo"])
+def checking(request, monkeypatch):
+    if request.param == "memo":
+        monkeypatch.setattr(memo, "FEWEST_GUARDS", 0)
+        monkeypatch.setattr(memo, "FIRST_WAIT", 0)
 
 
 def agree(function, *changes, args=(X,)):
@@ -23,7 +31,8 @@ def agree(function, *changes, args=(X,)):
     for change in (lambda: None, *changes):
         change()
         seen.append(outcome(function, *args))
-        assert outcome(fast, *args) == seen[-1] != seen[-2]
+        for _ in range(3):  # which leaves a memo for the next change to upset
+            assert outcome(fast, *args) == seen[-1] != seen[-2]
 
 
 def test_globals_builtins_and_closures(monkeypatch):

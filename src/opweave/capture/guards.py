@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opweave.capture.script import Script, listed
 from opweave.core.symbolic import OPERATIONS, Expr, ShapeEnv, Symbol, Term, fold
 from opweave.core.symbolic.expr import COMPARISONS
 
+_CALLEE = ("fn", "self")
 _SIGNS = {"add": "+", "mul": "*", "sub": "-", "floordiv": "//", "mod": "%"} | COMPARISONS
 
 
@@ -35,11 +36,19 @@ def brief(value: Any) -> str:
 
 
 class Check(NamedTuple):
-    """`run(values)` gives a tuple of what was asked for, or the number of the line that failed."""
+    """`run(values)` gives a tuple of what was asked for, or the number of the line that failed.
 
-    run: Callable[[Sequence[Any]], Any]
+    `run(values, True)` gives all variables in place of that tuple.
+    """
+
+    run: Any
     descriptions: dict[int, str]
     conditions: list[str]
+    # For a `Memo`: the text, the variables that are likely to be the same objects in every call,
+    # and by line, those that must be different objects.
+    lines: list[str]
+    lasting: set[str]
+    groups: dict[int, list[str]]
 
     def failure(self, values: Sequence[Any]) -> str:
         return self.descriptions.get(self.run(values), "a value that was read has gone")
@@ -57,6 +66,7 @@ class Guards(Script):
         # For each mapping: the line that checks for absent keys, and those keys.
         self._absent: dict[str, tuple[int, Source, set[Any]]] = {}
         self._symbols: dict[Expr, Any] = {}
+        self._groups: dict[int, list[str]] = {}
 
     def fixed(self, value: Any, path: str) -> Source:
         return Source(self.constant(value), path, True)
@@ -101,7 +111,10 @@ class Guards(Script):
 
     def distinct(self, sources: Iterable[Source], description: str) -> None:
         if len(names := [each.name for each in sources]) > 1:
+            line = len(self.lines)
             self.require(f"len(set(map(id, {listed(names)}))) == {len(names)}", description)
+            if len(self.lines) > line:
+                self._groups[line] = names
 
     def match(self, expression: str, term: Term, description: str) -> None:
         """A number is `term`. The first sight of a symbol defines it."""
@@ -146,9 +159,14 @@ class Guards(Script):
             self.lines[line] = f"if {test}: return {line}"
             names = ", ".join(sorted(map(brief, keys)))
             self._conditions[test] = self._descriptions[line] = f"{mapping.path} lacks {names}"
-        body = [f"    {line}" for line in (*self.lines, f"return {listed(wanted)}")]
+        lines = [*self.lines, f"return {listed(wanted)}"]
+        body = [f"    {line}" for line in (*self.lines, "if shows: return locals()", lines[-1])]
         # The first guard is on line 3.
         recovery = ["except Exception as error:", "    return error.__traceback__.tb_lineno - 3"]
         self.lines = ["try:", *body, *recovery]
         conditions = list(self._conditions.values())
-        return Check(self.function("guards", "values"), self._descriptions, conditions)
+        lasting = {
+            each.name for each in self._reads.values() if each.is_state or each.path in _CALLEE
+        }
+        run = self.function("guards", "values, shows=False")
+        return Check(run, self._descriptions, conditions, lines, lasting, self._groups)

@@ -13,6 +13,7 @@ from opweave.capture import modes
 from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame
 from opweave.capture.bytecode.machine import Machine
+from opweave.capture.collector import collector_paused
 from opweave.capture.dynamism import History
 from opweave.capture.errors import Unsupported
 from opweave.capture.segments import Segment, Settings, capture, describe, values_of
@@ -60,6 +61,7 @@ class Site:
 
     def __init__(self, dynamic: bool | None) -> None:
         self.segments: list[Segment] = []
+        self.by_use: list[Segment] = []  # the same, with the one that fitted last in front
         self.history = History(dynamic)
         # Once it has given up: how many instructions Python runs from here. None for all.
         self.is_closed = False
@@ -146,11 +148,13 @@ class Program:
     ) -> tuple[Segment | None, Any, Any]:
         if frames is not None and modes.is_intercepted():
             return None, None, None
-        for segment in site.segments:
-            if type(found := segment.check.run(values)) is tuple:
+        for segment in site.by_use:
+            if type(found := segment.memo.run(values)) is tuple:
+                if segment is not site.by_use[0]:
+                    site.by_use = [segment, *(x for x in site.segments if x is not segment)]
                 return segment, found[0], found[1]
         if not site.is_closed:
-            with _lock:
+            with _lock, collector_paused():
                 added = self._extend(site, values, frames or _first_frames(values), function)
             if added is not None and type(found := added.check.run(values)) is tuple:
                 return added, found[0], found[1]
@@ -178,6 +182,7 @@ class Program:
         if config.log_graph_breaks and found and found.location and not found.routine:
             log.warning("graph break: %s\n%s", found.reason, describe(found.location))
         site.segments.append(segment)
+        site.by_use = [segment, *site.segments[:-1]]
         self.segments.append(segment)
         return segment
 

@@ -7,9 +7,9 @@ from typing import Any
 
 
 class Script:
-    def __init__(self) -> None:
+    def __init__(self, scope: dict[str, Any] | None = None) -> None:
         self.lines: list[str] = []
-        self._scope: dict[str, Any] = {}
+        self._scope = dict(scope or {})
         self._names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:

@@ -14,6 +14,7 @@ from opweave.capture.bytecode.frames import NULL, Code, Frame, Unread
 from opweave.capture.dynamism import History
 from opweave.capture.errors import Break, Location, Unsupported
 from opweave.capture.guards import Check, Guards
+from opweave.capture.memo import Memo
 from opweave.capture.rebuilding import Rebuilder
 from opweave.capture.script import listed
 from opweave.capture.tracer import TooLong, Tracer
@@ -47,6 +48,7 @@ class Segment:
     """
 
     check: Check
+    memo: Memo
     graph: Callable[..., Any] | None
     run: Any  # the graph, perhaps without the checks that the guards have made
     rebuild: Callable[..., Any]
@@ -184,7 +186,6 @@ class _Attempt:
         has_graph = bool(recorder.calls)
         module = recorder.finish(rebuilder.outputs, where) if has_graph else None
         inputs = list(recorder.inputs.values()) if has_graph else []
-        self._guard_memory()
 
         def build(interruption: Break | None) -> Segment:
             examples = [example for _, example in inputs]
@@ -193,6 +194,8 @@ class _Attempt:
                 raise RuntimeError(f"a backend must return a callable, not {type(graph).__name__}")
             shortcut = getattr(type(graph), "behind_guards", None)
             run = graph if shortcut is None else shortcut(graph, module, examples)
+            if shortcut is None:  # Such a backend looks for overlaps itself.
+                self._guard_memory()
             # Afterwards, because a backend may assume more about sizes.
             self.guards.assumptions(tracer.env)
             check = self.guards.finish([listed(s.name for s, _ in inputs), listed(rebuilder.held)])
@@ -201,7 +204,7 @@ class _Attempt:
             last = first if last_modes == first else last_modes
             is_idle = not has_graph and self.deepest == self.start_depth
             return Segment(
-                *(check, graph, run, rebuild, places, first, last),
+                *(check, Memo(check), graph, run, rebuild, places, first, last),
                 *(is_repeatable, module, interruption),
                 tracer.steps if is_idle else None,
             )

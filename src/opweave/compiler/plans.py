@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opweave.capture.collector import collector_paused
 from opweave.capture.guards import Check
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.program import below_autograd
@@ -46,7 +47,7 @@ class Plans:
         return None
 
     def make(self, values: tuple[Any, ...], args: Sequence[Any]) -> Plan:
-        with self._lock, below_autograd():
+        with self._lock, collector_paused(), below_autograd():
             if (plan := self.find(values)) is not None:
                 return plan
             bindings = dict(zip(self._symbols, values, strict=True))
@@ -72,7 +73,7 @@ class Plans:
 
 
 def plan_later(graph: Pass, sizes: Sizes, specialise: Specialise) -> Callable[..., Any]:
-    """An alternative to a program that was planned with `sizes`. It is planned when first called."""
+    """An alternative to a program that was planned with `sizes`, planned when first called."""
     plans, fixed = Plans(graph, list(sizes.bindings), specialise), tuple(sizes.bindings.values())
 
     def run(*inputs: Any) -> Any:

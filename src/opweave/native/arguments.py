@@ -197,15 +197,21 @@ def step_arg(name: str) -> Value:
     return step.value
 
 
-def addresses_arg(name: str) -> tuple[Pointer, Value]:
-    """Declare the next argument, a list: where its arrays start (else 0), and its length."""
+def list_arg(name: str) -> Value:
+    """Declare the next argument, a list, for calls of Python's C functions."""
     items, label = _next_argument(name)
     is_list = _field(items, _TYPE) == symbol("PyList_Type", u8).as_integer()
     require(is_list, f"{label} must be a list", TypeError)
-    count = call("PyList_Size", i64, items.address)
+    return items.address
+
+
+def addresses_arg(name: str) -> tuple[Pointer, Value]:
+    """Declare the next argument, a list: where its arrays start (else 0), and its length."""
+    items = list_arg(name)
+    count = call("PyList_Size", i64, items)
     addresses = scratch(i64, count)
     for place in loop(count):
-        item = pointer_from(call("PyList_GetItem", i64, items.address, place), u8)
+        item = pointer_from(call("PyList_GetItem", i64, items, place), u8)
         addresses[place] = 0
         with when(_field(item, _TYPE) == symbol("opweave_ndarray", u8).as_integer()):
             addresses[place] = _field(item, _DATA)
