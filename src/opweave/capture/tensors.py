@@ -43,6 +43,12 @@ def is_operator(function: Any) -> bool:
     return str(function.__globals__.get("__name__")).startswith(_OPERATOR_MODULES)
 
 
+def is_built_in(function: Any) -> bool:
+    if is_a(function, OpOverload):
+        return function.declaration is not None
+    return type(function) is FunctionType and is_operator(function)
+
+
 def method_name(function: Any) -> str | None:
     name = function.__name__ if type(function) is FunctionType else ""
     return name if getattr(Tensor, name, None) is function else None

@@ -25,6 +25,8 @@ RULES: dict[int, tuple[Any, Rule]] = {}
 # The same for all built-in methods of a class. A rule gets the method after the tracer.
 METHOD_RULES: dict[type, Rule] = {}
 MOST_OPERATIONS, DEEPEST_STACK = 2_000_000, 200
+# A built-in operator that accepts fakes raises none of these for real tensors like them.
+_NEVER_FROM_DATA = frozenset({"NotImplementedError", "TypeError", "AttributeError", "ImportError"})
 _UNREMARKABLE = ATOMS | {FakeTensor, tuple, list, dict, MethodType}
 
 
@@ -207,8 +209,9 @@ class Tracer(Attributes):
         """Call an operator, and add it to the graph."""
         where = self.location()
         self.env.location = where.filename, where.line
+        is_built_in = method is not None or tensors.is_built_in(function)
         if self.first_attempt is None and (
-            self.frames[-1].protection() == "try"
+            self.frames[-1].protection(_NEVER_FROM_DATA if is_built_in else frozenset()) == "try"
             or any(not frame.slots or frame.current.handler != at for frame, at in self.resumed_in)
         ):
             self.first_attempt = self.steps

@@ -139,7 +139,7 @@ class Compiled:
         try:
             return runner(values, plan, args)
         except IndexError:
-            if runner.trace.forward.has_effects:
+            if runner.trace.written or runner.trace.forward.has_effects:
                 raise
         return self._gm.forward(*args)  # for its error, which unlike a kernel's names the index
 
@@ -190,6 +190,7 @@ class Compiled:
                 continue
             if trace.backward is None:
                 trace.forward.weights = [i for i in self._weights if i not in trace.written]
+                trace.forward.updates = dict(enumerate(trace.written, trace.result_count))
             traces.append((trace, env))
             if (sizes := Sizes()).bind(trace.inputs, args, env.guards):
                 return self._specialised(trace, sizes, args)

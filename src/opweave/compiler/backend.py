@@ -21,6 +21,7 @@ from opweave.compiler.program import Program, below_autograd
 from opweave.compiler.reading import read_graph
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Pass
+from opweave.compiler.updating import update_in_place
 from opweave.core import flags
 from opweave.fx import GraphModule
 
@@ -48,7 +49,9 @@ def _program(
     for position in graph.weights if prepares and config.prepare_weights else ():
         if is_watchable(inputs[position]):
             buffer_of(function.inputs[position]).is_steady = True
-    if (recipe := hoist(_optimised(function))) is None:
+    recipe = hoist(_optimised(function))
+    update_in_place(function, graph.updates)
+    if recipe is None:
         return Program(function)
     plain = plan_later(graph, sizes, partial(_program, prepares=False))
     return Prepared(Program(function), recipe, plain)

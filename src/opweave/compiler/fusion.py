@@ -80,7 +80,8 @@ class _Group:
         shape = arranged[0].shape
         kernel = fused_kernel(tuple(terms), _load(arranged[0]), len(shape))
         arguments = [0, prod(shape[:-1]), 0, shape[-1], arranged[0], *arguments]
-        return Launch(" + ".join(loop.name for loop in self.loops), kernel, arguments, [out])
+        name = " + ".join(loop.name for loop in self.loops)
+        return Launch(name, kernel, arguments, [out], is_pointwise=not self.reduces)
 
 
 def _domain(loop: Loop) -> Shape:

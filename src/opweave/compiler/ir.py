@@ -275,6 +275,8 @@ class Launch:
     writes: list[Ref]
     fallback: Launch | None = None
     columns: int | None = None
+    # Each element of its first array depends only on the same element of the others.
+    is_pointwise: bool = False
 
     def refs(self) -> Iterator[Ref]:
         for each in (*self.arguments, self.fallback):

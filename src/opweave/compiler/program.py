@@ -89,9 +89,9 @@ class Program:
         self._numbers = self._slots[function.numbers] if function.numbers else None
         self._initial: list[Any] = [None]
         self._stages: list[Callable[[_Run], None]] = []
-        # The layouts of what a call allocates, and the tensors that those are.
+        # The layouts of what a call allocates, and the tensors that some slots hold.
         self._layouts: dict[Any, tuple[int, Any]] = {}
-        self._allocated: dict[Buffer, Ref] = {}
+        self._held = {each.buffer: each for each in self.inputs if type(each) is Ref}
         self._offsets: dict[Buffer, int] = {}
         self._plan(function)
         takes_tensors = all(type(each) is Ref or each is function.numbers for each in self.inputs)
@@ -99,10 +99,10 @@ class Program:
         self._specs = None if function.numbers else self._filled_specs(_Run([], [], _NO_NUMBERS))
         # Most outputs are just what their slots hold.
         self._direct = [
-            self._slots[x.buffer] if type(x) is Ref and self._allocated.get(x.buffer) is x else 0
+            self._slots[x.buffer] if type(x) is Ref and self._held.get(x.buffer) is x else -1
             for x in self._outputs
         ]
-        self._indirect = [position for position, slot in enumerate(self._direct) if not slot]
+        self._indirect = [position for position, slot in enumerate(self._direct) if slot < 0]
         self._initial_arrays = list(map(_array_or_none, self._initial))
 
     def _add_slot(self, buffer: Buffer) -> None:
@@ -118,7 +118,7 @@ class Program:
         """How to make the buffer's memory: if possible, as the very tensor that will be wanted."""
         for ref in shown:
             if ref.fills_buffer:
-                self._allocated[buffer] = ref
+                self._held[buffer] = ref
                 is_plain = ref.strides == geometry.contiguous_strides(ref.shape)
                 return self._layout(ref.shape, ref.dtype, None if is_plain else ref.strides)
         return self._layout((buffer.nbytes or 0,), dtypes.uint8)

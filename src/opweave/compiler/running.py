@@ -19,7 +19,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.keys import GRAD_MODE
 from opweave.core.state import is_grad_enabled, set_included
 from opweave.core.symbolic import Symbol, Symbolic
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, note_write
 from opweave.kernels.placing import overlap_kernel
 from opweave.native.locks import cached_property
 
@@ -161,12 +161,20 @@ class Runner:
         if trace.differentiable:
             results = CompiledFunction.apply((self, values, plan), *args)
         else:
-            results = plan[0](*args, *plan[1])
+            try:
+                results = plan[0](*args, *plan[1])
+            except BaseException:
+                for position in trace.written:
+                    note_write(args[position])
+                raise
         if trace.written:
             with below_autograd():
                 updates = zip(trace.written, results[trace.result_count :], strict=True)
                 for position, value in updates:
-                    args[position].copy_(value)
+                    if value is args[position]:
+                        note_write(value)
+                    else:
+                        args[position].copy_(value)
         if self._is_direct:
             leaves = results[: trace.result_count]
         else:

@@ -39,6 +39,7 @@ class Pass:
         self.root, self.graph = root, graph
         graph.owning_module = root
         self.weights: Sequence[int] = ()  # the inputs that are unlikely to change between calls
+        self.updates: dict[int, int] = {}  # the outputs that may overwrite inputs, and those inputs
 
     @property
     def has_effects(self) -> bool:

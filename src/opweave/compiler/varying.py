@@ -73,6 +73,12 @@ class Varying:
     def __hash__(self) -> int:
         return hash(self.value)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __neg__(self) -> Any:
         return -1 * self
 

@@ -27,15 +27,13 @@ def count_kernel() -> None:
 
 
 @kernel
-def place_kernel(dtype: DType, rank: int, count: int, from_end: bool) -> None:
-    """`run(target, source, *(index, size, stride))`: the inverse of `pick_kernel`."""
+def place_kernel(dtype: DType, rank: int, from_end: bool) -> None:
+    """`run(target, source, index, size, stride)`: the inverse of `pick_kernel` for one index."""
     target = array_arg("target", dtype, rank, writable=True)
     source = array_arg("source", dtype, rank)
-    picks = [
-        (array_arg("index", i64, rank), scalar_arg("size", i64), scalar_arg("stride", i64))
-        for _ in range(count)
-    ]
-    for array in (source, *(index for index, _, _ in picks)):
+    index = array_arg("index", i64, rank)
+    size, stride = scalar_arg("size", i64), scalar_arg("stride", i64)
+    for array in (source, index):
         require_shape(array, *target.shape)
 
     def visit(writes: bool, *position: Value) -> None:
@@ -43,15 +41,12 @@ def place_kernel(dtype: DType, rank: int, count: int, from_end: bool) -> None:
             for each in loop(target.shape[len(position)]):
                 visit(writes, *position, each)
             return
-        place = target.at(*position)
-        for index, size, stride in picks:
-            value = index.at(*position).load()
-            if from_end:
-                value += (value < 0) * size
-            require((value >= 0) & (value < size), "an index is out of bounds", IndexError)
-            place += value * stride
+        value = index.at(*position).load()
+        if from_end:
+            value += (value < 0) * size
+        require((value >= 0) & (value < size), "an index is out of bounds", IndexError)
         if writes:
-            place.store(source.at(*position).load())
+            (target.at(*position) + value * stride).store(source.at(*position).load())
 
     visit(False)  # a bad index must leave the target as it was
     visit(True)

@@ -75,4 +75,22 @@ def _decode(code: CodeType, filename: str) -> Code | str:
         instructions.append(
             Instruction(run, argument, each.opname, line, handlers.get(each.offset))
         )
-    return Code(code, instructions)
+    clauses = {each.target: _clauses(listed, index_at, each.target) for each in handlers.values()}
+    return Code(code, instructions, clauses)
+
+
+def _clauses(listed: list[dis.Instruction], index_at: dict[int, int], start: int) -> Any:
+    """The global names in a handler's `except` clauses, and where it raises other errors again."""
+    names, index = list[str](), start + 1
+    while listed[start].opname == "PUSH_EXC_INFO":
+        each = listed[index]
+        if each.opname == "RERAISE":
+            return (names, index) if names else None
+        if each.opname == "LOAD_GLOBAL":
+            names.append(each.argval)
+        elif each.opname == "CHECK_EXC_MATCH" and listed[index + 1].opcode in dis.hasjrel:
+            index = index_at[listed[index + 1].argval] - 1
+        elif each.opname != "BUILD_TUPLE":
+            break
+        index += 1
+    return None

@@ -47,8 +47,10 @@ class Instruction(NamedTuple):
 class Code:
     """A code object whose jumps lead to indices of `instructions`."""
 
-    def __init__(self, code: CodeType, instructions: list[Instruction]) -> None:
+    def __init__(self, code: CodeType, instructions: list[Instruction], clauses: Any) -> None:
         self.code, self.instructions = code, instructions
+        # By handler, if it is that simple: the names that it catches, and its `RERAISE`.
+        self.clauses: dict[int, tuple[list[str], int] | None] = clauses
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.slot_names = (*code.co_varnames, *cells, *code.co_freevars)
 
@@ -91,9 +93,18 @@ class Frame:
         """Whether its code is not the user's, so that its lines would tell them nothing."""
         return self.module.partition(".")[0] in _LIBRARIES
 
-    def protection(self) -> str | None:
-        """What would see an error of the current instruction first: "with", "try" or nothing."""
-        if (handler := self.current.handler) is None:
+    def protection(self, ignored: frozenset[str] = frozenset()) -> str | None:
+        """What would see an error of the current instruction first: "with", "try" or nothing.
+
+        A `try` that catches only the `ignored` built-in classes does not count.
+        """
+        handler, instructions = self.current.handler, self.code.instructions
+        while handler and (found := self.code.clauses[handler.target]):
+            if not ignored.issuperset(found[0]) or any(name in self.globals for name in found[0]):
+                break
+            cleanup = instructions[found[1]].handler  # three instructions, the last of which raises
+            handler = cleanup and instructions[cleanup.target + 2].handler
+        if handler is None:
             return None
         first, *second = self.code.instructions[handler.target : handler.target + 2]
         if first.name != "PUSH_EXC_INFO":

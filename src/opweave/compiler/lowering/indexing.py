@@ -1,4 +1,4 @@
-"""Lookups by index."""
+"""Lookups and stores by index."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from opweave.compiler.ir import Launch, Ref
+from opweave.compiler.loops import copy_loop
 from opweave.compiler.lowering.rules import Prelude, Rule
 from opweave.compiler.varying import Varying
 from opweave.core import dtypes
 from opweave.kernels.indexing import lookup_kernel, pick_kernel
-from opweave.kernels.placing import count_kernel
+from opweave.kernels.placing import count_kernel, place_kernel
 from opweave.native.steps import MOST_ARGUMENTS
 
 # Elements are picked one at a time, so eager code is faster for more than this.
@@ -61,6 +62,45 @@ def _index(_: Prelude, out: Ref, source: Ref, indices: Sequence[Ref | None]) -> 
     return _pick("index", out, source, (0,) * (len(out.shape) - len(whole)) + whole, spread)
 
 
+def _place(
+    before: Prelude, name: str, out: Ref, whole: Ref, window: Ref, dim: int, index: Ref, source: Ref
+) -> Launch | None:
+    """`whole`, with `source` stored in `window` after `index` has moved that along `dim`."""
+    if index.dtype is not dtypes.int64 or source.dtype is not out.dtype:
+        return None
+    if index.strides[-1] and index.numel > _MOST_PICKED:
+        return None
+    before.append(copy_loop(out, whole))
+    kernel = place_kernel(out.dtype.numpy, len(index.shape), name == "index_put")
+    return Launch(name, kernel, [window, source, index, out.shape[dim], out.strides[dim]], [out])
+
+
+def _scatter(before: Prelude, out: Ref, whole: Ref, dim: int, index: Ref, source: Ref) -> Any:
+    if not len(whole.shape) == len(index.shape) == len(source.shape) > 0:
+        return None
+    steps = list(out.strides)
+    steps[dim] = 0
+    window = out._replace(shape=index.shape, strides=tuple(steps))
+    return _place(
+        before, "scatter", out, whole, window, dim, index, source._replace(shape=index.shape)
+    )
+
+
+def _index_put(before: Prelude, out: Ref, whole: Ref, indices: Any, source: Ref, adds: bool) -> Any:
+    given = [dim for dim, each in enumerate(indices) if each is not None]
+    if adds or len(given) != 1:
+        return None
+    (dim,), index = given, indices[given[0]]
+    later = len(out.shape) - dim - 1
+    shape = (*out.shape[:dim], *index.shape, *out.shape[dim + 1 :])
+    if not shape or len(source.shape) > len(shape) or index.dtype is not dtypes.int64:
+        return None
+    steps = (*out.strides[:dim], *[0] * len(index.shape), *out.strides[dim + 1 :])
+    index = index._replace(shape=index.shape + (1,) * later, strides=index.strides + (0,) * later)
+    window, index = out._replace(shape=shape, strides=steps), index.expanded(shape)
+    return _place(before, "index_put", out, whole, window, dim, index, source.expanded(shape))
+
+
 def _arange(_: Prelude, out: Ref, start: Any, __: Any, step: Any, *___: Any) -> Launch | None:
     given = [each.value if type(each) is Varying else each for each in (start, step)]
     if out.dtype is not dtypes.int64 or any(type(each) is not int for each in given):
@@ -72,5 +112,7 @@ RULES: dict[str, Rule] = {
     "arange.start_step": _arange,
     "embedding": _embedding,
     "gather": _gather,
+    "scatter.src": _scatter,
+    "index_put": _index_put,
     "index.Tensor": _index,
 }
