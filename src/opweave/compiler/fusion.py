@@ -89,7 +89,7 @@ def _domain(loop: Loop) -> Shape:
 
 
 def _load(ref: Ref) -> Load:
-    return Load(ref.dtype.numpy, ref.strides[-1] if ref.strides[-1] <= 1 else None)
+    return Load(ref.dtype.numpy, int(ref.strides[-1]) if ref.strides[-1] <= 1 else None)
 
 
 def _arranged(refs: Sequence[Ref], keeps_rows: bool, columns: int | None) -> list[Ref] | None:
