@@ -1,9 +1,11 @@
 """Run by every rank of one job, of any size. Rank 0 prints the name of each check that passed."""
 
 import copy
+import gc
 import math
 import os
 import time
+import weakref
 from datetime import timedelta
 
 import numpy as np
@@ -264,6 +266,29 @@ def check_unused_repeated_and_accumulated_gradients():
     twin(x, RANK + 1).backward()
     assert_close(twin.module.shared.grad, torch.full((2,), (SIZE + 1) / 2))
     assert inner.shared.grad is None
+
+
+def check_buckets_are_freed_without_the_collector():
+    model, buffers = DistributedDataParallel(network(0)), []
+
+    def hook(state, bucket):
+        buffers.append(weakref.ref(bucket.buffer()))
+        return default_hooks.allreduce_hook(None, bucket)
+
+    model.register_comm_hook(None, hook)
+    gc.disable()
+    model(torch.ones(1, 4)).sum().backward()
+    assert [each() for each in buffers] == [None]
+    gc.enable()
+
+
+def check_compiled_code_sees_received_weights():
+    compiled, x = torch.compile(model := network(RANK)), torch.ones(16, 4)
+    with torch.no_grad():
+        compiled(x)
+        works = [dist.broadcast(each, LAST, async_op=True) for each in model.parameters()]
+        assert all(work.wait() for work in works)
+        assert_close(compiled(x), network(LAST)(x))
 
 
 def check_modules_must_be_alike():

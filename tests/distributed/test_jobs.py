@@ -1,12 +1,16 @@
 """Jobs of two real ranks."""
 
 import re
+import subprocess
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
+import opweave
 from opweave import distributed
-from tests.interpreters import python
+from tests.interpreters import environment, python
 
 pytestmark = pytest.mark.skipif(not distributed.is_available(), reason="needs the extra")
 CHECKS = Path(__file__).with_name("rank_checks.py")
@@ -52,3 +56,13 @@ def test_arguments_reach_every_rank_as_they_are():
     arguments = [":", "-n", "", "two words", "$HOME", "é\n"]
     done = job("-c", "import os, sys; os.write(1, b'%a\\n' % sys.argv[1:])", *arguments)
     assert (done.returncode, done.stdout) == (0, f"{arguments!a}\n" * 2)
+
+
+def test_the_manuals_example_under_a_launcher_of_the_users(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text()
+    (tmp_path / "train.py").write_text(re.search(r"^```python\n(.*?)^```", page, re.M | re.S)[1])
+    launcher = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", "2"]
+    command = [*launcher, sys.executable, "-m", "opweave", "run", "train.py"]
+    subprocess.run(command, cwd=tmp_path, env=environment(), timeout=120, check=True)
+    weight = opweave.load(tmp_path / "model.pt")["weight"]
+    assert weight[0].tolist() == pytest.approx([1] * 4, abs=0.05)

@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from opweave.distributed.errors import DistBackendError
+from opweave.native.locks import renewed_lock
 
 _POLL_SECONDS = 0.001
 
@@ -66,7 +67,7 @@ class Session:
         self.departed: dict[int, Departure] = {}
         # Unfinished work, which must stay alive with its buffers even if its owner drops it.
         self.pending: dict[Any, None] = {}
-        self._lock, self._process = threading.RLock(), os.getpid()
+        self._lock, self._process = renewed_lock(), os.getpid()
         self._has_work = threading.Event()
         self._helper: threading.Thread | None = None
         self._goodbyes = self.mpi.COMM_WORLD.Dup()

@@ -45,7 +45,9 @@ class Work:
             with self._session.calling():
                 if self in self._session.pending and self._request.Test(self._status):
                     del self._session.pending[self]
-                    self._finish()
+                    # Letting go of the buffers ends their loan to NumPy.
+                    finish, self._finish, self._request = self._finish, lambda: None, None
+                    finish()
         except Exception as error:
             self._session.pending.pop(self, None)
             self._error = error
@@ -67,7 +69,8 @@ class Work:
             self._poll((timeout or self._timeout).total_seconds())
         if self._error is not None:
             raise self._error
-        if (future := self._future) is not None and not future._outcome.done():
+        future, self._future = self._future, None
+        if future is not None:
             future.set_result(self._tensors)
         return True
 
