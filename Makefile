@@ -24,8 +24,8 @@ stubs: $(VENV)/.dev
 	$(BIN)/python tools/generate_index.py
 	$(BIN)/python tools/generate_stubs.py
 
-bench: $(VENV)/.demo $(PEER)/.installed
-	$(BIN)/python benchmarks/compare.py --peer $(PEER)/bin/python
+bench: $(VENV)/.demo $(VENV)/.distributed $(PEER)/.runtimes
+	$(BIN)/python -m benchmarks $(BENCH) --peer $(PEER)/bin/python
 
 parity: $(VENV)/.demo $(PEER)/.installed
 	$(BIN)/python -m tools.parity --peer $(PEER)/bin/python $(PARITY)
@@ -37,6 +37,12 @@ coverage: $(VENV)/.demo $(PEER)/.installed
 $(PEER)/.installed: $(VENV)/.demo
 	test -x $(PEER)/bin/pip || $(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/pip install --quiet torch==2.13.0 $$($(BIN)/pip freeze | grep '^transformers==')
+	touch $@
+
+# The other peers. OpenVINO's only further dependency is its telemetry.
+$(PEER)/.runtimes: $(PEER)/.installed
+	$(PEER)/bin/pip install --quiet onnx onnxscript onnxruntime rich
+	$(PEER)/bin/pip install --quiet --no-deps openvino
 	touch $@
 
 # One stamp for each extra that has been installed.

@@ -1,65 +1,82 @@
-"""The workloads of compare.py. Prints the named one's median seconds for each line read."""
+"""The forms that a workload takes. This runs on PyTorch, and on opweave as `torch`."""
 
-import statistics
-import sys
-import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 Run = Callable[[], Any]
-MINILM, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
 
 
-def load(name: str, kind: str) -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
+def noise(*shape: int, seed: int = 0) -> torch.Tensor:
+    return torch.tensor(np.random.default_rng(seed).standard_normal(shape, np.float32))
 
 
-def addition() -> Run:
-    x, y = torch.ones(4), torch.ones(4)
-    return lambda: x + y
+def in_mode(function: Any, mode: str, **options: bool) -> Any:
+    if mode not in ("eager", "compiled"):
+        raise ValueError(f"this workload has no {mode} form")
+    return torch.compile(function, **options) if mode == "compiled" else function
 
 
-def text(name: str, batch: int, length: int) -> Run:
-    model, ids = load(name, "AutoModel"), torch.randint(1000, 20000, (batch, length))
-    return lambda: model(ids)
+class Workload:
+    # What one run must do at the least: arithmetic, and bytes to or from memory.
+    flops = traffic = 0
+
+    def prepare(self, mode: str) -> Run:
+        """A function that does the work once, and gives a tensor or several to check."""
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, float]:
+        return {"flops": self.flops, "traffic": self.traffic}
 
 
-def generation(name: str) -> Run:
-    model, ids = load(name, "AutoModelForCausalLM"), torch.randint(1000, 20000, (1, 4))
-    return lambda: model.generate(ids, min_new_tokens=24, max_new_tokens=24, do_sample=False)
+class Inference(Workload):
+    def __init__(self, module: Any, *inputs: torch.Tensor) -> None:
+        self.module, self.inputs = module, inputs
+
+    def prepare(self, mode: str) -> Run:
+        return partial(in_mode(self.module, mode, fullgraph=True), *self.inputs)
+
+    def export(self, path: str) -> None:
+        """Write the ONNX file, and the inputs beside it."""
+        feed = {f"input{i}": each.numpy() for i, each in enumerate(self.inputs)}
+        torch.onnx.export(self.module, self.inputs, path, input_names=list(feed), verbose=False)
+        np.savez(f"{path}.npz", **feed)
 
 
-def image(name: str) -> Run:
-    model, pixels = load(name, "AutoModelForImageClassification"), torch.randn(1, 3, 224, 224)
-    return lambda: model(pixels)
+class Gradient(Workload):
+    """The backward pass alone, through a graph that is kept."""
+
+    def __init__(self, function: Any, *inputs: torch.Tensor) -> None:
+        weights = function.parameters() if isinstance(function, torch.nn.Module) else ()
+        self.leaves = [*(each.requires_grad_() for each in inputs), *weights]
+        with torch.enable_grad():
+            self.result = function(*inputs)
+
+    def prepare(self, mode: str) -> Run:
+        seed, grad = noise(*self.result.shape, seed=9), in_mode(torch.autograd.grad, mode)
+        return partial(grad, self.result, self.leaves, seed, retain_graph=True)
 
 
-WORKLOADS: dict[str, Callable[[], Run]] = {
-    "add 4 floats": addition,
-    "MiniLM, 1 x 16 tokens": lambda: text(MINILM, 1, 16),
-    "MiniLM, 8 x 128 tokens": lambda: text(MINILM, 8, 128),
-    "distilgpt2, 256 tokens": lambda: text(GPT2, 1, 256),
-    "distilgpt2, generate 24": lambda: generation(GPT2),
-    "ResNet-50": lambda: image("microsoft/resnet-50"),
-    "ViT-Base": lambda: image("google/vit-base-patch16-224"),
-}
+class Training(Workload):
+    """A step of an optimizer. The compiled form compiles the model and its loss."""
 
+    def __init__(self, loss: Any, optimizer: Any, *batch: torch.Tensor, clip: float = 0) -> None:
+        self.loss, self.optimizer, self.batch, self.clip = loss, optimizer, batch, clip
 
-@torch.no_grad()
-def serve(name: str) -> None:
-    torch.manual_seed(0)
-    timer = timeit.Timer(WORKLOADS[name]())
-    timer.timeit(1)
-    calls, _ = timer.autorange()
-    for _ in sys.stdin:
-        print(statistics.median(timer.repeat(3, calls)) / calls, flush=True)
+    def prepare(self, mode: str) -> Run:
+        compute, weights = in_mode(self.loss, mode), self.optimizer.param_groups[0]["params"]
 
+        def step() -> torch.Tensor:
+            self.optimizer.zero_grad()
+            with torch.enable_grad():
+                loss = compute(*self.batch)
+                loss.backward()
+            if self.clip:
+                torch.nn.utils.clip_grad_norm_(weights, self.clip)
+            self.optimizer.step()
+            return loss.detach()
 
-if __name__ == "__main__":
-    serve(sys.argv[1]) if sys.argv[1:] else print(*WORKLOADS, sep="\n")
+        return step

@@ -31,12 +31,16 @@ def stage(inputs, outputs):
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2))
 
 
+def make_network():
+    features = [stage(1, 16), stage(16, 32), stage(32, 32)]
+    return nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 3))
+
+
 def main(epochs=4):
     torch.manual_seed(0)
     training, held_out = random_split(draw_shapes(2000), [0.8, 0.2])
     loader = DataLoader(training, batch_size=32, shuffle=True)
-    features = [stage(1, 16), stage(16, 32), stage(32, 32)]
-    model = nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 3))
+    model = make_network()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     for epoch in range(1, epochs + 1):

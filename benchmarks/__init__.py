@@ -1,0 +1,1 @@
+"""Times opweave beside its peers. See docs/speed.md."""
