@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 
 _DIGESTED_PACKAGES = ("native", "kernels")
 _TRUSTED_MODULES = tuple(f"opweave.{package}." for package in _DIGESTED_PACKAGES)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _WRAPPERS = (staticmethod, classmethod)
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
 
@@ -56,6 +58,16 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    """Unlike `co_names`, these leave out attributes: `math.sqrt` does not read a global `sqrt`."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in _GLOBAL_LOADS:
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals_read(constant)
 
 
 class _Describer:
@@ -133,7 +145,8 @@ class _Describer:
         own = (function.__code__, function.__defaults__, function.__kwdefaults__, closure)
         if _is_trusted(scope.get("__name__")):
             return (scope["__name__"], function.__qualname__, *own)
-        used = tuple((name, scope[name]) for name in self._asked(function) if name in scope)
+        read = dict.fromkeys(_globals_read(function.__code__))
+        used = tuple((name, scope[name]) for name in read if name in scope)
         return (function.__name__, *own, used, vars(function))
 
     @staticmethod
