@@ -10,7 +10,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from opweave.compiler.hoisting import Recipe
-from opweave.compiler.ir import Buffer, Call, Ref, buffer_of, frozen, substitute
+from opweave.compiler.ir import Buffer, Call, Ref, buffer_of, substitute
 from opweave.compiler.program import below_autograd
 from opweave.compiler.tensors import conformed, tensor_at
 from opweave.core.tensor import Tensor
@@ -28,6 +28,10 @@ def is_watchable(value: Any) -> bool:
     return isinstance(value, Tensor) and not value.untyped_storage()._watched().borrowers
 
 
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=20).digest()
+
+
 class _Cook:
     """Makes a recipe's results, except those that exist already."""
 
@@ -39,14 +43,16 @@ class _Cook:
             self.values[ref.buffer] = tensor
             self.keys[ref.buffer] = tensor.untyped_storage()._watched().stamp, tensor.data_ptr()
         for call in recipe.calls:
-            key = call.target, frozen(substitute([call.args, [*call.kwargs.items()]], self._key))
+            key = _digest(
+                repr((call.target, substitute((call.args, call.kwargs), self._key))).encode()
+            )
             for place, made in enumerate(call.writes):
                 self.keys[buffer_of(made)] = key, place, made[1:] if type(made) is Ref else None
 
     def _key(self, ref: Ref) -> Any:
         if ref.buffer.constant is None:
             return self.keys[ref.buffer], *ref[1:]
-        return hashlib.blake2b(self._tensor(ref)._array.tobytes()).digest(), *ref[1:3]
+        return _digest(self._tensor(ref)._array.tobytes()), *ref[1:3]
 
     def _tensor(self, ref: Ref) -> Tensor:
         constant = ref.buffer.constant
