@@ -16,6 +16,11 @@ from numpy import ndarray
 
 from opweave.kernels.convolution.dense import dense_convolution, dense_weight_gradient
 from opweave.kernels.convolution.depthwise import depthwise_convolution, depthwise_weight_gradient
+from opweave.kernels.convolution.direct import (
+    direct_convolution,
+    direct_weight_gradient,
+    suits_direct,
+)
 from opweave.kernels.convolution.planar import planar_convolution
 from opweave.kernels.convolution.window import RANK, Axis, as_arguments
 from opweave.kernels.convolution.winograd import winograd_convolution
@@ -81,6 +86,10 @@ def _planes(array: ndarray) -> ndarray:
     return array.reshape(*array.shape[:2], -1)
 
 
+def _volumes(array: ndarray) -> ndarray:
+    return array[:, :, *[None] * (RANK + 2 - array.ndim)]
+
+
 def _is_pointwise(images: ndarray, axes: Sequence[Axis]) -> bool:
     return all(axis.taps == 1 and axis.padding == 0 for axis in axes) and all(
         (axis.outputs - 1) * axis.stride < size
@@ -88,15 +97,15 @@ def _is_pointwise(images: ndarray, axes: Sequence[Axis]) -> bool:
     )
 
 
+def reversed_axis(axis: Axis) -> Axis:
+    """The same window, for taps in the opposite order."""
+    return Axis(*axis[:3], axis.padding - (axis.taps - 1) * axis.dilation, -axis.dilation)
+
+
 def _forwards(weight: ndarray, axes: Sequence[Axis]) -> tuple[ndarray, list[Axis]]:
     """The same window with positive dilations."""
     order = (slice(None, None, -1 if axis.dilation < 0 else 1) for axis in axes)
-    return weight[:, :, *order], [
-        Axis(*axis[:3], axis.padding - (axis.taps - 1) * axis.dilation, -axis.dilation)
-        if axis.dilation < 0
-        else axis
-        for axis in axes
-    ]
+    return weight[:, :, *order], [reversed_axis(a) if a.dilation < 0 else a for a in axes]
 
 
 def _suits_planar(images: ndarray, axes: Sequence[Axis]) -> bool:
@@ -161,7 +170,10 @@ def _convolve(
     if groups == 1 and suits_winograd(out.shape, images.shape, dtype.itemsize, axes):  # noqa: SIM102
         if _by_winograd(out, images, weight, bias, axes):
             return
-    if images.shape[1] == out.shape[1] == groups and _suits_planar(images, axes):
+    if out.strides[1] != out.itemsize and suits_direct(out.shape, images.shape[1], axes, groups):
+        operands = _volumes(out), _volumes(weight), bias, _volumes(images)
+        direct_convolution(dtype)(*operands, *as_arguments(axes), None)
+    elif images.shape[1] == out.shape[1] == groups and _suits_planar(images, axes):
         _by_planes(out, images, weight, bias, axes)
     elif _is_depthwise(images, out, groups):
         taps, source = _dense(weight.reshape(groups, -1).T), _dense(_for_depthwise(images))
@@ -200,7 +212,7 @@ def convolve(
     _convolve(out, images, weight, bias, _axes(out, weight, stride, padding, dilation), groups)
 
 
-def _phases(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
+def phases_of(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
     """Split an axis of a transposed convolution into ordinary ones that multiply no zeros.
 
     Outputs that are a stride apart use the same taps. Gives those outputs, taps and their window.
@@ -210,7 +222,7 @@ def _phases(axis: Axis) -> Iterator[tuple[slice, slice, Axis]]:
     for tap in range(min(period, taps)):
         shift, first = divmod(tap * dilation - padding, stride)
         if first < outputs:
-            counts = len(range(first, outputs, stride)), len(range(tap, taps, period))
+            counts = (outputs - first + stride - 1) // stride, len(range(tap, taps, period))
             window = Axis(*counts, 1, shift, -dilation * period // stride)
             yield slice(first, None, stride), slice(tap, None, period), window
 
@@ -227,7 +239,7 @@ def convolve_transposed(
 ) -> None:
     """Fill `out` with a transposed convolution, which is also the gradient of an input."""
     bias = np.zeros(out.shape[1], out.dtype) if bias is None else bias
-    phases = [list(_phases(axis)) for axis in _axes(out, weight, stride, padding, dilation)]
+    phases = [list(phases_of(axis)) for axis in _axes(out, weight, stride, padding, dilation)]
     if prod(sum(part[2].outputs for part in parts) for parts in phases) < prod(out.shape[2:]):
         _channels_last(out)[...] = bias  # no tap reaches some outputs
     if not _is_depthwise(images, out, groups):
@@ -256,6 +268,9 @@ def weight_gradient(
         operands = (_dense(_for_depthwise(each)) for each in (grad, images))
         depthwise_weight_gradient(dtype)(sums, *operands, *as_arguments(axes))
         copy(out, sums.T.reshape(out.shape))
+        return
+    if out.flags.c_contiguous and suits_direct(grad.shape, images.shape[1], axes, groups):
+        direct_weight_gradient(dtype)(*map(_volumes, (out, grad, images)), *as_arguments(axes))
         return
     matrices, taps_first = _as_matrices(out, groups)
     planes = _planes(grad if _channels_last(grad).flags.c_contiguous else _dense(grad))
