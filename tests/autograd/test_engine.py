@@ -106,3 +106,27 @@ def test_saved_tensor_hooks_keep_what_they_choose():
         y = x * x * x
     (first,) = grad(y, x, create_graph=True)
     assert (first.item(), grad(first, x)[0].item()) == (27, 18)
+
+
+def test_a_gradient_is_copied_only_if_something_else_can_see_it():
+    def gradient_at(keep):
+        kept, places = [], []
+
+        class Doubling(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x * 2)
+
+            @staticmethod
+            def backward(ctx, grad):
+                result = grad * 2
+                places.append(result.data_ptr())
+                kept.append(keep(result))
+                return result
+
+        x = torch.ones(3, requires_grad=True)
+        Doubling.apply(x).backward(torch.ones(3))
+        assert x.grad.tolist() == [2, 2, 2]
+        return x.grad.data_ptr() == places[0]
+
+    assert gradient_at(lambda grad: None)
+    for keep in (lambda grad: grad, lambda grad: grad[1:], torch.detach, torch.Tensor.numpy):
+        assert not gradient_at(keep)

@@ -13,7 +13,11 @@ ELSEWHERE = {
         *("resize", "resize_as", "set", "is_set_to", "as_strided_copy", "view_as_complex"),
         *("sym_stride", "sym_storage_offset"),
     },
-    "only in place": {"_fused_adam", "_fused_adamw", "_native_batch_norm_legit", "fill_diagonal"},
+    "only in place": {
+        *("_fused_adam", "_fused_adamw", "_fused_sgd", "_scale_each", "_native_batch_norm_legit"),
+        "fill_diagonal",
+    },
+    "a shortcut for clip_grad_norm_": {"_norm_of_each"},
     "ragged": {"_pack_padded_sequence", "_pad_packed_sequence"},
     "quantized": {
         *("quantize_per_tensor", "quantize_per_channel", "dequantize", "int_repr", "qscheme"),

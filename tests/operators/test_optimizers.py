@@ -65,3 +65,25 @@ def test_fused_adam_checks_everything_before_it_writes():
         assert tensors[0].tolist() == [1, 1, 1]
     with pytest.raises(RuntimeError, match="steps start at 1"):
         step([torch.ones(3) for _ in range(5)], count=0.0)
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_fused_sgd_matches_numpy(is_first):
+    param, grad, velocity = tensors = torch.rand(3, 5, 14, dtype=torch.float64)[..., ::2].unbind()
+    change = 0.3 * param.numpy() - grad.numpy()
+    moved = change if is_first else 0.8 * velocity.numpy() + 0.6 * change
+    expected = param.numpy() - 0.1 * (change + 0.8 * moved)
+    options = {"weight_decay": 0.3, "momentum": 0.8, "lr": 0.1, "dampening": 0.4, "nesterov": True}
+    torch._fused_sgd_(*([x] for x in tensors), **options, maximize=True, is_first_step=is_first)
+    np.testing.assert_allclose([param.numpy(), velocity.numpy()], [expected, moved], 1e-12, 1e-15)
+
+
+def test_the_norm_of_each_and_scaling_each_take_any_layout():
+    tensors = [torch.rand(()), torch.rand(0, 2), torch.rand(70001), torch.rand(6, 8).T[::2]]
+    arrays = [each.double().numpy() for each in tensors]
+    norms = [np.sqrt(np.square(each).sum()) for each in arrays]
+    np.testing.assert_allclose(torch.ops.aten._norm_of_each(tensors).numpy(), norms, 1e-6)
+    torch._foreach_mul_(tensors, torch.tensor(0.5))
+    for tensor, array in zip(tensors, arrays, strict=True):
+        assert np.array_equal(tensor.numpy(), array / 2)
+        assert tensor._version == 1

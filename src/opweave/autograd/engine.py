@@ -198,6 +198,10 @@ def run(
 
     def step(node: Node) -> None:
         incoming = waiting.pop(node)
+        is_plain_leaf = type(node) is AccumulateGrad and node._hooks is None and needed is None
+        if is_plain_leaf and not anomaly.settings.enabled:
+            node.take(incoming)  # type: ignore[attr-defined]
+            return
         if node._hooks is not None:
             _apply_result_hooks(node._hooks, incoming)
         if node in target_nodes and not accumulates:

@@ -12,9 +12,9 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
 from opweave.core.handles import RemovableHandle
-from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key
-from opweave.core.state import changed_keys, is_grad_enabled
-from opweave.core.tensor import Tensor, autograd_state
+from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key, is_unobserved
+from opweave.core.state import changed_keys, is_grad_enabled, state
+from opweave.core.tensor import Tensor, adopt, autograd_state
 from opweave.native.locks import awaited_lock, cached_property
 
 # Where a gradient goes: a node, and which of the forward results it is the gradient of.
@@ -115,6 +115,32 @@ class AccumulateGrad(Node):
         if grads[0] is not None and self.variable.requires_grad:
             accumulate(self.variable, grads[0])
         return ()
+
+    def take(self, grads: list[Any]) -> None:
+        """Run on a gradient that the caller gives up. If nobody else has it, it is not copied."""
+        leaf, record = self.variable, autograd_state(self.variable)
+        if record.grad is None and record.requires_grad and _could_be_grad(grads[0], leaf):
+            array, seen = grads[0]._array, weakref.ref(grads[0])
+            grads[0] = None
+            grads[0] = seen()
+            with _leaves:
+                if grads[0] is None:
+                    grads[0] = adopt(array, leaf._shape, leaf._dtype)
+                    if record.grad is None:
+                        record.grad = grads[0]
+                        return
+        self._backward(grads, ())
+
+
+def _could_be_grad(grad: Tensor | None, leaf: Tensor) -> bool:
+    """Whether `grad` is laid out like the leaf, in memory that no other tensor shows."""
+    return (
+        type(grad) is Tensor
+        and grad._storage is None
+        and grad._strides is None is leaf._strides
+        and (grad._shape, grad._dtype) == (leaf._shape, leaf._dtype)
+        and is_unobserved(state.keys | grad._keys | leaf._keys)
+    )
 
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:

@@ -130,6 +130,15 @@ def effective(keys: int) -> int:
     return keys & _INCLUDED & ~(keys >> EXCLUDED_SHIFT)
 
 
+_UNOBSERVED = bits(Key.CPU, Key.BackendSelect, Key.ADInplaceOrView) | AUTOGRAD | AUTOCAST
+_RECORDED = GRAD_MODE | MAY_REQUIRE_GRAD
+
+
+def is_unobserved(keys: int) -> bool:
+    """Whether a call would reach its CPU kernel unseen by autograd, modes and subclasses."""
+    return not effective(keys) & ~(_UNOBSERVED | _RECORDED) and keys & _RECORDED != _RECORDED
+
+
 def highest(keys: int) -> DispatchKey:
     return _BY_BIT_LENGTH[(keys & RUNTIME).bit_length()]
 

@@ -11,7 +11,7 @@ from opweave.kernels.rows import (
     DType,
     compute_dtype,
     contiguous,
-    require_shape,
+    flat_arg,
     row_sum,
     rows_per_task,
 )
@@ -19,7 +19,6 @@ from opweave.native import (
     Pointer,
     Value,
     Var,
-    array_arg,
     broadcast,
     cast,
     current_target,
@@ -31,22 +30,13 @@ from opweave.native import (
     parallel,
     require,
     scalar_arg,
+    scratch,
     value_type,
     vectors,
 )
 
 _MOST_PARTIAL_SUMS = 32
 _LEAST_ROWS_PER_SUM = 32
-
-
-def _flat_arg(name: str, dtype: DType, count: Value, *, writable: bool = False) -> Pointer:
-    """Declare a contiguous array of `count` elements, whatever its shape."""
-    array = array_arg(name, dtype, writable=writable, contiguous=True)
-    size = Var(1)
-    for axis in loop(array.ndim):
-        size.value *= array.size(axis)
-    require(size.value == count, f"{name} has the wrong number of elements")
-    return array.data
 
 
 def normalise_row(
@@ -98,12 +88,12 @@ def norm_kernel(
     """`run(rows, length, eps, out, means, scales, x, [weight], [bias])`."""
     rows, length = _sizes()
     eps = scalar_arg("eps", value_type(dtype))
-    out = _flat_arg("out", dtype, rows * length, writable=True)
-    means = _flat_arg("means", moments, rows, writable=True)
-    scales = _flat_arg("scales", moments, rows, writable=True)
-    x = _flat_arg("x", dtype, rows * length)
-    weight = None if weight_dtype is None else _flat_arg("weight", weight_dtype, length)
-    bias = None if bias_dtype is None else _flat_arg("bias", bias_dtype, length)
+    out = flat_arg("out", dtype, rows * length, writable=True)
+    means = flat_arg("means", moments, rows, writable=True)
+    scales = flat_arg("scales", moments, rows, writable=True)
+    x = flat_arg("x", dtype, rows * length)
+    weight = None if weight_dtype is None else flat_arg("weight", weight_dtype, length)
+    bias = None if bias_dtype is None else flat_arg("bias", bias_dtype, length)
     for row in parallel(rows, rows_per_task(length)):
         start = row * length
         means[row], scales[row] = normalise_row(
@@ -119,22 +109,22 @@ def _sizes() -> tuple[Value, Value]:
 
 @kernel
 def norm_backward_kernel(
-    dtype: DType, weight_dtype: DType | None, moments: DType, centred: bool
+    dtype: DType, weight_dtype: DType | None, moments: DType, totals: DType, centred: bool
 ) -> None:
-    """`run(rows, length, out, sums, grad, x, means, scales, [weight])`.
+    """`run(rows, length, out, of_weight, of_bias, grad, x, means, scales, [weight])`.
 
-    The rows are split into `len(sums)` parts. `sums[part]` receives that part's share of the
-    gradients of the weight and the bias, so the result does not depend on the number of threads.
+    A fixed number of parts each sum some rows' share of `of_weight` and `of_bias`, so the result
+    does not depend on the number of threads.
     """
     type = value_type(dtype)
     rows, length = _sizes()
-    out = _flat_arg("out", dtype, rows * length, writable=True)
-    sums = array_arg("sums", compute_dtype(dtype), 3, writable=True, contiguous=True)
-    grad, x = (_flat_arg(name, dtype, rows * length) for name in ("grad", "x"))
-    means, scales = (_flat_arg(name, moments, rows) for name in ("means", "scales"))
-    weight = None if weight_dtype is None else _flat_arg("weight", weight_dtype, length)
-    parts, lanes = sums.shape[0], current_target().lanes(type)
-    require_shape(sums, parts, 2, length)
+    out = flat_arg("out", dtype, rows * length, writable=True)
+    results = [flat_arg(name, totals, length, writable=True) for name in ("of_weight", "of_bias")]
+    grad, x = (flat_arg(name, dtype, rows * length) for name in ("grad", "x"))
+    means, scales = (flat_arg(name, moments, rows) for name in ("means", "scales"))
+    weight = None if weight_dtype is None else flat_arg("weight", weight_dtype, length)
+    parts = math.minimum(rows // _LEAST_ROWS_PER_SUM + 1, _MOST_PARTIAL_SUMS)
+    sums, lanes = scratch(type, parts * 2 * length), current_target().lanes(type)
 
     def differentiate(row: Value, weight_sum: Pointer, bias_sum: Pointer) -> None:
         start, scale = row * length, cast(scales[row], type)
@@ -162,10 +152,17 @@ def norm_backward_kernel(
             to_bias.store(given + to_bias.load(lanes, mask), mask)
 
     for part in parallel(parts, rows_per_task(rows // parts * length)):
+        own = sums + part * 2 * length
         for index, mask in vectors(2 * length, lanes):
-            (sums.at(part) + index).store(broadcast(cast(0, type), lanes), mask)
+            (own + index).store(broadcast(cast(0, type), lanes), mask)
         for row in loop(rows * part // parts, rows * (part + 1) // parts):
-            differentiate(row, sums.at(part, 0), sums.at(part, 1))
+            differentiate(row, own, own + length)
+    for which, result in enumerate(results):
+        for index, mask in vectors(length, lanes):
+            total = Var(0, type.vector(lanes))
+            for part in loop(parts):
+                total.value += (sums + ((2 * part + which) * length + index)).load(lanes, mask)
+            (result + index).store(total.value, mask)
 
 
 def normalise(
@@ -207,14 +204,13 @@ def normalise_backward(
     """
     trailing = x.shape[x.ndim - axes :]
     rows, length = prod(x.shape[: x.ndim - axes]), prod(trailing)
-    parts = min(rows // _LEAST_ROWS_PER_SUM + 1, _MOST_PARTIAL_SUMS)
-    out, sums = empty(x.shape, x.dtype), empty((parts, 2, length), compute_dtype(x.dtype))
+    totals = compute_dtype(x.dtype)
+    results = empty(x.shape, x.dtype), np.empty(trailing, totals), np.empty(trailing, totals)
     operands = (grad, x, scales if means is None else means, scales, weight)
-    norm_backward_kernel(x.dtype, _dtype(weight), scales.dtype, means is not None)(
-        rows, length, out, sums, *(contiguous(array) for array in operands if array is not None)
+    norm_backward_kernel(x.dtype, _dtype(weight), scales.dtype, totals, means is not None)(
+        rows, length, *results, *(contiguous(array) for array in operands if array is not None)
     )
-    with np.errstate(all="ignore"):
-        return out, sums[:, 0].sum(0).reshape(trailing), sums[:, 1].sum(0).reshape(trailing)
+    return results
 
 
 def _dtype(array: np.ndarray | None) -> DType | None:

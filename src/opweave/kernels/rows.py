@@ -14,9 +14,11 @@ from opweave.kernels.memory import empty
 from opweave.native import (
     Array,
     Operand,
+    Pointer,
     Type,
     Value,
     Var,
+    array_arg,
     current_target,
     loop,
     math,
@@ -57,6 +59,22 @@ def rows_per_task(length: Value) -> Value:
 def require_shape(array: Array, *shape: Operand) -> None:
     for size, wanted in zip(array.shape, shape, strict=True):
         require(size == wanted, "the shapes of the arrays do not agree")
+
+
+def elements_arg(name: str, dtype: DType, *, writable: bool = False) -> tuple[Pointer, Value]:
+    """Declare a contiguous array of any shape. Gives its first element, and their number."""
+    array = array_arg(name, dtype, writable=writable, contiguous=True)
+    size = Var(1)
+    for axis in loop(array.ndim):
+        size.value *= array.size(axis)
+    return array.data, size.value
+
+
+def flat_arg(name: str, dtype: DType, count: Value, *, writable: bool = False) -> Pointer:
+    """The same, for an array of `count` elements."""
+    data, size = elements_arg(name, dtype, writable=writable)
+    require(size == count, f"{name} has the wrong number of elements")
+    return data
 
 
 def larger(x: Value, y: Value) -> Value:

@@ -10,6 +10,7 @@ from typing import Any
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import composite
+from opweave.operators.optimizers import are_plain_floats
 
 _UNARY = (
     "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 "
@@ -43,8 +44,23 @@ def _rows(tensors: list[Tensor], *operands: Any) -> Iterable[tuple[Any, ...]]:
     return zip(tensors, *columns, strict=True)
 
 
+def _scaled_at_once(name: str, tensors: list[Tensor], operand: Any, alpha: Any = 1) -> bool:
+    """Add or multiply by one number in a single call, if nothing could tell the difference."""
+    if isinstance(operand, Tensor):
+        is_lone = not operand._shape and not any(each is operand for each in tensors)
+        operand = operand.item() if is_lone and are_plain_floats([operand, *tensors]) else None
+    elif not are_plain_floats(tensors):
+        return False
+    if type(operand) not in (int, float) or type(alpha) is not int or alpha != 1:
+        return False
+    aten._scale_each_.default(tensors, *((1.0, operand) if name == "add_" else (operand, -0.0)))
+    return True
+
+
 def _apply(name: str, keyword: str | None, *args: Any) -> list[Tensor] | None:
     """Run the twin `name`, which takes the last argument by `keyword` if the call has one."""
+    if name in ("add_", "mul_") and _scaled_at_once(name, *args):
+        return None
     twin = getattr(Tensor, name)
     if keyword == "value" and isinstance(args[-1], Tensor):
         args = (*args[:-1], args[-1].tolist())

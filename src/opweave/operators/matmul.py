@@ -170,7 +170,7 @@ def _(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def _(grad: Tensor, weight: Tensor) -> Tensor:
     if weight.ndim == 1:
         return grad.unsqueeze(-1) * conjugate(weight)
-    return grad.matmul(conjugate(weight))
+    return aten.linear.default(grad, _adjoint(weight))
 
 
 @linear.derivative("weight")

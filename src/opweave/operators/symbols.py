@@ -96,6 +96,8 @@ def __index__(self: Tensor) -> int:
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     if not self._shape:
         raise TypeError("iteration over a 0-d tensor")
+    if self.requires_grad:  # one node joins the gradients, where each `select` would pad its own
+        return iter(self.unbind())
     return (self.select(0, index) for index in range(self._shape[0]))
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import opweave
-from opweave.core.tensor import CLASS_KEYS, Tensor
-from opweave.operators.optimizers import FUSED_DTYPES
+from opweave.core.tensor import Tensor
 from opweave.optim.optimizer import ParamsT
 from opweave.optim.rule import (
     Options,
@@ -13,17 +12,12 @@ from opweave.optim.rule import (
     UpdateRule,
     average_square,
     descend,
+    is_fusable,
     options_of,
     zeros,
 )
 
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-
-
-def _is_fusable(param: Tensor) -> bool:
-    return (
-        param._dtype in FUSED_DTYPES and param._array is not None and not param._keys & CLASS_KEYS
-    )
 
 
 class Adam(UpdateRule):
@@ -65,9 +59,9 @@ class Adam(UpdateRule):
     def _step_group(self, params: list[Tensor], o: Options) -> None:
         if o.fused is False or o.differentiable:
             return super()._step_group(params, o)
-        fusable = [each for each in params if _is_fusable(each)]
+        fusable = [each for each in params if is_fusable(each)]
         if len(fusable) < len(params):
-            super()._step_group([each for each in params if not _is_fusable(each)], o)
+            super()._step_group([each for each in params if not is_fusable(each)], o)
         if not fusable:
             return None
         states = [self._state_of(each, o) for each in fusable]

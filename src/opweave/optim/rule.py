@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
 import opweave
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import CLASS_KEYS, Tensor
+from opweave.operators.optimizers import FUSED_DTYPES
 from opweave.optim.optimizer import Group, Optimizer, ParamsT
 
 Options: TypeAlias = SimpleNamespace  # a group's options, by attribute
@@ -58,6 +59,12 @@ def _check(defaults: dict[str, Any]) -> None:
 def as_real(value: Any) -> Any:
     is_complex = isinstance(value, Tensor) and value.is_complex()
     return opweave.view_as_real(value) if is_complex else value
+
+
+def is_fusable(param: Tensor) -> bool:
+    return (
+        param._dtype in FUSED_DTYPES and param._array is not None and not param._keys & CLASS_KEYS
+    )
 
 
 class UpdateRule(Optimizer):

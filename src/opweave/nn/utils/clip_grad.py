@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import opweave
 from opweave.core.tensor import Tensor
+from opweave.operators.optimizers import are_plain_floats
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -30,7 +31,10 @@ def get_total_norm(
     """The norm of all the tensors' elements, taken as one vector."""
     if not (tensors := _listed(tensors)):
         return opweave.tensor(0.0)
-    norms = opweave.stack(opweave._foreach_norm(tensors, float(norm_type)))
+    if float(norm_type) == 2 and are_plain_floats(tensors):
+        norms = opweave.ops.aten._norm_of_each(tensors)
+    else:
+        norms = opweave.stack(opweave._foreach_norm(tensors, float(norm_type)))
     total = opweave.ops.aten.linalg_vector_norm(norms, float(norm_type))
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
