@@ -138,12 +138,6 @@ def test_a_write_to_a_saved_output_is_noticed():
         y.sum().backward()
 
 
-def test_second_derivatives_are_refused():
-    x = torch.ones((), requires_grad=True)
-    with pytest.raises(RuntimeError, match="differentiated twice"):
-        torch.autograd.grad(traced(torch.sin, x)[0](x), x, create_graph=True)
-
-
 def test_each_call_follows_its_own_modes():
     x, weight = torch.ones(2, 2), torch.ones(2, 2, requires_grad=True)
     run, _ = traced(F.linear, x, weight)

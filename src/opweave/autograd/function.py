@@ -60,6 +60,7 @@ class FunctionBackward(Node, FunctionCtx):
 
     _forward_cls: ClassVar[type[Function]]
     _user_backward: ClassVar[Callable[..., Any]]
+    _held: Any = None  # whatever else should last only as long as the saved tensors
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._tensor_places = [i for i, each in enumerate(inputs) if isinstance(each, Tensor)]
@@ -79,6 +80,7 @@ class FunctionBackward(Node, FunctionCtx):
         return tuple(saved.restore(self._saved, self))
 
     def _release(self) -> None:
+        self._held = None
         if self._saved:
             self._saved = None
 

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from opweave.autograd.function import Function
+from opweave.autograd.saved import freed_error
 from opweave.capture.script import Script, listed
 from opweave.compiler.ir import UnsupportedGraphError, span
 from opweave.compiler.plans import Plan, Plans, Specialise
 from opweave.compiler.program import below_autograd
+from opweave.compiler.replaying import Repeatability, Replay
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Trace
 from opweave.core import pytree
@@ -32,6 +34,7 @@ class CompiledFunction(Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Runner, _Values, Plan], *args: Any) -> Any:
         runner, ctx.sizes, (program, numbers) = call
+        ctx._held = Replay(runner.repeatability, args)
         trace, values = runner.trace, program(*args, *numbers)
         count = trace.result_count + len(trace.written)
         results, saved = tuple(values[:count]), values[count:]
@@ -44,21 +47,21 @@ class CompiledFunction(Function):
 
     @staticmethod
     def vjp(ctx: Any, *grads: Any) -> Any:
-        if is_grad_enabled():
-            raise RuntimeError(
-                "a compiled graph can't be differentiated twice: call it without compile to use "
-                "create_graph=True"
-            )
         runner, trace = ctx.runner, ctx.runner.trace
+        given = [grads[position] for position in trace.differentiable]
         pairs = zip(ctx.saved_tensors, ctx.objects, strict=True)
         saved = [other if tensor is None else tensor for tensor, other in pairs]
-        given = [grads[position] for position in trace.differentiable]
-        seeds = [
-            aten.zeros(shape, dtype=dtype, device="cpu") if grad is None else grad.contiguous()
-            for grad, (shape, dtype) in zip(given, ctx.layouts, strict=True)
-        ]
+        if is_grad_enabled():
+            if ctx._held is None:
+                raise freed_error(ctx)
+            gradients = ctx._held.gradients(given)
+        else:
+            seeds = [
+                aten.zeros(shape, dtype=dtype, device="cpu") if grad is None else grad.contiguous()
+                for grad, (shape, dtype) in zip(given, ctx.layouts, strict=True)
+            ]
+            gradients = runner.backward(ctx.sizes, [*saved, *seeds])
         found: list[Any] = [None] * len(trace.inputs)
-        gradients = runner.backward(ctx.sizes, [*saved, *seeds])
         for position, gradient, sources in zip(
             trace.trained, gradients, trace.sources, strict=True
         ):
@@ -99,6 +102,10 @@ class Runner:
         wanted = [(False, position, None) for position in range(trace.result_count)]
         self._is_direct = trace.outputs == wanted if not self._windows[1] else False
         self._gives_tuple = trace.structure == pytree.tree_flatten((0,) * len(trace.outputs))[1]
+
+    @cached_property
+    def repeatability(self) -> Repeatability:
+        return Repeatability(self.trace)
 
     @cached_property
     def constant_results(self) -> list[int]:

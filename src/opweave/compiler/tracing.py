@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from opweave.amp.autocast_mode import clear_autocast_cache
 from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
+from opweave.compiler.recomputing import split_needed
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
@@ -69,6 +70,7 @@ class Trace:
     those of the `trained` inputs, each of which depends on its set in `sources` of the former.
     """
 
+    original: GraphModule
     inputs: list[Any]
     structure: pytree.TreeSpec
     outputs: list[Output]
@@ -201,6 +203,7 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
         returned, forward = [tracer.create_arg(each) for each in results], list(graph.nodes)
         changed = _written_storages(forward)
         trace = Trace(
+            gm,
             inputs,
             structure,
             outputs,
@@ -301,8 +304,9 @@ def _split(trace: Trace, joint: _Joint) -> None:
             (first if node in joint.forward else second).append(node)
             sets = [reached[each] for each in node.all_input_nodes if each in reached]
             reached[node] = frozenset().union(*sets)
-    needed = _needed(second, joint.gradients)
-    saved = [node for node in (*inputs, *first) if node in needed]
+    kept, again = split_needed(first, _needed(second, joint.gradients))
+    saved = [node for node in (*inputs, *first) if node in kept]
+    second = [*(node for node in first if node in again), *second]
     trace.forward = _extracted(root, inputs, first, [*joint.results, *saved])
     trace.backward = _extracted(root, [*saved, *seeds], second, joint.gradients)
     trace.sources = [reached.get(each, frozenset()) for each in joint.gradients]
