@@ -1,11 +1,11 @@
 """Train a small character-level GPT to do sums, on text that it makes up.
 
-    opweave run examples/char_gpt.py [STEPS]
+    opweave run examples/char_gpt.py [STEPS] [--compile]
 
 It is an ordinary PyTorch program, and PyTorch prints the same losses but for rounding.
 """
 
-import sys
+import argparse
 
 import torch
 from rich.progress import track
@@ -55,16 +55,20 @@ class GPT(nn.Module):
         return text
 
 
-def main(steps=600):
+def main(steps=600, compiles=False):
     torch.manual_seed(0)
     text = encode("".join(f"{a}+{b}={a + b:02} " for a, b in torch.randint(10, (5000, 2)).tolist()))
     windows = text.unfold(0, CONTEXT + 1, len("1+2=03 "))
     model = GPT()
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, steps)
+
+    @torch.compile(disable=not compiles)
+    def loss_of(batch):
+        return F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+
     for step in track(range(1, steps + 1), "Training", transient=True):
-        batch = windows[torch.randint(len(windows), (BATCH,))]
-        loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+        loss = loss_of(windows[torch.randint(len(windows), (BATCH,))])
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -76,4 +80,8 @@ def main(steps=600):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("steps", nargs="?", type=int, default=600)
+    parser.add_argument("--compile", action="store_true", help="compile the model and the loss")
+    arguments = parser.parse_args()
+    main(arguments.steps, arguments.compile)

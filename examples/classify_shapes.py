@@ -1,11 +1,11 @@
 """Train a convolutional network to tell discs, squares and crosses apart in noisy pictures.
 
-    opweave run examples/classify_shapes.py [EPOCHS]
+    opweave run examples/classify_shapes.py [EPOCHS] [--compile]
 
 It is an ordinary PyTorch program, and PyTorch prints the same losses but for rounding.
 """
 
-import sys
+import argparse
 
 import torch
 from rich.progress import track
@@ -36,18 +36,23 @@ def make_network():
     return nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 3))
 
 
-def main(epochs=4):
+def main(epochs=4, compiles=False):
     torch.manual_seed(0)
     training, held_out = random_split(draw_shapes(2000), [0.8, 0.2])
     loader = DataLoader(training, batch_size=32, shuffle=True)
     model = make_network()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+
+    @torch.compile(disable=not compiles)
+    def loss_of(pictures, labels):
+        return F.cross_entropy(model(pictures), labels)
+
     for epoch in range(1, epochs + 1):
         model.train()
         total = 0.0
         for pictures, labels in track(loader, f"Epoch {epoch}", transient=True):
-            loss = F.cross_entropy(model(pictures), labels)
+            loss = loss_of(pictures, labels)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -60,4 +65,8 @@ def main(epochs=4):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("epochs", nargs="?", type=int, default=4)
+    parser.add_argument("--compile", action="store_true", help="compile the model and the loss")
+    arguments = parser.parse_args()
+    main(arguments.epochs, arguments.compile)
