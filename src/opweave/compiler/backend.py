@@ -15,6 +15,7 @@ from opweave.compiler.hoisting import hoist, mark_steady
 from opweave.compiler.ir import Function, UnsupportedGraphError, buffer_of
 from opweave.compiler.layouts import choose_layouts
 from opweave.compiler.lowering import lower
+from opweave.compiler.placement import drop_copies
 from opweave.compiler.plans import plan_later
 from opweave.compiler.preparation import Prepared, is_watchable
 from opweave.compiler.program import Program, below_autograd
@@ -35,6 +36,7 @@ def _optimised(function: Function) -> Function:
     fold_into_weights(function)
     choose_layouts(function)
     lower(function)
+    drop_copies(function)
     fuse(function)
     return function
 

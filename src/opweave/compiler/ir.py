@@ -277,6 +277,7 @@ class Launch:
     columns: int | None = None
     # Each element of its first array depends only on the same element of the others.
     is_pointwise: bool = False
+    writes_any_strides: bool = False
 
     def refs(self) -> Iterator[Ref]:
         for each in (*self.arguments, self.fallback):

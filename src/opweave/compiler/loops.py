@@ -127,7 +127,8 @@ def _scatter(view: str) -> Callable[..., list[Loop] | None]:
         shown = getattr(aten, view)(out.stand_in(), *map(as_symbolic, where))
         window = Ref.like(shown)._replace(buffer=out.buffer, offset=out.offset)
         window = window.moved(as_planned(shown._offset))
-        return _copies((out, whole), (window, part))
+        rest = [(out, whole)] if window.numel < out.numel else []
+        return _copies(*rest, (window, part))
 
     return lower
 

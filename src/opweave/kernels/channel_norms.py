@@ -7,7 +7,7 @@ length)`, or `(samples, length, channels)` if it is interleaved.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -180,6 +180,81 @@ def frozen_kernel(dtype: DType, interleaved: bool, given: DType, present: tuple[
     _map_all(x, None, x._replace(data=terms, strides=(cast(0, i64), channels)), interleaved)
 
 
+def _batch_totals(channels: Value) -> Callable[[Value], list[Value]]:
+    """Declare `sums`, from `sums_kernel`. The function adds up a channel's over the batch."""
+    sums = array_arg("sums", np.float64, 4, contiguous=True)
+    require_shape(sums, *sums.shape[:2], 2, channels)
+
+    def totals(channel: Value) -> list[Value]:
+        found = [Var(0.0), Var(0.0)]
+        for part in loop(sums.shape[0] * sums.shape[1]):
+            for which, total in enumerate(found):
+                total.value += sums.data[(2 * part + which) * channels + channel]
+        return [total.value for total in found]
+
+    return totals
+
+
+def _vector_arg(name: str, dtype: DType, channels: Value, *, writable: bool = False) -> Array:
+    array = array_arg(name, dtype, 1, writable=writable)
+    require_shape(array, channels)
+    return array
+
+
+def _terms_arg(dtype: DType, count: int) -> Array:
+    terms = array_arg("terms", compute_dtype(dtype), 3, writable=True)
+    require_shape(terms, 1, count, terms.shape[2])
+    return terms
+
+
+@kernel
+def batch_terms_kernel(dtype: DType, given: DType) -> None:
+    """`run(terms, sums, centres, weight, bias, count, eps, means, scales, variances)`.
+
+    It works out batch norm's `terms` for `affine_kernel`, and the moments.
+    """
+    terms = _terms_arg(dtype, 3)
+    totals, channels = _batch_totals(terms.shape[2]), terms.shape[2]
+    centres = _vector_arg("centres", f64.dtype, channels)
+    affine = [_vector_arg(name, given, channels) for name in ("weight", "bias")]
+    count, eps = scalar_arg("count", f64), scalar_arg("eps", f64)
+    moments = [
+        _vector_arg(name, compute_dtype(dtype), channels, writable=True)
+        for name in ("means", "scales", "variances")
+    ]
+    for channel in loop(channels):
+        offset, square = (total / count for total in totals(channel))
+        mean = centres.at(channel).load() + offset
+        variance = math.maximum(square - offset * offset, 0.0)
+        scale, (gain, shift) = 1 / math.sqrt(variance + eps), (a.at(channel).load() for a in affine)
+        for row, term in enumerate((mean, scale * gain, shift)):
+            terms.at(0, row, channel).store(term)
+        for array, moment in zip(moments, (mean, scale, variance), strict=True):
+            array.at(channel).store(moment)
+
+
+@kernel
+def batch_backward_terms_kernel(dtype: DType, given: DType, moments: DType) -> None:
+    """`run(terms, sums, means, scales, weight, count, of_weight, of_bias)`, for the gradients."""
+    terms = _terms_arg(dtype, 4)
+    totals, channels = _batch_totals(terms.shape[2]), terms.shape[2]
+    means, scales = (
+        _vector_arg("means", f64.dtype, channels),
+        _vector_arg("scales", moments, channels),
+    )
+    weight, count = _vector_arg("weight", given, channels), scalar_arg("count", f64)
+    results = [_vector_arg(n, given, channels, writable=True) for n in ("of_weight", "of_bias")]
+    for channel in loop(channels):
+        (plain, product), scale = totals(channel), cast(scales.at(channel).load(), f64)
+        factor = scale * weight.at(channel).load()
+        share = -factor / count
+        found = (means.at(channel).load(), share * product * scale * scale, share * plain, factor)
+        for row, term in enumerate(found):
+            terms.at(0, row, channel).store(term)
+        for array, gradient in zip(results, (product * scale, plain), strict=True):
+            array.at(channel).store(gradient)
+
+
 @kernel
 def group_kernel(dtype: DType) -> None:
     """`run(x, affine, groups, eps, out, moments)`: both sweeps while a group is in the cache."""
@@ -313,8 +388,8 @@ class _Sweeps:
             return np.zeros((self.samples, self.channels))
         return x[:, 0] if self.interleaved else x[:, :, 0]
 
-    def sums(self, centres: np.ndarray) -> np.ndarray:
-        """`(2, samples, channels)`. With one row of `centres`, the samples are summed too."""
+    def partial_sums(self, centres: np.ndarray) -> np.ndarray:
+        """What `sums_kernel` gives. With one row of `centres`, a part may span samples."""
         arrays, is_shared = self.arrays, len(centres) == 1
         if is_shared and self.interleaved:
             shape = (1, self.samples * self.length, self.channels)
@@ -324,13 +399,22 @@ class _Sweeps:
             parts = count_parts(samples, arrays[0].size)
         sums = np.empty((samples, parts, 2, self.channels))
         sums_kernel(*self.variant)(*arrays, np.array(centres, np.float64, order="C")[:, None], sums)
-        return sums.sum((0, 1))[:, None] if is_shared else sums.sum(1).swapaxes(0, 1)
+        return sums
+
+    def sums(self, centres: np.ndarray) -> np.ndarray:
+        """`(2, samples, channels)`."""
+        totals: np.ndarray = self.partial_sums(centres).sum(1).swapaxes(0, 1)
+        return totals
 
     def mapped(self, rows: int, *terms: Any) -> np.ndarray:
         x = self.arrays[0]
         table = np.empty((rows, len(terms), self.channels), compute_dtype(x.dtype))
         for index, term in enumerate(terms):
             table[:, index] = term
+        return self.mapped_by(table)
+
+    def mapped_by(self, table: np.ndarray) -> np.ndarray:
+        x = self.arrays[0]
         out = empty(x.shape, x.dtype)
         affine_kernel(*self.variant)(*self.arrays, table, out)
         return self.restored(out)
@@ -376,12 +460,17 @@ def batch_norm(
 ) -> tuple[np.ndarray, ...]:
     """The result, and the mean, inverse deviation and variance of each channel."""
     sweeps = _Sweeps(x, None, channels_last)
-    first = _double(sweeps.first_values()[:1])
-    offset, square = sweeps.sums(first)[:, 0] / (sweeps.samples * sweeps.length)
-    mean, variance = first[0] + offset, np.maximum(square - offset * offset, 0)
-    scale = inverse_deviation(variance, eps)
-    out = sweeps.mapped(1, mean, scale * _double(weight, 1), _double(bias))
-    return out, mean, scale, variance
+    first, channels = _double(sweeps.first_values()[:1]), sweeps.channels
+    given = (weight if weight is not None else bias if bias is not None else x).dtype
+    terms = np.empty((1, 3, channels), compute_dtype(x.dtype))
+    moments = [np.empty(channels, terms.dtype) for _ in range(3)]
+    batch_terms_kernel(x.dtype, given)(
+        *(terms, sweeps.partial_sums(first), first[0]),
+        np.ones(channels, given) if weight is None else weight,
+        np.zeros(channels, given) if bias is None else bias,
+        *(sweeps.samples * sweeps.length, eps, *moments),
+    )
+    return sweeps.mapped_by(terms), *moments
 
 
 def batch_norm_backward(
@@ -394,15 +483,17 @@ def batch_norm_backward(
     channels_last: bool,
 ) -> tuple[np.ndarray, ...]:
     """The gradients of the input, weight and bias."""
-    sweeps, scale = _Sweeps(x, grad, channels_last), _double(scale)
-    plain, product = sweeps.sums(mean[None])[:, 0]
-    factor = scale * _double(weight, 1)
+    sweeps, mean = _Sweeps(x, grad, channels_last), _double(mean)
+    terms = np.empty((1, 4, sweeps.channels), compute_dtype(x.dtype))
+    weight = np.ones(sweeps.channels, terms.dtype) if weight is None else weight
+    results = [np.empty(sweeps.channels, weight.dtype) for _ in range(2)]
+    batch_backward_terms_kernel(x.dtype, weight.dtype, scale.dtype)(
+        *(terms, sweeps.partial_sums(mean[None]), mean, scale, weight),
+        *(sweeps.samples * sweeps.length, *results),
+    )
     if from_batch:
-        share = -factor / (sweeps.samples * sweeps.length)
-        out = sweeps.mapped(1, mean, share * product * scale * scale, share * plain, factor)
-    else:
-        out = _Sweeps(grad, None, channels_last).mapped(1, 0, factor, 0)
-    return out, product * scale, plain
+        return sweeps.mapped_by(terms), *results
+    return _Sweeps(grad, None, channels_last).mapped(1, 0, terms[0, 3], 0), *results
 
 
 def _group_means(values: np.ndarray, groups: int, length: int) -> Any:

@@ -1,16 +1,9 @@
-"""Cross-entropy from logits, without storing the log-probabilities.
-
-`rows` lists the rows of the logits that count, once each, and `classes` gives their targets.
-"""
+"""Cross-entropy from logits, without storing the log-probabilities."""
 
 from __future__ import annotations
 
-import numpy as np
-
-from opweave.kernels.memory import empty
 from opweave.kernels.rows import (
     DType,
-    contiguous,
     exp_below,
     require_shape,
     row_peak,
@@ -20,82 +13,127 @@ from opweave.kernels.rows import (
 from opweave.native import (
     Pointer,
     Value,
+    Var,
     array_arg,
+    broadcast,
     cast,
     current_target,
+    f64,
+    i64,
     kernel,
+    loop,
     math,
+    otherwise,
     parallel,
     require,
+    scalar_arg,
+    scratch,
+    select,
     value_type,
     vectors,
+    when,
 )
 
+NONE, MEAN, SUM = range(3)
 
-def _one_row(
-    x: Pointer, out: Pointer | None, length: Value, target: Value, number: Pointer
-) -> None:
+
+class _Samples:
+    """Declares `logits, targets, [weight], reduction, ignored, losses`, and checks the targets.
+
+    `losses`, or else their gradients, has one element unless the reduction is `NONE`.
+    """
+
+    def __init__(self, dtype: DType, target_dtype: DType, weighted: bool, backward: bool) -> None:
+        self.logits = array_arg("logits", dtype, 2, contiguous=True)
+        self.count, self.classes = self.logits.shape
+        self.targets = array_arg("targets", target_dtype, 1)
+        self.weights = array_arg("weight", dtype, 1) if weighted else None
+        self.reduction, self.ignored = scalar_arg("reduction", i64), scalar_arg("ignored", i64)
+        self.losses = array_arg("losses", dtype, 1, writable=not backward)
+        require_shape(self.targets, self.count)
+        require_shape(self.losses, select(self.reduction == NONE, self.count, 1))
+        if self.weights is not None:
+            require_shape(self.weights, self.classes)
+        total = Var(0.0, f64)
+        for row in loop(self.count):
+            target = self.target(row)
+            with when(target != self.ignored):
+                is_inside = (target >= 0) & (target < self.classes)
+                require(is_inside, "a target is out of bounds", IndexError)
+                total.value += self.weight(target)
+        self.total = total.value
+        self.divisor = select(self.reduction == MEAN, self.total, 1.0)
+
+    def target(self, row: Value) -> Value:
+        return cast(self.targets.at(row).load(), i64)
+
+    def weight(self, target: Value) -> Value:
+        return cast(1.0 if self.weights is None else self.weights.at(target).load(), f64)
+
+
+def _peak_and_total(x: Pointer, length: Value, weights: Pointer | None) -> tuple[Value, Value]:
+    """The largest of a row, and the sum of the exponentials below it, which go to `weights`."""
     type, lanes = value_type(x.dtype), current_target().lanes(x.dtype)
     peak = row_peak(length, type, lambda index, mask: (x + index).load(lanes, mask))
-    keeps_weights = x.dtype.itemsize >= 4  # 16 bits would round them twice
 
     def weight(index: Value, mask: Value | None) -> Value:
         values = exp_below((x + index).load(lanes, mask), peak)
-        if out is not None and keeps_weights:
-            (out + index).store(values, mask)
+        if weights is not None:
+            (weights + index).store(values, mask)
         return values
 
-    total = row_sum(length, type, weight)
-    if out is None:
-        number.store(x[target] - peak - math.log(total))
-        return
-    slope = cast(number.load(), type)
-    for index, mask in vectors(length, lanes):
-        weights = (out + index).load(lanes, mask) if keeps_weights else weight(index, mask)
-        (out + index).store(weights * (slope / total), mask)
-    out[target] = (exp_below(x[target], peak) / total - 1) * slope
+    return peak, row_sum(length, type, weight)
 
 
 @kernel
-def cross_entropy_kernel(dtype: DType, backward: bool) -> None:
-    """`run(logits, rows, classes, numbers, [out])`.
-
-    Forward, `numbers` receives the log-probability of each target. Backward, it holds the
-    gradient of each loss, and the listed rows of `out` receive those of the logits.
-    """
-    logits = array_arg("logits", dtype, 2, contiguous=True)
-    rows, classes = (array_arg(name, np.int64, 1) for name in ("rows", "classes"))
-    numbers = array_arg("numbers", np.float64, 1, writable=not backward)
-    require_shape(classes, *rows.shape)
-    require_shape(numbers, *rows.shape)
-    if backward:
-        out = array_arg("out", dtype, 2, writable=True, contiguous=True)
-        require_shape(out, *logits.shape)
-    length = logits.shape[1]
-    for sample in parallel(rows.shape[0], rows_per_task(length)):
-        row, target = rows.at(sample).load(), classes.at(sample).load()
-        is_inside = (row >= 0) & (row < logits.shape[0]) & (target >= 0) & (target < length)
-        require(is_inside, "a row or class is out of bounds", IndexError)
-        _one_row(
-            logits.at(row), out.at(row) if backward else None, length, target, numbers.at(sample)
-        )
-
-
-def log_likelihoods(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """`log_softmax(logits, 1)[rows, classes]`, in float64."""
-    out = np.empty(len(rows))
-    cross_entropy_kernel(logits.dtype, False)(contiguous(logits), rows, classes, out)
-    return out
+def cross_entropy_kernel(dtype: DType, target_dtype: DType, weighted: bool) -> None:
+    """`run(logits, targets, [weight], reduction, ignored, losses, total_weight)`."""
+    samples = _Samples(dtype, target_dtype, weighted, False)
+    total_weight = array_arg("total_weight", dtype, 1, writable=True)
+    require_shape(total_weight, 1)
+    losses = scratch(f64, samples.count)
+    for row in parallel(samples.count, rows_per_task(samples.classes + 64)):
+        x, target = samples.logits.at(row), samples.target(row)
+        losses[row] = 0.0
+        with when(target != samples.ignored):
+            peak, total = _peak_and_total(x, samples.classes, None)
+            losses[row] = -samples.weight(target) * cast(x[target] - peak - math.log(total), f64)
+    with when(samples.reduction == NONE):
+        for row in loop(samples.count):
+            samples.losses.at(row).store(losses[row])
+        total_weight.data.store(cast(0.0, f64))
+    with otherwise():
+        loss = Var(0.0, f64)
+        for row in loop(samples.count):
+            loss.value += losses[row]
+        samples.losses.data.store(loss.value / samples.divisor)
+        total_weight.data.store(samples.total)
 
 
-def logit_gradients(
-    logits: np.ndarray, rows: np.ndarray, classes: np.ndarray, slopes: np.ndarray
-) -> np.ndarray:
-    """The gradient of `-(slopes * log_likelihoods(logits, rows, classes)).sum()`."""
-    out = empty(logits.shape, logits.dtype)
-    if len(rows) < len(logits):
-        is_ignored = np.ones(len(logits), bool)
-        is_ignored[rows] = False
-        out[is_ignored] = 0
-    cross_entropy_kernel(logits.dtype, True)(contiguous(logits), rows, classes, slopes, out)
-    return out
+@kernel
+def cross_entropy_backward_kernel(dtype: DType, target_dtype: DType, weighted: bool) -> None:
+    """`run(logits, targets, [weight], reduction, ignored, grad, out)`."""
+    samples = _Samples(dtype, target_dtype, weighted, True)
+    out = array_arg("out", dtype, 2, writable=True, contiguous=True)
+    require_shape(out, *samples.logits.shape)
+    type, lanes, length = value_type(dtype), current_target().lanes(dtype), samples.classes
+    keeps_weights = dtype.itemsize >= 4  # 16 bits would round them twice
+    for row in parallel(samples.count, rows_per_task(length + 64)):
+        x, written, target = samples.logits.at(row), out.at(row), samples.target(row)
+        with when(target == samples.ignored):
+            for index, mask in vectors(length, lanes):
+                (written + index).store(broadcast(cast(0, type), lanes), mask)
+        with otherwise():
+            grad = samples.losses.at(select(samples.reduction == NONE, row, 0)).load()
+            slope = cast(samples.weight(target) * (cast(grad, f64) / samples.divisor), type)
+            peak, total = _peak_and_total(x, length, written if keeps_weights else None)
+            for index, mask in vectors(length, lanes):
+                values = ((written if keeps_weights else x) + index).load(lanes, mask)
+                weights = values if keeps_weights else exp_below(values, peak)
+                (written + index).store(weights * (slope / total), mask)
+            written[target] = (exp_below(x[target], peak) / total - 1) * slope
+
+
+def row_reduction(reduction: int, rank: int) -> int:
+    """The reduction for logits of this rank as rows: a lone row's loss counts as a sum."""
+    return SUM if reduction == NONE and rank == 1 else reduction

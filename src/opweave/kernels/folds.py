@@ -43,9 +43,9 @@ Dims = tuple[int, ...]
 POSITION = np.dtype(np.int32)
 NOWHERE = (1 << 31) - 1
 _GRAIN = 32768
-_ROW_BLOCK = 4096
+ROW_BLOCK = 4096
 _CHAINS = 4  # accumulators that hide the latency of an addition
-_COLUMN_BLOCK = 128
+COLUMN_BLOCK = 128
 _STREAMS = 8  # rows that are read side by side, few enough for the prefetcher to follow
 _TILE = 512
 
@@ -110,15 +110,15 @@ class _Operands:
 @kernel
 def fold_rows(name: str, element: DType, compute: DType, dense: bool) -> None:
     """For an innermost axis, which is folded with the lanes along it."""
-    given = _Operands(name, element, compute, _ROW_BLOCK)
+    given = _Operands(name, element, compute, ROW_BLOCK)
     x, lanes, combine = given.x, given.lanes, given.fold.combine
     rows, length, inner = x.shape
     require(inner == 1, "rows must be the innermost axis")
     step = 1 if dense else x.strides[1]
     require(x.strides[1] == step, "the rows must be contiguous")
-    for task in parallel(rows * given.blocks, _GRAIN // math.minimum(length + 16, _ROW_BLOCK)):
-        row, start = task // given.blocks, task % given.blocks * _ROW_BLOCK
-        stop = math.minimum(start + _ROW_BLOCK, length)
+    for task in parallel(rows * given.blocks, _GRAIN // math.minimum(length + 16, ROW_BLOCK)):
+        row, start = task // given.blocks, task % given.blocks * ROW_BLOCK
+        stop = math.minimum(start + ROW_BLOCK, length)
         center = given.center.data[row] if given.fold.centered else None
 
         def take(
@@ -140,17 +140,17 @@ def fold_rows(name: str, element: DType, compute: DType, dense: bool) -> None:
 @kernel
 def fold_columns(name: str, element: DType, compute: DType, dense: bool) -> None:
     """For any other axis, which is folded with the lanes across it."""
-    given = _Operands(name, element, compute, _COLUMN_BLOCK)
+    given = _Operands(name, element, compute, COLUMN_BLOCK)
     x, lanes, combine = given.x, given.lanes, given.fold.combine
     outer, length, inner = x.shape
     step = 1 if dense else x.strides[2]
     require(x.strides[2] == step, "the innermost axis must be contiguous")
     tiles = (inner + _TILE - 1) // _TILE
-    work = math.minimum(length, _COLUMN_BLOCK) * math.minimum(inner + lanes, _TILE)
+    work = math.minimum(length, COLUMN_BLOCK) * math.minimum(inner + lanes, _TILE)
     for task in parallel(outer * given.blocks * tiles, _GRAIN // (work + 1) + 1):
         slab, left = task // tiles, task % tiles * _TILE
-        plane, start = slab // given.blocks, slab % given.blocks * _COLUMN_BLOCK
-        stop = math.minimum(start + _COLUMN_BLOCK, length)
+        plane, start = slab // given.blocks, slab % given.blocks * COLUMN_BLOCK
+        stop = math.minimum(start + COLUMN_BLOCK, length)
         for top in loop(start, stop, _STREAMS):
             for index, mask in vectors(math.minimum(inner - left, _TILE), lanes):
                 column, center, partial = left + index, None, given.accumulator()
@@ -185,7 +185,7 @@ def _plan(shape: Dims, strides: Dims, dims: Dims) -> _Plan:
         first -= 1
     before, folded, after = sizes[:first], sizes[first : last + 1], sizes[last + 1 :]
     outer, length, inner = prod(before), prod(folded), prod(after)
-    blocks = -(-length // (_ROW_BLOCK if inner == 1 else _COLUMN_BLOCK))
+    blocks = -(-length // (ROW_BLOCK if inner == 1 else COLUMN_BLOCK))
     ones = [1] * len(folded)
     return _Plan(
         tuple(order),

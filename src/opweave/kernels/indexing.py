@@ -58,7 +58,7 @@ class OutOfBoundsError(IndexError, RuntimeError):
     """A bad index. PyTorch raises either class, depending on the operator and the layout."""
 
 
-class _Inner(enum.Enum):
+class Inner(enum.Enum):
     """What follows the indexed axis."""
 
     NOTHING = enum.auto()
@@ -94,11 +94,11 @@ def apart_from(target: Array, array: Array) -> Array:
     return array.copy() if np.may_share_memory(target, array) else array
 
 
-def _inner_kind(index: Array, *data: Array) -> _Inner:
+def _inner_kind(index: Array, *data: Array) -> Inner:
     if index.shape[2] == 1:
-        return _Inner.NOTHING
+        return Inner.NOTHING
     is_row = index.strides[2] == 0 and all(each.strides[2] == each.itemsize for each in data)
-    return _Inner.ROW if is_row else _Inner.ANYTHING
+    return Inner.ROW if is_row else Inner.ANYTHING
 
 
 def _require_matching(table: native.Array, index: native.Array, values: native.Array) -> None:
@@ -109,7 +109,7 @@ def _require_matching(table: native.Array, index: native.Array, values: native.A
 
 
 @kernel
-def _gather_loop(dtype: DType, inner_kind: _Inner) -> None:
+def _gather_loop(dtype: DType, inner_kind: Inner) -> None:
     out = array_arg("out", dtype, 3, writable=True, contiguous=True)
     table, index = array_arg("table", dtype, 3), array_arg("index", i64, 3)
     _require_matching(table, index, out)
@@ -120,9 +120,9 @@ def _gather_loop(dtype: DType, inner_kind: _Inner) -> None:
             first = block * count
             for k in loop(math.maximum(start - first, 0), math.minimum(stop - first, count)):
                 to, places = out.at(block, k), index.at(block, k)
-                if inner_kind is _Inner.NOTHING:
+                if inner_kind is Inner.NOTHING:
                     to[0] = table.at(block, places[0]).load()
-                elif inner_kind is _Inner.ROW:
+                elif inner_kind is Inner.ROW:
                     row = table.at(block, places[0])
                     for column, mask in vectors(inner, lanes):
                         (to + column).store((row + column).load(lanes, mask), mask)
@@ -182,11 +182,16 @@ def pick_kernel(dtype: DType, rank: int, count: int, from_end: bool) -> None:
 
 
 @kernel
-def _scatter_loop(dtype: DType, inner_kind: _Inner, reduce: str | None) -> None:
+def scatter_kernel(dtype: DType, inner_kind: Inner, reduce: str | None) -> None:
     table = array_arg("table", dtype, 3, writable=True)
     index, source = array_arg("index", i64, 3), array_arg("source", dtype, 3)
     _require_matching(table, index, source)
     outer, count, inner = source.shape
+
+    def place_of(*position: native.Value) -> native.Value:
+        place = index.at(*position).load()
+        require((place >= 0) & (place < table.shape[1]), "an index is out of bounds", IndexError)
+        return place
 
     def update(to: native.Pointer, given: native.Pointer, lanes: int = 1, mask: Any = None) -> None:
         value = given.load(lanes, mask)
@@ -200,16 +205,16 @@ def _scatter_loop(dtype: DType, inner_kind: _Inner, reduce: str | None) -> None:
         block, first = task // shares, task % shares * width
         last = math.minimum(first + width, inner)
         for k in loop(count):
-            place = index.at(block, k).load()
-            if inner_kind is _Inner.NOTHING:
+            place = place_of(block, k)
+            if inner_kind is Inner.NOTHING:
                 update(table.at(block, place), source.at(block, k))
-            elif inner_kind is _Inner.ROW:
+            elif inner_kind is Inner.ROW:
                 to, row = table.at(block, place, first), source.at(block, k, first)
                 for column, mask in vectors(last - first, lanes):
                     update(to + column, row + column, lanes, mask)
             else:
                 for column in loop(first, last):
-                    place = index.at(block, k, column).load()
+                    place = place_of(block, k, column)
                     update(table.at(block, place, column), source.at(block, k, column))
 
 
@@ -316,7 +321,7 @@ def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str |
     dtype = _BITS.get(target.itemsize) if reduce is None else combined
     if index.size >= _NATIVE_FROM and (table := _as_table(target, axis, dtype)) is not None:
         places, values = _as_operand(index, axis, np.int64), _as_operand(source, axis, dtype)
-        _scatter_loop(table.dtype, _inner_kind(places, table, values), reduce)(
+        scatter_kernel(table.dtype, _inner_kind(places, table, values), reduce)(
             table, places, values
         )
     elif reduce is None:

@@ -319,6 +319,17 @@ def means(out: np.ndarray, x: np.ndarray, axes: Sequence[Windows], divisor: int)
     _run(mean_kernel, (out, x), axes, divisor)
 
 
+def transposed(
+    shape: Sequence[int], axes: Sequence[Windows], divisor: int
+) -> tuple[list[Windows], list[np.ndarray]]:
+    """The windows and weights with which `weighted_kernel` reverses the means of an array."""
+    tables = [axis.table for axis in axes]
+    weights = [np.ones(each.shape[1]) if divisor else 1 / each[_DIVISOR] for each in tables]
+    weights[0] /= divisor or 1
+    covering = list(map(_covering, tables, map(int, shape[-len(axes) :])))
+    return covering, [np.ones(1)] * (3 - len(axes)) + weights
+
+
 def means_backward(
     out: np.ndarray, grad: np.ndarray, axes: Sequence[Windows], divisor: int
 ) -> None:
@@ -326,11 +337,8 @@ def means_backward(
     if not grad.size:
         out[...] = 0
         return
-    tables, sizes = [axis.table for axis in axes], out.shape[-len(axes) :]
-    weights = [np.ones(each.shape[1]) if divisor else 1 / each[_DIVISOR] for each in tables]
-    weights[0] /= divisor or 1
-    covering = list(map(_covering, tables, sizes))
-    _run(weighted_kernel, (out, grad), covering, *[np.ones(1)] * (3 - len(axes)), *weights)
+    covering, weights = transposed(out.shape, axes, divisor)
+    _run(weighted_kernel, (out, grad), covering, *weights)
 
 
 def maxima_backward(out: np.ndarray, grad: np.ndarray, indices: np.ndarray, rank: int) -> None:

@@ -13,10 +13,11 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.kernels import cross_entropy as kernels
+from opweave.kernels.rows import contiguous
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.softmax import check_floating, check_matches
 
-_NONE, _MEAN, _SUM = range(3)
+_NONE, _MEAN, _SUM = kernels.NONE, kernels.MEAN, kernels.SUM
 _ARGUMENTS = "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index"
 _WITH_DEFAULTS = (
     "Tensor self, Tensor target, Tensor? weight=None, int reduction=1, SymInt ignore_index=-100"
@@ -182,11 +183,23 @@ _fused_cross_entropy = primitive(
 _fused_cross_entropy.derivatives(self=_gradient_by("_fused_cross_entropy_backward"))
 
 
+def _run_fused(family: Any, self: Array, target: Array, *rest: Any) -> None:
+    weight, reduction, ignored, losses, last = rest
+    rows = contiguous(self.reshape(target.size, self.shape[-1]))
+    operands = (rows, target.reshape(-1)) + (() if weight is None else (weight,))
+    run = family(self.dtype, target.dtype, weight is not None)
+    try:
+        run(*operands, kernels.row_reduction(reduction, self.ndim), ignored, losses.ravel(), last)
+    except IndexError:
+        _Samples(self, target, weight, ignored)  # its error names the target
+        raise
+
+
 @_fused_cross_entropy.kernel
-def _(out: Any, self: Array, target: Array, weight: Any, reduction: int, ignored: int) -> Any:
-    samples = _Samples(self, target, weight, ignored)
-    picked = kernels.log_likelihoods(samples.scores, samples.rows, samples.classes)
-    return samples.loss(picked, reduction, self.ndim == 2)
+def _(out: Any, *arguments: Any) -> Any:
+    loss, total = out[0].allocate(), out[1].allocate()
+    _run_fused(kernels.cross_entropy_kernel, *arguments, loss, total.reshape(1))
+    return loss, total
 
 
 @_fused_cross_entropy.decomposition
@@ -204,10 +217,10 @@ _fused_cross_entropy_backward = primitive(
 
 @_fused_cross_entropy_backward.kernel
 def _(out: Spec, grad: Array, self: Array, target: Array, *rest: Any) -> Array:
-    weight, reduction, ignored, _ = rest
-    samples = _Samples(self, target, weight, ignored)
-    slopes = samples.slopes(grad, reduction)
-    return kernels.logit_gradients(samples.scores, samples.rows, samples.classes, slopes)
+    result = out.allocate()
+    rows = result.reshape(target.size, self.shape[-1])
+    _run_fused(kernels.cross_entropy_backward_kernel, self, target, *rest[:3], grad, rows)
+    return result
 
 
 @_fused_cross_entropy_backward.decomposition

@@ -7,11 +7,31 @@ from typing import Any
 
 from opweave.compiler import loops
 from opweave.compiler.ir import Buffer, Call, Function, Ref
-from opweave.compiler.lowering import attention, convolution, indexing, products, rows, spatial
+from opweave.compiler.lowering import (
+    attention,
+    convolution,
+    indexing,
+    products,
+    rows,
+    spatial,
+    spatial_backward,
+    sums,
+    training,
+)
 from opweave.compiler.lowering.rules import Prelude
 from opweave.operators.declare.pointwise import Pointwise
 
-_FAMILIES = (attention, convolution, indexing, products, rows, spatial)
+_FAMILIES = (
+    attention,
+    convolution,
+    indexing,
+    products,
+    rows,
+    spatial,
+    spatial_backward,
+    sums,
+    training,
+)
 _RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 

@@ -28,7 +28,8 @@ def _attention(_: Prelude, out: Any, query: Ref, key: Ref, value: Ref, *options:
 def _attention_backward(_: Prelude, grads: Any, grad: Ref, *args: Any) -> Launch:
     kinds, arguments = _attention_operands(*args[:3], *args[6:])
     arguments += [*args[3:5], grad, *grads]
-    return Launch("attention backward", attention.backward_kernel(*kinds), arguments, list(grads))
+    kernel = attention.backward_kernel(*kinds)
+    return Launch("attention backward", kernel, arguments, list(grads), writes_any_strides=True)
 
 
 RULES: dict[str, Rule] = {

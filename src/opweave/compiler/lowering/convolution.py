@@ -11,6 +11,7 @@ from opweave.core import dtypes
 from opweave.kernels.convolution import arrays, prepacked, prepacked_winograd
 from opweave.kernels.convolution.dense import dense_convolution
 from opweave.kernels.convolution.depthwise import depthwise_convolution
+from opweave.kernels.convolution.direct import direct_convolution, suits_direct
 from opweave.kernels.convolution.window import RANK, Axis, as_arguments
 from opweave.kernels.convolution.winograd import winograd_convolution
 from opweave.kernels.matmul.prepacked import packed_shape, panel_vectors
@@ -49,6 +50,12 @@ def _volumes(ref: Ref) -> Ref:
         shape=(batch, *[1] * missing, *sizes, channels),
         strides=(apart, *[0] * missing, *strides, step if channels > 1 else 1),
     )
+
+
+def with_three_axes(ref: Ref) -> Ref:
+    missing = RANK + 2 - len(ref.shape)
+    shape, strides = ((*each[:2], *[1] * missing, *each[2:]) for each in ref[2:4])
+    return ref._replace(shape=shape, strides=strides)
 
 
 def _plane(volumes: Ref) -> Ref:
@@ -99,7 +106,7 @@ def _packed(
     return Launch("packed convolution", kernel, arguments, [out], direct, filters)
 
 
-def _in_place(
+def in_place(
     before: Prelude, out: Ref, x: Ref, weight: Ref, bias: Ref | None, axes: list[Axis], groups: int
 ) -> Launch:
     (batch, filters, *sizes), dtype = out.shape, out.dtype.numpy
@@ -111,7 +118,11 @@ def _in_place(
     arguments = [planes, matrices, bias, x.viewed(*shape), False, *window, None]
     direct = Launch("convolution", dense_convolution(dtype), arguments, [out], None, prod(sizes))
     if groups > 1 or not arrays.suits_winograd(out.shape, x.shape, dtype.itemsize, axes):
-        return direct
+        if not suits_direct(out.shape, x.shape[1], axes, groups):
+            return direct
+        arguments = [*map(with_three_axes, (out, weight)), bias, with_three_axes(x)]
+        arguments += [*as_arguments(axes), None]
+        return Launch("convolution", direct_convolution(dtype), arguments, [out], None, prod(sizes))
     images = x.viewed(*x.shape[:2], 1, *x.shape[2:])
     arguments = [out, weight, bias, images, *arrays.winograd_window(axes)]
     return Launch("convolution", winograd_convolution(dtype), arguments, [out], direct)
@@ -129,7 +140,7 @@ def _convolution(
     if channels_last and packs_filters(out, x, weight, bias, *options):
         return _packed(before, out, x, weight, bias, axes, sliding.groups)
     if out.is_contiguous and x.shape[1] * out.shape[1] > 1:
-        return _in_place(before, out, x, weight, bias, axes, sliding.groups)
+        return in_place(before, out, x, weight, bias, axes, sliding.groups)
     return None
 
 

@@ -20,7 +20,7 @@ from opweave.native import Value, fma
 from opweave.operators.spatial.pooling import adapted_tables, slid_tables
 
 
-def _pool(
+def pool_call(
     name: str, make: Any, arrays: Sequence[Ref], axes: Sequence[pooling.Windows], *rest: Any
 ) -> Launch | None:
     """A call of a pooling kernel on `out, x, *others`."""
@@ -44,10 +44,10 @@ def _pool(
 
 def _maxima(before: Prelude, out: Any, x: Ref, axes: Any) -> Launch | None:
     if out[1].buffer not in before.needed:
-        return _pool("max_pool", pooling.peak_kernel, (out[0], x), axes)
+        return pool_call("max_pool", pooling.peak_kernel, (out[0], x), axes)
     counter = np.dtype(np.int32 if x.numel < 1 << 31 else np.int64)
     arrays = out[0], x, out[1]
-    return _pool("max_pool", lambda t, mode: pooling.max_kernel(t, mode, counter), arrays, axes)
+    return pool_call("max_pool", lambda t, mode: pooling.max_kernel(t, mode, counter), arrays, axes)
 
 
 def _max_pool(rank: int, before: Prelude, out: Any, x: Ref, *rest: Any) -> Launch | None:
@@ -60,11 +60,11 @@ def _adaptive_max_pool(rank: int, before: Prelude, out: Any, x: Ref, _: Any) -> 
 
 def _avg_pool(rank: int, _: Prelude, out: Ref, x: Ref, *rest: Any) -> Launch | None:
     axes = slid_tables(x.shape, out.shape, rank, rest[4], *rest[:3])
-    return _pool("avg_pool", pooling.mean_kernel, (out, x), axes, rest[5] or 0)
+    return pool_call("avg_pool", pooling.mean_kernel, (out, x), axes, rest[5] or 0)
 
 
 def _adaptive_avg_pool(rank: int, _: Prelude, out: Ref, x: Ref, __: Any) -> Launch | None:
-    return _pool(
+    return pool_call(
         "avg_pool", pooling.mean_kernel, (out, x), adapted_tables(x.shape, out.shape, rank), 0
     )
 
@@ -81,7 +81,7 @@ def _mean(before: Prelude, out: Ref, x: Ref, dim: Any, *_: Any) -> Any:
     return _at_fixed_sizes(_adaptive_avg_pool, rank, before, images, x, None)
 
 
-def _normalised(x: Value, mean: Value, scale: Value, shift: Value) -> Value:
+def normalised(x: Value, mean: Value, scale: Value, shift: Value) -> Value:
     return fma(x - mean, scale, shift)
 
 
@@ -112,7 +112,7 @@ def _group_norm(
     before.append(Launch("group moments", kernel, arguments, [terms, *out[1:]]))
     shape = (samples, channels, *[1] * (len(x.shape) - 2))
     operands = [x, *(terms.viewed(*shape).moved(row * prod(shape)) for row in range(3))]
-    formula = Apply(_normalised, (), (dtype.numpy,) * 4, dtype.numpy)
+    formula = Apply(normalised, (), (dtype.numpy,) * 4, dtype.numpy)
     return Loop("group_norm", out[0], formula, operands)
 
 
