@@ -30,6 +30,7 @@ from opweave.native.math import clamp, minimum
 _BAND = 48  # rows that make both whole strips and whole squares to transpose
 _MOST_REPACKED_ROWS = 11 * _BAND
 _MOST_PANELS = 8
+_WIDEST_BLOCK = 256
 _WORK_PER_THREAD = 1 << 17
 
 
@@ -59,13 +60,21 @@ def _blocking(products: Products, threads: Value, compute: np.dtype[Any]) -> _Bl
     capacity = target.l2_bytes // compute.itemsize
     # Only the depth affects rounding, so it must not depend on the number of threads.
     narrowest = minimum(padded(products.columns, target.lanes(compute)), width)
-    depth = even_part(products.depth, capacity * 3 // 8 // narrowest, line_length(compute))
+    # A transposed `a`, as in a weight's gradient, is copied for each block of `b`: widen those.
+    is_copied = (products.first.a.column_stride != 1) & (products.columns > width)
+    widest = minimum(padded(products.columns, width), _WIDEST_BLOCK)
+    deepest = select(is_copied, capacity * 3 // 8 // widest, capacity * 3 // 8 // narrowest)
+    depth = even_part(products.depth, deepest, line_length(compute))
     panels = clamp(capacity // 4 // (depth * width), 1, _MOST_PANELS)
+    panels = select(is_copied, ceil_divide(widest, width), panels)
     shares = ceil_divide(threads, products.batch)
     all_panels = ceil_divide(products.columns, width)
     blocks = padded(ceil_divide(all_panels, panels), shares)
     # Threads that share a block each pack it, which matters little only if it has many rows.
-    panels = select(products.rows < 16 * _BAND, ceil_divide(all_panels, blocks), panels)
+    splits_columns = products.rows < select(is_copied, products.columns, 16 * _BAND)
+    blocks = select(splits_columns, blocks, ceil_divide(all_panels, panels))
+    is_even = splits_columns | is_copied
+    panels = select(is_even, ceil_divide(all_panels, blocks), panels)
     columns = minimum(panels * width, padded(products.columns, target.lanes(compute)))
     # A block of the whole depth stays packed between tasks, so these can be small.
     row_shares = ceil_divide(shares, ceil_divide(products.columns, columns))
