@@ -68,6 +68,7 @@ from opweave.torch_version import __version__
 __opweave__ = version.opweave
 newaxis = None
 legacy_contiguous_format = contiguous_format
+Storage = _STORAGE_TYPES["FloatStorage"]
 
 # What loads on first use: the names that each module gives, as "name" or "name=its_own_name".
 # Submodules and the functions of operators do too.
@@ -83,9 +84,13 @@ _LAZY_MODULES = {
         "is_autocast_cpu_enabled",
         "is_autocast_enabled",
         "set_autocast_cache_enabled",
+        "set_autocast_cpu_dtype",
+        "set_autocast_cpu_enabled",
         "set_autocast_dtype",
         "set_autocast_enabled",
+        "set_autocast_gpu_dtype",
     ),
+    "autograd.anomaly": ("set_anomaly_enabled=set_detect_anomaly",),
     "backends.numerics": (
         "are_deterministic_algorithms_enabled",
         "get_deterministic_debug_mode",
@@ -102,16 +107,20 @@ _LAZY_MODULES = {
     "control_flow": ("cond", "while_loop"),
     "cuda": ("OutOfMemoryError",),
     "func": ("vmap",),
+    "futures": ("Future",),
+    "jit": ("ScriptFunction", "ScriptModule"),
     "operators.contractions": ("einsum", "tensordot"),
     "operators.creation": ("as_tensor", "asarray", "tensor"),
     "operators.distances": ("cdist", "norm"),
     "operators.dlpack": ("from_dlpack", "to_dlpack"),
     "operators.fft.short_time": ("stft",),
+    "operators.files": ("from_file",),
     "operators.grids": ("block_diag", "cartesian_prod", "meshgrid"),
     "operators.indexing": ("nonzero", "unravel_index"),
     "operators.linalg.low_rank": ("pca_lowrank", "svd_lowrank"),
     "operators.linalg.lu": ("lu",),
     "operators.linalg.products": ("chain_matmul",),
+    "operators.members": ("is_distributed",),
     "operators.numpy_exchange": ("from_numpy", "frombuffer"),
     "operators.predicates": (
         "_assert",

@@ -74,7 +74,9 @@ from . import hub as hub
 from . import jit as jit
 from . import library as library
 from . import linalg as linalg
+from . import masked as masked
 from . import mps as mps
+from . import mtia as mtia
 from . import multiprocessing as multiprocessing
 from . import native as native
 from . import nn as nn
@@ -106,6 +108,7 @@ from opweave.amp.autocast_mode import set_autocast_enabled as set_autocast_enabl
 from opweave.amp.grad_scaler import GradScaler as GradScaler
 from opweave.autograd.anomaly import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
 from opweave.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
+from opweave.autograd.anomaly import set_detect_anomaly as _set_anomaly_enabled
 from opweave.autograd.grad_mode import enable_grad as enable_grad
 from opweave.autograd.grad_mode import inference_mode as inference_mode
 from opweave.autograd.grad_mode import no_grad as no_grad
@@ -167,6 +170,7 @@ from opweave.core.typed_storage import TypedStorage as TypedStorage
 from opweave.core.typed_storage import is_storage as is_storage
 from opweave.cuda import OutOfMemoryError as OutOfMemoryError
 from opweave.func.mapping import vmap as vmap
+from opweave.futures import Future as Future
 from opweave.native.jit import set_flush_denormal as set_flush_denormal
 from opweave.native.threads import get_num_interop_threads as get_num_interop_threads
 from opweave.native.threads import get_num_threads as get_num_threads
@@ -182,6 +186,7 @@ from opweave.operators.distances import norm as norm
 from opweave.operators.dlpack import from_dlpack as from_dlpack
 from opweave.operators.dlpack import to_dlpack as to_dlpack
 from opweave.operators.fft.short_time import stft as stft
+from opweave.operators.files import from_file as from_file
 from opweave.operators.grids import block_diag as block_diag
 from opweave.operators.grids import cartesian_prod as cartesian_prod
 from opweave.operators.grids import meshgrid as meshgrid
@@ -194,6 +199,7 @@ from opweave.operators.linalg.low_rank import pca_lowrank as pca_lowrank
 from opweave.operators.linalg.low_rank import svd_lowrank as svd_lowrank
 from opweave.operators.linalg.lu import lu as lu
 from opweave.operators.linalg.products import chain_matmul as chain_matmul
+from opweave.operators.members import is_distributed as is_distributed
 from opweave.operators.numpy_exchange import from_numpy as from_numpy
 from opweave.operators.numpy_exchange import frombuffer as frombuffer
 from opweave.operators.predicates import _assert as _assert
@@ -242,8 +248,11 @@ LongTensor: _TensorType
 QInt32Storage: _StorageType
 QInt8Storage: _StorageType
 QUInt8Storage: _StorageType
+ScriptFunction: _t.Any
+ScriptModule: _t.Any
 ShortStorage: _StorageType
 ShortTensor: _TensorType
+Storage: _StorageType
 __opweave__: _b.str
 __version__: _TorchVersion
 def _adaptive_avg_pool2d(input: Tensor, output_size: _b.int | _t.Sequence[_b.int], *, out: Tensor | None = None) -> Tensor: ...
@@ -453,6 +462,7 @@ def _foreach_zero_(input: _t.Sequence[Tensor]) -> None: ...
 def _fused_adam_(input: _t.Sequence[Tensor], grads: _t.Sequence[Tensor], exp_avgs: _t.Sequence[Tensor], exp_avg_sqs: _t.Sequence[Tensor], max_exp_avg_sqs: _t.Sequence[Tensor], state_steps: _t.Sequence[Tensor], *, lr: _b.float | Tensor, beta1: _b.float, beta2: _b.float, weight_decay: _b.float, eps: _b.float, amsgrad: _b.bool, maximize: _b.bool, grad_scale: Tensor | None = None, found_inf: Tensor | None = None) -> None: ...
 def _fused_adamw_(input: _t.Sequence[Tensor], grads: _t.Sequence[Tensor], exp_avgs: _t.Sequence[Tensor], exp_avg_sqs: _t.Sequence[Tensor], max_exp_avg_sqs: _t.Sequence[Tensor], state_steps: _t.Sequence[Tensor], *, lr: _b.float | Tensor, beta1: _b.float, beta2: _b.float, weight_decay: _b.float, eps: _b.float, amsgrad: _b.bool, maximize: _b.bool, grad_scale: Tensor | None = None, found_inf: Tensor | None = None) -> None: ...
 def _fused_rms_norm(input: Tensor, normalized_shape: _t.Sequence[_b.int], weight: Tensor | None, eps: _b.float | None) -> _b.tuple[Tensor, Tensor]: ...
+def _fused_sgd_(input: _t.Sequence[Tensor], grads: _t.Sequence[Tensor], momentum_buffer_list: _t.Sequence[Tensor], *, weight_decay: _b.float, momentum: _b.float, lr: _b.float | Tensor, dampening: _b.float, nesterov: _b.bool, maximize: _b.bool, is_first_step: _b.bool, grad_scale: Tensor | None = None, found_inf: Tensor | None = None) -> None: ...
 def _linalg_eigh(A: Tensor, UPLO: _b.str = 'L', compute_v: _b.bool = True, *, out: _t.Sequence[Tensor] | None = None) -> _EigenvaluesEigenvectors: ...
 def _linalg_svd(A: Tensor, full_matrices: _b.bool = False, compute_uv: _b.bool = True, *, driver: _b.str | None = None, out: _t.Sequence[Tensor] | None = None) -> _USVh: ...
 def _log_softmax(input: Tensor, dim: _b.int, half_to_float: _b.bool, *, out: Tensor | None = None) -> Tensor: ...
@@ -1295,6 +1305,10 @@ def select_copy(input: Tensor, dim: _b.int, index: _b.int, *, out: Tensor | None
 def select_scatter(input: Tensor, src: Tensor, dim: _b.int, index: _b.int, *, out: Tensor | None = None) -> Tensor: ...
 def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def selu_(input: Tensor) -> Tensor: ...
+set_anomaly_enabled = _set_anomaly_enabled
+set_autocast_cpu_dtype: _t.Any
+set_autocast_cpu_enabled: _t.Any
+set_autocast_gpu_dtype: _t.Any
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def sgn_(input: Tensor) -> Tensor: ...
 short: _dtype

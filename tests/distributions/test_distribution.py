@@ -46,6 +46,10 @@ CASES = {
     "covariance": lambda s: D.MultivariateNormal(t([0, 1], [2, 3]) + s, covariance() + s),
     "precision": lambda s: D.MultivariateNormal(t([0, 1], [2, 3]), None, covariance() + s),
     "wishart": lambda s: D.Wishart(t(4, 7) + s, covariance() + s),
+    "weibull": lambda s: D.Weibull(t(1, 2) + s, t(0.9, 3)),
+    "pareto": lambda s: D.Pareto(t(1, 2), 9 + s),
+    "inverse_gamma": lambda s: D.InverseGamma(t(9, 12), 2 + s),
+    "low_rank": lambda s: D.LowRankMultivariateNormal(t([0, 1], [2, 3]), t([1], [2]) + s, t(1, 2)),
     "independent": lambda s: D.Independent(D.Normal(t([0, 1], [2, 3]) + s, 1), 1),
     "mixture": lambda s: D.MixtureSameFamily(
         D.Categorical(t(1, 3)), D.Normal(t([0, 1], [2, 5]) + s, 1)
@@ -71,6 +75,7 @@ WITHOUT_ENTROPY = {
     "falling",
 }
 WITHOUT_KL = {
+    *("wishart", "weibull", "pareto", "low_rank"),
     "student",
     "negative_binomial",
     "multinomial",
@@ -79,6 +84,7 @@ WITHOUT_KL = {
     "relaxed_one_hot",
 }
 INVERTIBLE = "normal log_normal uniform laplace gumbel half_normal exponential cauchy falling"
+INVERTIBLE += " weibull pareto"
 
 
 @pytest.fixture(autouse=True)

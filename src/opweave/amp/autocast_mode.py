@@ -125,6 +125,11 @@ def set_autocast_dtype(device_type: str, dtype: dtypes.dtype) -> None:
         _settings.dtype = dtype
 
 
+set_autocast_cpu_enabled = functools.partial(set_autocast_enabled, "cpu")
+set_autocast_cpu_dtype = functools.partial(set_autocast_dtype, "cpu")
+set_autocast_gpu_dtype = functools.partial(set_autocast_dtype, "cuda")
+
+
 def set_autocast_cache_enabled(enabled: bool) -> None:
     _settings.caches = enabled
 

@@ -1,5 +1,9 @@
-"""`torch._utils`: the functions that PyTorch's plain pickles of tensors call."""
+"""`torch._utils`: what PyTorch's plain pickles of tensors call, and flattening."""
 
+from collections.abc import Sequence
+
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.tensor import Tensor
 from opweave.nn.parameter import _rebuild_parameter, _rebuild_parameter_with_state
 from opweave.operators.pickling import (
     _rebuild_meta_tensor_no_storage,
@@ -16,3 +20,12 @@ __all__ = [
     "_rebuild_tensor_v3",
     "_rebuild_wrapper_subclass",
 ]
+
+
+def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    return aten.cat([each.reshape(-1) for each in tensors])
+
+
+def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    parts = flat.split([each.numel() for each in tensors])
+    return tuple(part.view_as(like) for part, like in zip(parts, tensors, strict=True))

@@ -37,3 +37,22 @@ def memory_allocated(device: object = None) -> int:
 
 
 max_memory_allocated = memory_reserved = max_memory_reserved = memory_allocated
+
+
+def reset_peak_memory_stats(device: object = None) -> None:
+    """Forget the peak use of device memory, which is always 0."""
+
+
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def memory_stats(device: object = None) -> dict[str, int]:
+    return {}
+
+
+def get_rng_state_all() -> list[object]:
+    return []
+
+
+def set_rng_state_all(new_states: object) -> None:
+    """Restore every device's generator, of which there are none."""

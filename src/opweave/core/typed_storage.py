@@ -7,6 +7,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.core import devices, dtypes
 from opweave.core.storage import Array, UntypedStorage
 
@@ -117,6 +119,10 @@ class StorageType(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> TypedStorage:
         return TypedStorage(*args, **kwargs, dtype=cls.dtype)
+
+    def _from_buffer(cls, buffer: Any) -> TypedStorage:
+        """A copy of a buffer's bytes."""
+        return cls(np.frombuffer(buffer, cls.dtype.numpy).tolist())
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, TypedStorage) and instance.dtype is cls.dtype

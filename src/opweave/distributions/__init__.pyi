@@ -29,15 +29,18 @@ from . import gumbel as gumbel
 from . import half_cauchy as half_cauchy
 from . import half_normal as half_normal
 from . import independent as independent
+from . import inverse_gamma as inverse_gamma
 from . import kl as kl
 from . import laplace as laplace
 from . import log_normal as log_normal
+from . import lowrank_multivariate_normal as lowrank_multivariate_normal
 from . import mixture_same_family as mixture_same_family
 from . import multinomial as multinomial
 from . import multivariate_normal as multivariate_normal
 from . import negative_binomial as negative_binomial
 from . import normal as normal
 from . import one_hot_categorical as one_hot_categorical
+from . import pareto as pareto
 from . import poisson as poisson
 from . import relaxed_bernoulli as relaxed_bernoulli
 from . import relaxed_categorical as relaxed_categorical
@@ -46,6 +49,7 @@ from . import transformed_distribution as transformed_distribution
 from . import transforms as transforms
 from . import uniform as uniform
 from . import utils as utils
+from . import weibull as weibull
 from . import wishart as wishart
 from opweave.distributions.bernoulli import Bernoulli as Bernoulli
 from opweave.distributions.beta import Beta as Beta
@@ -63,10 +67,12 @@ from opweave.distributions.gumbel import Gumbel as Gumbel
 from opweave.distributions.half_cauchy import HalfCauchy as HalfCauchy
 from opweave.distributions.half_normal import HalfNormal as HalfNormal
 from opweave.distributions.independent import Independent as Independent
+from opweave.distributions.inverse_gamma import InverseGamma as InverseGamma
 from opweave.distributions.kl import kl_divergence as kl_divergence
 from opweave.distributions.kl import register_kl as register_kl
 from opweave.distributions.laplace import Laplace as Laplace
 from opweave.distributions.log_normal import LogNormal as LogNormal
+from opweave.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal as LowRankMultivariateNormal
 from opweave.distributions.mixture_same_family import MixtureSameFamily as MixtureSameFamily
 from opweave.distributions.multinomial import Multinomial as Multinomial
 from opweave.distributions.multivariate_normal import MultivariateNormal as MultivariateNormal
@@ -74,6 +80,7 @@ from opweave.distributions.negative_binomial import NegativeBinomial as Negative
 from opweave.distributions.normal import Normal as Normal
 from opweave.distributions.one_hot_categorical import OneHotCategorical as OneHotCategorical
 from opweave.distributions.one_hot_categorical import OneHotCategoricalStraightThrough as OneHotCategoricalStraightThrough
+from opweave.distributions.pareto import Pareto as Pareto
 from opweave.distributions.poisson import Poisson as Poisson
 from opweave.distributions.relaxed_bernoulli import RelaxedBernoulli as RelaxedBernoulli
 from opweave.distributions.relaxed_categorical import RelaxedOneHotCategorical as RelaxedOneHotCategorical
@@ -97,6 +104,7 @@ from opweave.distributions.transforms import StickBreakingTransform as StickBrea
 from opweave.distributions.transforms import TanhTransform as TanhTransform
 from opweave.distributions.transforms import Transform as Transform
 from opweave.distributions.uniform import Uniform as Uniform
+from opweave.distributions.weibull import Weibull as Weibull
 from opweave.distributions.wishart import Wishart as Wishart
 
 biject_to: _ConstraintRegistry

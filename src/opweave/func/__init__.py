@@ -4,7 +4,11 @@ from opweave.func import custom_functions  # noqa: F401
 from opweave.func.functionalization import functionalize
 from opweave.func.jacobians import hessian, jacfwd, jacrev, jvp, linearize
 from opweave.func.mapping import vmap
-from opweave.func.modules import functional_call, stack_module_state
+from opweave.func.modules import (
+    functional_call,
+    replace_all_batch_norm_modules_,
+    stack_module_state,
+)
 from opweave.func.reverse import grad, grad_and_value, vjp
 
 __all__ = [
@@ -17,6 +21,7 @@ __all__ = [
     "jacrev",
     "jvp",
     "linearize",
+    "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",
     "vmap",

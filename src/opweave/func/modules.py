@@ -81,3 +81,12 @@ def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[s
         stacked([dict(each.named_parameters()) for each in models]),
         stacked([dict(each.named_buffers()) for each in models]),
     )
+
+
+def replace_all_batch_norm_modules_(root: Any) -> Any:
+    """Make every batch norm keep no running statistics, so that `vmap` can run it."""
+    for layer in root.modules():
+        if any(each.__name__ == "_BatchNorm" for each in type(layer).__mro__):
+            layer.running_mean = layer.running_var = layer.num_batches_tracked = None
+            layer.track_running_stats = False
+    return root

@@ -1091,6 +1091,7 @@ MEMBERS = {
     "int_repr": "quantized",
     "inverse": "linalg.systems",
     "is_conj": "complex_numbers",
+    "is_distributed": "members",
     "is_ipu": "members",
     "is_maia": "members",
     "is_mtia": "members",
@@ -1258,7 +1259,9 @@ MEMBERS = {
     "repeat_interleave": "rearranging",
     "reshape": "views",
     "reshape_as": "reshaping",
+    "resize": "members",
     "resize_": "resizing",
+    "resize_as": "members",
     "resize_as_": "resizing",
     "resolve_conj": "complex_numbers",
     "resolve_neg": "complex_numbers",
@@ -1366,6 +1369,7 @@ MEMBERS = {
     "where": "selection",
     "xlogy": "special_functions",
     "xlogy_": "special_functions",
+    "xpu": "members",
     "zero_": "factories",
 }
 

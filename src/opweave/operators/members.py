@@ -93,3 +93,25 @@ def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
 def map_(self: Tensor, other: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
     """Replace each element `x` with `callable(x, y)`, where `y` is from `other`."""
     return _map_in_python(self, callable, other)
+
+
+@tensor_method
+def is_distributed(self: Tensor) -> bool:
+    return False
+
+
+@tensor_method
+def xpu(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    return self.to("xpu")
+
+
+@tensor_method
+def resize(self: Tensor, *sizes: int) -> Tensor:
+    """The older name of `reshape`."""
+    return self.reshape(*sizes)
+
+
+@tensor_method
+def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
+    """The older name of `reshape_as`."""
+    return self.reshape_as(tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -164,3 +165,16 @@ def checkpoint_sequential(
     for start in range(0, last, length):
         input = checkpoint(run, steps[start : start + length], input, **kwargs)
     return run(steps[last:], input)
+
+
+def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The inputs as leaves of a new graph, for a checkpoint of one's own."""
+    return tuple(
+        each.detach().requires_grad_(each.requires_grad) if isinstance(each, Tensor) else each
+        for each in inputs
+    )
+
+
+def check_backward_validity(inputs: Sequence[Any]) -> None:
+    if not any(isinstance(each, Tensor) and each.requires_grad for each in inputs):
+        warnings.warn("no input requires grad, so there will be no gradients", stacklevel=2)

@@ -1,6 +1,6 @@
 """The names of `torch._C` that programs use."""
 
-from opweave.compat._C import _functorch
+from opweave.compat._C import _functorch, _nn
 from opweave.compat._C._dispatcher import (
     _after_ADInplaceOrView_keyset,
     _after_autograd_keyset,
@@ -44,6 +44,7 @@ from opweave.compat._C._dispatcher import (
     _PreserveDispatchKeyGuard,
     _SetExcludeDispatchKeyGuard,
 )
+from opweave.core.devices import device
 from opweave.core.dispatch.modes import ModeKey as _TorchDispatchModeKey
 from opweave.core.dispatch.overrides import without_overrides as DisableTorchFunction
 from opweave.core.dispatch.overrides import (
@@ -51,7 +52,9 @@ from opweave.core.dispatch.overrides import (
 )
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.dispatch.tags import Tag
+from opweave.core.dtypes import dtype
 from opweave.core.generator import Generator
+from opweave.core.geometry import Size
 from opweave.core.keys import GRAD_MODE, DispatchKey, DispatchKeySet
 from opweave.core.state import set_included
 from opweave.core.tensor import Tensor
@@ -85,3 +88,7 @@ def _get_tracing_state() -> None:
 
 def _log_api_usage_once(event: str) -> None:
     """opweave keeps no usage log."""
+
+
+def _get_privateuse1_backend_name() -> str:
+    return "privateuseone"

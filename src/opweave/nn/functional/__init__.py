@@ -126,6 +126,12 @@ from opweave.nn.functional.vision import (
     upsample_bilinear,
     upsample_nearest,
 )
+from opweave.overrides import (
+    handle_torch_function,
+    has_torch_function,
+    has_torch_function_unary,
+    has_torch_function_variadic,
+)
 
 linear = _public.function("linear")
 bilinear = _public.function("bilinear")

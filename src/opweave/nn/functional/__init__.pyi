@@ -20,6 +20,8 @@ from . import normalization as normalization
 from . import padding as padding
 from . import pooling as pooling
 from . import vision as vision
+from opweave.core.dispatch.overrides import handle_torch_function as handle_torch_function
+from opweave.core.dispatch.overrides import has_torch_function as has_torch_function
 from opweave.nn.functional.activation import celu as celu
 from opweave.nn.functional.activation import elu as elu
 from opweave.nn.functional.activation import glu as glu
@@ -89,6 +91,8 @@ from opweave.nn.functional.vision import unfold as unfold
 from opweave.nn.functional.vision import upsample as upsample
 from opweave.nn.functional.vision import upsample_bilinear as upsample_bilinear
 from opweave.nn.functional.vision import upsample_nearest as upsample_nearest
+from opweave.overrides import has_torch_function_variadic as _has_torch_function_unary
+from opweave.overrides import has_torch_function_variadic as has_torch_function_variadic
 
 def adaptive_avg_pool1d(input: Tensor, output_size: _b.int | _t.Sequence[_b.int]) -> Tensor: ...
 adaptive_avg_pool2d: _t.Any
@@ -129,6 +133,7 @@ fractional_max_pool3d_with_indices: _t.Any
 def gelu(input: Tensor, *, approximate: _b.str = 'none', out: Tensor | None = None) -> Tensor: ...
 def hardshrink(input: Tensor, lambd: _Number = 0.5, *, out: Tensor | None = None) -> Tensor: ...
 def hardtanh_(input: Tensor, min_val: _Number = -1, max_val: _Number = 1) -> Tensor: ...
+has_torch_function_unary = _has_torch_function_unary
 def leaky_relu_(input: Tensor, negative_slope: _Number = 0.01) -> Tensor: ...
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor: ...
 def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
