@@ -23,7 +23,9 @@ def allocate(shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
     try:
         return memory.empty(shape, element)
     except (MemoryError, ValueError, OverflowError) as error:
-        raise RuntimeError(f"can't allocate memory for {list(shape)} of {element}") from error
+        raise RuntimeError(
+            f"can't allocate memory for {list(shape)} of {element}: {error}"
+        ) from None
 
 
 class UntypedStorage:

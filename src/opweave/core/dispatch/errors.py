@@ -12,13 +12,18 @@ def name_operator(error: Exception, name: str) -> None:
     """Put the operator's name before the message of an error that opweave raised.
 
     Each enclosing call does this in turn, so the name that stays is the one the user wrote.
-    Errors from users' kernels, modes and hooks keep their text.
+    Errors from users' kernels, modes and hooks keep their text. A lack of memory is raised as
+    a `RuntimeError`, which is what programs catch.
     """
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:
         trace = trace.tb_next
     module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
-    if module.partition(".")[0] in ("opweave", "numpy") and [*map(type, error.args)] == [str]:
+    if module.partition(".")[0] not in ("opweave", "numpy"):
+        return
+    if isinstance(error, MemoryError):
+        raise RuntimeError(f"can't allocate memory: {error}") from error
+    if [*map(type, error.args)] == [str]:
         plain = vars(error).setdefault("_plain_message", error.args[0])
         error.args = (f"{name}(): {plain}",)
 

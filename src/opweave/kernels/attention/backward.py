@@ -22,6 +22,7 @@ from opweave.native import (
     otherwise,
     parallel_ranges,
     reduce_sum,
+    release_gil,
     scratch,
     select,
     vectors,
@@ -169,6 +170,7 @@ def backward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     tile = Tile.for_target(problem.type)
     size = padded(math.clamp(problem.queries, 1, _MOST_QUERIES), tile.width)
     grain = _GRAIN // (problem.group * problem.queries * problem.work) + 1
+    release_gil(problem.queries * problem.work > 16 * _GRAIN)  # even for a single task
     for start, stop in parallel_ranges(problem.batch * problem.key_heads, grain):
         worker = _Backward(problem, tile, size, grad)
         for number in loop(start, stop):

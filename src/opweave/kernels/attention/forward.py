@@ -19,6 +19,7 @@ from opweave.native import (
     math,
     otherwise,
     parallel_ranges,
+    release_gil,
     scratch,
     select,
     thread_count,
@@ -96,6 +97,7 @@ def forward_kernel(dtype: DType, mask_dtype: DType | None) -> None:
     wanted = math.maximum(problem.queries // _MOST_QUERIES, (thread_count() - 1) * 4 // heads) + 1
     size = padded((problem.queries + wanted - 1) // wanted, tile.width)
     parts = padded(problem.queries, size) // size
+    release_gil(problem.queries * problem.work > 16 * _GRAIN)  # even for a single task
     for start, stop in parallel_ranges(heads * parts, _GRAIN // (size * problem.work) + 1):
         worker = _Forward(problem, tile, size)
         for number in loop(start, stop):
