@@ -22,6 +22,13 @@ def python(*arguments, path=(), **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+def run_script(source, *arguments):
+    """What the script printed. It must succeed."""
+    done = python("-c", dedent(source), *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

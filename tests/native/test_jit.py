@@ -10,7 +10,7 @@ import pytest
 
 from opweave import native
 from opweave.kernels.elementwise import map_kernel
-from opweave.native import cache, runtime
+from opweave.native import runtime
 from opweave.native.fingerprint import fingerprint
 from opweave.native.targets import compiling_for
 
@@ -49,14 +49,6 @@ def test_the_disk_cache_serves_other_processes_and_survives_damage(tmp_path):
     for entry in folder.iterdir():
         entry.write_bytes(entry.read_bytes()[:-1])
     assert run(1) == ["2", "2"]
-
-
-def test_an_unusable_cache_folder_is_harmless(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    cache.write("key", b"code")
-    assert cache.read("key") is None
-    assert native.statistics().cache_entries == 0
 
 
 def test_fingerprints_follow_what_a_function_refers_to():

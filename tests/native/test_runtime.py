@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,18 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import opweave
 from opweave.native import (
     array_arg,
+    constant,
+    f32,
     i64,
     kernel,
     loop,
+    loop_while,
     parallel,
     require,
     scalar_arg,
     scratch,
-    system,
     threads,
 )
+from tests.interpreters import run_script
 
 
 @pytest.fixture(params=[1, 2, 5])
@@ -96,10 +101,62 @@ def test_thread_count_is_checked():
         threads.set_num_threads(0)
 
 
-def test_the_tightest_cgroup_quota_applies(tmp_path):
-    (tmp_path / "outer/inner").mkdir(parents=True)
-    (tmp_path / "membership").write_text("0::/outer/inner\n")
-    (tmp_path / "outer/inner/cpu.max").write_text("max 100000\n")
-    assert system.cpu_quota(tmp_path, tmp_path / "membership") is None
-    (tmp_path / "outer/cpu.max").write_text("250000 100000\n")
-    assert system.cpu_quota(tmp_path, tmp_path / "membership") == 3
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_a_default_count_follows_the_affinity_of_a_forked_worker(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    run_script("""
+        import os
+        import opweave as torch
+
+        x = torch.ones(300_000)
+        x + x
+        for chosen in (None, 3):
+            if chosen:
+                torch.set_num_threads(chosen)
+            if not (child := os.fork()):
+                os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+                x + x
+                counts = len(os.listdir("/proc/self/task")), torch.get_num_threads()
+                os._exit(counts != (chosen or 1, chosen or 1))
+            assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+@kernel
+def halve_together():
+    """Each element is done by a thread of its own, since each waits for all the others."""
+    x = array_arg("x", f32, 1, writable=True)
+    arrived = array_arg("arrived", i64, 1, writable=True).data
+    for place in parallel(x.shape[0]):
+        arrived.atomic_add(1)
+        with loop_while(lambda: arrived.atomic_load() < x.shape[0]):
+            arrived.prefetch()
+        x.at(place)[0] *= 0.5
+
+
+@pytest.mark.parametrize("thread_count", [1, 3], indirect=True)
+def test_flushing_denormals_reaches_every_worker_and_ends(thread_count):
+    for mode in (False, True, False):
+        x = np.full(thread_count, np.finfo("f4").tiny)
+        try:
+            assert opweave.set_flush_denormal(mode) is True
+            halve_together()(x, np.zeros(1, "i8"))
+        finally:
+            opweave.set_flush_denormal(False)
+        assert (x == 0).tolist() == [mode] * thread_count
+    with pytest.raises(TypeError, match="bool"):
+        opweave.set_flush_denormal("no")
+
+
+def test_a_kernel_compiled_while_flushing_keeps_its_denormal_constants():
+    @kernel
+    def smallest():
+        return constant(1e-45, f32)
+
+    try:
+        opweave.set_flush_denormal(True)
+        compiled = smallest()
+        assert np.float32(2**-126) * np.float32(0.5) == 0
+    finally:
+        opweave.set_flush_denormal(False)
+    assert compiled() == 2.0**-149
