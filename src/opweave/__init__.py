@@ -91,6 +91,7 @@ _LAZY_MODULES = {
         "set_autocast_gpu_dtype",
     ),
     "autograd.anomaly": ("set_anomaly_enabled=set_detect_anomaly",),
+    "ao.int8": ("quantize",),
     "backends.numerics": (
         "are_deterministic_algorithms_enabled",
         "get_deterministic_debug_mode",

@@ -84,6 +84,7 @@ from . import onnx as onnx
 from . import optim as optim
 from . import overrides as overrides
 from . import profiler as profiler
+from . import quantization as quantization
 from . import random as random
 from . import return_types as return_types
 from . import serialization as serialization
@@ -106,6 +107,7 @@ from opweave.amp.autocast_mode import set_autocast_cache_enabled as set_autocast
 from opweave.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from opweave.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
 from opweave.amp.grad_scaler import GradScaler as GradScaler
+from opweave.ao.int8 import quantize as quantize
 from opweave.autograd.anomaly import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
 from opweave.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from opweave.autograd.anomaly import set_detect_anomaly as _set_anomaly_enabled
@@ -483,6 +485,7 @@ def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: _b.int, inp
 def _standard_gamma(input: Tensor, generator: _generator.Generator | None = None, *, out: Tensor | None = None) -> Tensor: ...
 def _standard_gamma_grad(input: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def _unique2(input: Tensor, sorted: _b.bool = True, return_inverse: _b.bool = False, return_counts: _b.bool = False, *, out: _t.Sequence[Tensor] | None = None) -> _b.tuple[Tensor, Tensor, Tensor]: ...
+def _weight_int8pack_mm(input: Tensor, mat2: Tensor, scales: Tensor) -> Tensor: ...
 def _weight_norm(v: Tensor, g: Tensor, dim: _b.int = 0) -> Tensor: ...
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def abs_(input: Tensor) -> Tensor: ...

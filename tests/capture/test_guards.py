@@ -267,3 +267,10 @@ def test_the_recompile_limit_and_the_log(caplog, monkeypatch):
     strict = compiled(lambda x, word: x + len(word), fullgraph=True)
     with pytest.raises(RuntimeError, match="recompile limit"):
         [strict(X, "a" * n) for n in range(3)]
+
+
+def test_many_sizes_that_change_together_share_a_symbol_until_they_part():
+    fast = compiled(lambda layers: [each * 2 for each in layers], fullgraph=True)
+    for lengths in [[2] * 6, [3] * 6, [9] * 6, [2, 3, 4, 5, 6, 7], [7, 7, 3, 3, 9, 2]]:
+        assert [len(each) for each in fast([torch.ones(n) for n in lengths])] == lengths
+    assert [len(graph.shape_env.symbols) for graph in fast.graphs] == [0, 1, 6]

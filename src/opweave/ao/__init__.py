@@ -1,5 +1,5 @@
 """Models that compute with quantized tensors."""
 
-from opweave.ao import nn
+from opweave.ao import nn, quantization
 
-__all__ = ["nn"]
+__all__ = ["nn", "quantization"]

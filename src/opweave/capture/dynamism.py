@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from opweave.capture import marks
@@ -11,6 +12,8 @@ from opweave.core.tensor import Tensor
 from opweave.nn.parameter import Parameter
 
 _VARIES = object()
+_INDEX = re.compile(r"\[\d+\]")
+_FEWEST_KIN = 6
 
 
 class History:
@@ -19,6 +22,9 @@ class History:
     def __init__(self, dynamic: bool | None) -> None:
         self._dynamic = dynamic
         self._seen: dict[Any, Any] = {}
+        self._trails: dict[Any, list[int]] = {}
+        self._members: dict[Any, set[str]] = {}
+        self._shared: dict[Any, Any] = {}
 
     def _varies(self, source: Source, part: Any, value: float) -> bool:
         if self._dynamic is False:
@@ -39,6 +45,29 @@ class History:
             if dim in marked:
                 if (bounds := marked[dim]) is not None:
                     sizes[dim] = env.create_size(size, None, *bounds)
-            elif type(tensor) is not Parameter and self._varies(source, (len(sizes), dim), size):
-                sizes[dim] = env.create_size(size)
+            elif type(tensor) is not Parameter:
+                kin = self._kin(source.path, (len(sizes), dim), size)
+                if self._varies(source, (len(sizes), dim), size):
+                    sizes[dim] = self._symbol(size, kin, env)
         return sizes
+
+    def _kin(self, path: str, part: Any, size: int) -> Any:
+        """What a size has in common with many others that have always had the same values.
+
+        Such are the lengths of a cache's layers. One symbol for all of them keeps each call cheap.
+        """
+        if "[" not in path:
+            return None
+        trail = self._trails.setdefault((path, part), [])
+        trail += [size] * (trail[-1:] != [size])
+        pattern = _INDEX.sub("[]", path), part
+        self._members.setdefault((pattern, *trail), set()).add(path)
+        is_many = len(self._members.get((pattern, *trail[:-1]), ())) >= _FEWEST_KIN
+        return (pattern, *trail) if is_many else None
+
+    def _symbol(self, size: int, kin: Any, env: ShapeEnv) -> Any:
+        if kin is None:
+            return env.create_size(size)
+        if kin not in self._shared or self._shared[kin].node.shape_env is not env:
+            self._shared[kin] = env.create_size(size)
+        return self._shared[kin]

@@ -49,6 +49,7 @@ class Check(NamedTuple):
     lines: list[str]
     lasting: set[str]
     groups: dict[int, list[str]]
+    written: list[str]  # what the traced code itself changes
 
     def failure(self, values: Sequence[Any]) -> str:
         return self.descriptions.get(self.run(values), "a value that was read has gone")
@@ -150,7 +151,7 @@ class Guards(Script):
         for guard in env.guards:
             self.require(self.formula(guard.expr), explained(guard.expr, guard.expr.free_symbols))
 
-    def finish(self, wanted: Iterable[str]) -> Check:
+    def finish(self, wanted: Iterable[str], written: Iterable[str] = ()) -> Check:
         for line, mapping, keys in self._absent.values():
             if len(keys) <= 3:
                 test = " or ".join(f"{self.literal(key)} in {mapping.name}" for key in keys)
@@ -169,4 +170,4 @@ class Guards(Script):
             each.name for each in self._reads.values() if each.is_state or each.path in _CALLEE
         }
         run = self.function("guards", "values, shows=False")
-        return Check(run, self._descriptions, conditions, lines, lasting, self._groups)
+        return Check(run, self._descriptions, conditions, lines, lasting, self._groups, [*written])

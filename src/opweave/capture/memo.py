@@ -8,8 +8,10 @@ Python evaluates only the others. A difference there decides nothing: all guards
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,7 @@ from opweave.nn.modules.module import Module
 FEWEST_GUARDS = 200
 # Full checks before the first memo. Making one costs about a hundred, so later ones wait longer.
 FIRST_WAIT, _LONGEST_WAIT = 2, 512
+_SMALLEST_SHARE = 0.01  # of the process's time, for guards to be worth it
 # If more words than this have changed, that was an event such as `train()`, and no habit.
 _MOST_RESTLESS = 32
 
@@ -153,6 +156,7 @@ class Memo:
 
     def __init__(self, check: Check) -> None:
         self._check, self._wait, self._waited = check, FIRST_WAIT, 0
+        self._times = 0.0, 0.0  # when the wait began, and how much of it the guards took
         # By address or by variable: what the last memo relied on, and what keeps changing.
         self._relied_on: dict[Any, int] = {}
         self._restless: set[Any] = set()
@@ -160,19 +164,28 @@ class Memo:
         self.run: Callable[[Sequence[Any]], Any] = self._in_full if is_worthwhile else check.run
 
     def _in_full(self, values: Sequence[Any]) -> Any:
+        start = process_time()
         if type(found := self._check.run(values)) is tuple:
-            self._waited += 1
+            end = process_time()
+            since, spent = self._times if self._waited else (start, 0.0)
+            self._waited, self._times = self._waited + 1, (since, spent + end - start)
             if self._waited > self._wait:
-                self._waited, self._wait = 0, min(2 * self._wait, _LONGEST_WAIT)
-                with collector_paused(), suppress(LookupError, AttributeError, RuntimeError):
-                    self._renew(values)  # It raises only if another thread changes something.
+                self._waited = 0
+                if self._times[1] >= _SMALLEST_SHARE * (end - since):
+                    self._wait = min(2 * self._wait, _LONGEST_WAIT)
+                    # It raises only if another thread changes something meanwhile.
+                    with collector_paused(), suppress(LookupError, AttributeError, RuntimeError):
+                        self._renew(values)
         return found
 
     def _renew(self, values: Sequence[Any]) -> None:
         if type(seen := self._check.run(values, True)) is not dict:
             return
+        scope = self._check.run.__globals__
+        restless = {id(seen[x] if x in seen else scope[x]) for x in self._check.written}
+        restless.add(id(getattr(sys.modules.get("__main__"), "__dict__", None)))
         for may_learn in (True, False):
-            builder = _Builder(self._check, seen, self._restless)
+            builder = _Builder(self._check, seen, self._restless | restless)
             builder.sort_lines()
             facts: dict[Any, int] = {}
             for part in builder.parts:

@@ -198,7 +198,8 @@ class _Attempt:
                 self._guard_memory()
             # Afterwards, because a backend may assume more about sizes.
             self.guards.assumptions(tracer.env)
-            check = self.guards.finish([listed(s.name for s, _ in inputs), listed(rebuilder.held)])
+            wanted = listed(source.name for source, _ in inputs), listed(rebuilder.held)
+            check = self.guards.finish(wanted, (x.source.name for x in tracer.changed.values()))
             places = [Place(each.code, each.globals, each.next) for each in tracer.frames]
             first = self.first_modes
             last = first if last_modes == first else last_modes

@@ -88,7 +88,8 @@ class Witness:
         return value
 
     def _contents(self, container: Any, in_order: bool = False) -> None:
-        start = id(container)
+        if (start := id(container)) in self._restless:
+            raise Unwatchable
         if start in self.made or (start + _VERSION in self.words and not in_order):
             return
         if is_constant(container):

@@ -86,6 +86,14 @@ ENTRIES = [
         call(DOUBLES, T(3, 3), T(3, 2)),
     ),
     Entry("addmm", added(np.matmul), [call(NANS, T(2, 3), T(3, 2), beta=0, alpha=0.5)]),
+    Entry(
+        "_weight_int8pack_mm",
+        lambda x, weight, scales: x @ weight.T * scales,
+        [call(T(rows, 3), T(4, 3, dtype=torch.int8), T(4)) for rows in (0, 1, 2)],
+        errors=refused(
+            call(T(2, 3), T(4, 3), T(4)), call(T(2, 3), T(4, 2, dtype=torch.int8), T(4))
+        ),
+    ),
     entry("mv", np.matmul, [call(T(2, 3), T(3))], call(T(2, 3), T(3, 1))),
     entry("dot", np.dot, [call(T(3), T(3))], call(T(3, 3), T(3)), call(T(2), T(3))),
     entry("vdot", np.vdot, [call(T(3), T(3))]),

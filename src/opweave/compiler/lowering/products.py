@@ -10,6 +10,7 @@ import numpy as np
 from opweave.compiler.ir import Launch, Ref
 from opweave.compiler.lowering.rules import Prelude, Rule, zeros
 from opweave.core import dtypes
+from opweave.kernels.matmul.int8 import int8_product
 from opweave.kernels.matmul.prepacked import pack, packed_product, packed_shape, panel_vectors
 from opweave.kernels.matmul.product import FEW, choose_kernel
 
@@ -65,7 +66,14 @@ def _addmm(before: Prelude, out: Ref, bias: Ref, a: Ref, b: Ref, *factors: Any) 
     return _product(before, out, a, b, bias) if factors == (1, 1) else None
 
 
+def _int8_product(before: Prelude, out: Ref, x: Ref, weight: Ref, scales: Ref) -> Launch:
+    x, weight = (each if each.strides[1] == 1 else before.copied(each) for each in (x, weight))
+    kernel = int8_product(out.dtype.numpy, out.shape[0] == 1)
+    return Launch("int8 matmul", kernel, [out, x, weight, scales], [out])
+
+
 RULES: dict[str, Rule] = {
+    "_weight_int8pack_mm": _int8_product,
     "mm": _product,
     "bmm": _product,
     "_broadcast_bmm": _product,

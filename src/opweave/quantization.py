@@ -1,0 +1,3 @@
+"""The older name of `ao.quantization`."""
+
+from opweave.ao.quantization import *  # noqa: F403
