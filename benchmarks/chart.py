@@ -43,10 +43,10 @@ def _panel(title: str, groups: Groups, left: float, right: float, top: float) ->
         for index, (who, value) in enumerate(bars):
             x, y = middle + (index - len(bars) / 2) * width, floor - value * unit
             yield _box(x + 0.5, y, width - 1, value * unit, _COLOURS[who])
-            weight = "bold" if CONTENDERS[who].is_ours else "normal"
-            style = f'text-anchor="middle" font-size="10" font-weight="{weight}"'
-            yield _text(x + width / 2, y - 4, f"{value:.1f}", style)
-        yield _text(middle, floor + 17, label)
+            clear = min(y, floor - unit) if y < floor - unit + 14 else y  # of PyTorch's line
+            style = 'text-anchor="middle" font-size="10"'
+            yield _text(x + width / 2, clear - 4, f"{value:.1f}", style)
+        yield _text(middle, floor + 17, label, 'text-anchor="middle" font-size="11"')
     yield _box(left, floor - unit, right - left, 1, "#d1342f")
 
 

@@ -176,6 +176,6 @@ def starts(race: Race, names: Sequence[str]) -> Rows:
 
 def scaling(race: Race) -> Rows:
     command = [*OURS, "--nproc", "2", "-m", "benchmarks.scaling", "--json"]
-    printed = subprocess.check_output([*command, f"--rounds={race.rounds}"], cwd=ROOT)
+    printed = subprocess.check_output([*command, f"--rounds={4 * race.rounds}"], cwd=ROOT)
     for name, (baseline, seconds) in json.loads(printed).items():
         yield name, {"eager": {"baseline": baseline, "seconds": seconds}}

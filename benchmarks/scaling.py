@@ -58,7 +58,7 @@ def apart(run: Callable[[], float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=char_gpt.BATCH, help="for each rank")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--json", action="store_true", help="print every time")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -268,6 +268,21 @@ def check_unused_repeated_and_accumulated_gradients():
     assert inner.shared.grad is None
 
 
+def check_every_dtype_and_layout_is_averaged():
+    dtypes = (torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.complex64)
+    tensors = [*(of(0, dtype).T for dtype in dtypes), torch.ones(()), torch.ones(0, 2)]
+
+    class Sum(nn.ParameterList):
+        def forward(self):
+            return sum(each.sum().real for each in self)
+
+    for gives_views in (False, True):
+        model = DistributedDataParallel(Sum(tensors), gradient_as_bucket_view=gives_views)
+        (model() * RANK * SIZE).backward()
+        for each in model.parameters():
+            assert_close(each.grad, torch.full_like(each, sum(RANKS)), check_stride=True)
+
+
 def check_buckets_are_freed_without_the_collector():
     model, buffers = DistributedDataParallel(network(0)), []
 

@@ -18,7 +18,7 @@ FAILING = """
 import os, sys, time
 if os.environ["RANK"] == "1":
     {before}
-import torch.distributed as dist
+import torch, torch.distributed as dist
 dist.init_process_group()
 if dist.get_rank() == 1:
     {after}
@@ -40,16 +40,17 @@ def test_collectives_groups_and_training():
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
-        ("pass", "os.kill(os.getpid(), 9)", "rank 1 was ended by signal 9"),
+        ("pass", "os.kill(os.getpid(), 9)", "rank 1 .*signal 9"),
         ("pass", "raise KeyError('lost')", "KeyError: 'lost'"),
         ("pass", "sys.exit()", "barrier can't finish: rank 1 has exited"),
-        ("sys.exit(3)", "pass", "rank 1 exited with status 3"),
+        ("pass", "dist.all_reduce(torch.ones(2))", "the ranks disagree"),
+        ("sys.exit(3)", "pass", "(status|code:) +3"),
     ],
 )
-def test_a_lost_rank_ends_the_job(before, after, message):
+def test_a_lost_or_stray_rank_ends_the_job(before, after, message):
     done = job("-c", FAILING.format(before=before, after=after))
     assert done.returncode != 0
-    assert message in done.stderr and "went on" not in done.stdout
+    assert re.search(message, done.stderr, re.S) and "went on" not in done.stdout
 
 
 def test_arguments_reach_every_rank_as_they_are():

@@ -33,6 +33,9 @@ def start_ranks(count: int, python: list[str], arguments: list[str]) -> NoReturn
     os.environ.pop("OPWEAVE_RANK", None)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, available_processors() // count)))
     os.environ.setdefault("PYTHONUNBUFFERED", "1")  # Output goes through pipes.
+    # Open MPI would bind all of a rank's threads to one core.
+    for name in ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"):
+        os.environ.setdefault(name, "none")
     word = b"\0".join(map(os.fsencode, arguments)).hex()
     os.execv(mpiexec, [mpiexec, "-n", str(count), *python, "-m", "opweave", "run", AS_RANK, word])
 

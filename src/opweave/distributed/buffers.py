@@ -49,6 +49,9 @@ class Buffer:
                     self._stored.append((part, piece.view(part.shape)))
         self.bytes: Array = self.flat.view(torch.uint8).numpy()
 
+    def __str__(self) -> str:
+        return f"{sum(self.counts)} of {self.flat.dtype}"
+
     def store(self) -> None:
         with torch.inference_mode():  # which may write to any tensor, from any thread
             for part, piece in self._stored:

@@ -26,11 +26,14 @@ def _run(
     call: Callable[[Any, Any], Any],
     result: Buffer | None,
     finish: Callable[[], None] | None = None,
+    **terms: object,
 ) -> Work | None:
+    """Start a collective, on whose `terms` all ranks must agree."""
+    text = f"({', '.join(f'{key}={value}' for key, value in terms.items())})"
     if result is None:
-        work = group.start(name, call)
+        work = group.start(name, call, terms=text)
     else:
-        work = group.start(name, call, finish or result.store, result.tensors)
+        work = group.start(name, call, finish or result.store, result.tensors, terms=text)
     if async_op:
         group.session.keep_moving()
         return work
@@ -97,7 +100,11 @@ def broadcast_together(
         return None
     root = place_in(group, src, group_src)
     data = Buffer(tensors, read=root == group.rank(), written=root != group.rank())
-    return _run("broadcast", group, async_op, lambda _, on: on.Ibcast(data.bytes, root), data)
+
+    def call(mpi: Any, on: Any) -> Any:
+        return on.Ibcast(data.bytes, root)
+
+    return _run("broadcast", group, async_op, call, data, data=data, group_src=root)
 
 
 def all_reduce(
@@ -112,7 +119,7 @@ def all_reduce(
     def call(mpi: Any, on: Any) -> Any:
         return on.Iallreduce(*reduction.arguments(mpi, None))
 
-    return _run("all_reduce", group, async_op, call, data, reduction.finish)
+    return _run("all_reduce", group, async_op, call, data, reduction.finish, data=data, op=op)
 
 
 def reduce(
@@ -134,7 +141,8 @@ def reduce(
         sent, received, how = reduction.arguments(mpi, None if is_root else data)
         return on.Ireduce(sent, received if is_root else None, how, root)
 
-    return _run("reduce", group, async_op, call, data, reduction.finish if is_root else None)
+    finish = reduction.finish if is_root else None
+    return _run("reduce", group, async_op, call, data, finish, data=data, op=op, group_dst=root)
 
 
 def _all_gather(
@@ -146,7 +154,7 @@ def _all_gather(
     def call(mpi: Any, on: Any) -> Any:
         return on.Iallgatherv([own.bytes, mpi.BYTE], result.pieces(mpi, counts))
 
-    return _run("all_gather", group, async_op, call, result)
+    return _run("all_gather", group, async_op, call, result, dtype=own.flat.dtype, counts=counts)
 
 
 def _shares(name: str, whole: Buffer, group: ProcessGroup) -> list[int]:
@@ -206,7 +214,7 @@ def gather(
     def call(mpi: Any, on: Any) -> Any:
         return on.Igather(own.bytes, result and result.bytes, root)
 
-    return _run("gather", group, async_op, call, result)
+    return _run("gather", group, async_op, call, result, data=own, group_dst=root)
 
 
 def scatter(
@@ -227,7 +235,7 @@ def scatter(
     def call(mpi: Any, on: Any) -> Any:
         return on.Iscatter(source and source.bytes, result.bytes, root)
 
-    return _run("scatter", group, async_op, call, result)
+    return _run("scatter", group, async_op, call, result, data=result, group_src=root)
 
 
 def _reduce_scatter(
@@ -247,7 +255,8 @@ def _reduce_scatter(
         sent, received, how = reduction.arguments(mpi, source)
         return on.Ireduce_scatter(sent, received, counts, how)
 
-    return _run("reduce_scatter", group, async_op, call, result, reduction.finish)
+    terms = {"dtype": output.dtype, "counts": counts, "op": op}
+    return _run("reduce_scatter", group, async_op, call, result, reduction.finish, **terms)
 
 
 def reduce_scatter(
@@ -292,7 +301,7 @@ def _all_to_all(
     def call(mpi: Any, on: Any) -> Any:
         return on.Ialltoallv(source.pieces(mpi, sent), result.pieces(mpi, received))
 
-    return _run("all_to_all", group, async_op, call, result)
+    return _run("all_to_all", group, async_op, call, result, dtype=result.flat.dtype)
 
 
 def all_to_all(

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+
 from opweave.core.tensor import Tensor
 from opweave.distributed.backends import cpu_backend
+from opweave.distributed.errors import DistBackendError
 from opweave.distributed.session import Session
 from opweave.distributed.work import Work
 
@@ -61,8 +65,12 @@ class ProcessGroup:
         finish: Callable[[], object] = lambda: None,
         tensors: Sequence[Tensor] = (),
         absent: Callable[[], int | None] | None = None,
+        terms: str = "",
     ) -> Work:
-        """Start `call(mpi, communicator)`: a collective, unless `absent` says whom it needs."""
+        """Start `call(mpi, communicator)`: a collective, unless `absent` says whom it needs.
+
+        The ranks of a collective must give the same name and `terms`.
+        """
         session = self.session
         if self.communicator is None or GroupMember.WORLD is None:
             raise ValueError(f"{name} got a process group that has been destroyed")
@@ -74,14 +82,26 @@ class ProcessGroup:
             )
 
         with session.calling() as mpi:
-            request = call(mpi, self.communicator)
+            stages = [] if absent else [self._compare(mpi, f"{name}{terms}")]
+            # The work keeps `call` alive, and with it the buffers.
+            stages.append((call(mpi, self.communicator), lambda call=call: finish()))
             session.started[self._identity] += absent is None
             turn = session.started[self._identity]
-            # The work keeps `call` alive, and with it the buffers.
-            ending = lambda call=call: finish()  # noqa: E731
-            return Work(
-                name, session, request, self.timeout, absent or absent_member, ending, tensors
-            )
+            return Work(name, session, stages, self.timeout, absent or absent_member, tensors)
+
+    def _compare(self, mpi: Any, description: str) -> tuple[Any, Callable[..., object]]:
+        """Where ranks disagree on a collective, MPI would hang or give wrong numbers."""
+        digest = zlib.crc32(description.encode())
+        bounds = np.array([digest, -digest])
+
+        def check() -> None:
+            if bounds[0] != -bounds[1]:
+                raise DistBackendError(
+                    f"the ranks disagree: rank {self.session.rank} called {description}, and "
+                    "another called something else"
+                )
+
+        return self.communicator.Iallreduce(mpi.IN_PLACE, bounds, mpi.MAX), check
 
     def barrier(self) -> Work:
         return self.start("barrier", lambda mpi, communicator: communicator.Ibarrier())

@@ -7,6 +7,7 @@ timeouts and Ctrl-C work. A rank that exits says so first, and nobody waits for 
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import importlib
 import os
 import sys
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 from opweave.distributed.errors import DistBackendError
 from opweave.native.locks import renewed_lock
 
-_POLL_SECONDS = 0.001
+_POLL_SECONDS, _LONGEST_SECONDS = 0.001, 1e9
 
 
 class Departure(NamedTuple):
@@ -28,11 +29,6 @@ class Departure(NamedTuple):
 
     time: float
     started: Counter[Hashable]
-
-
-def _give_up(seconds: float) -> None:
-    print(f"opweave: not every rank called init_process_group in {seconds:g} s", file=sys.stderr)
-    os._exit(1)  # MPI's start can't be interrupted.
 
 
 def _start_mpi(seconds: float) -> Any:
@@ -45,12 +41,12 @@ def _start_mpi(seconds: float) -> Any:
             "torch.distributed needs mpi4py and an MPI library: pip install 'opweave[distributed]'"
         ) from error
     if not mpi.Is_initialized():
-        watchdog = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _give_up, [seconds])
-        watchdog.start()
+        # This waits for every rank with the GIL held, so only a native timer can end it.
+        faulthandler.dump_traceback_later(min(seconds, _LONGEST_SECONDS), file=2, exit=True)
         try:
             mpi.Init_thread(mpi.THREAD_SERIALIZED)
         finally:
-            watchdog.cancel()
+            faulthandler.cancel_dump_traceback_later()
         atexit.register(_finalize, mpi, os.getpid())
     return mpi
 
@@ -67,6 +63,7 @@ class Session:
         self.departed: dict[int, Departure] = {}
         # Unfinished work, which must stay alive with its buffers even if its owner drops it.
         self.pending: dict[Any, None] = {}
+        self.failed: list[Any] = []
         self._lock, self._process = renewed_lock(), os.getpid()
         self._has_work = threading.Event()
         self._helper: threading.Thread | None = None

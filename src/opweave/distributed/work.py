@@ -20,20 +20,19 @@ _BUSY_SECONDS, _SLEEP_SECONDS = 0.5, 0.0005
 
 
 class Work:
-    """An MPI request, and what is left to do after it. `absent` names a rank that it lacks."""
+    """MPI requests, each with what to do after it. `absent` names a rank that they lack."""
 
     def __init__(
         self,
         name: str,
         session: Session,
-        request: Any,
+        stages: Sequence[tuple[Any, Callable[[], object]]],
         timeout: timedelta,
         absent: Callable[[], int | None],
-        finish: Callable[[], object],
         tensors: Sequence[Tensor],
     ) -> None:
-        self._name, self._session, self._request, self._timeout = name, session, request, timeout
-        self._absent, self._finish, self._tensors = absent, finish, list(tensors)
+        self._name, self._session, self._timeout = name, session, timeout
+        self._stages, self._absent, self._tensors = list(stages), absent, list(tensors)
         self._status = session.mpi.Status()
         self._error: Exception | None = None
         self._future: Future[list[Tensor]] | None = None
@@ -41,17 +40,22 @@ class Work:
 
     def advance(self) -> bool:
         """Let MPI work, from any thread, and tell whether this is over."""
+        session = self._session
         try:
-            with self._session.calling():
-                if self in self._session.pending and self._request.Test(self._status):
-                    del self._session.pending[self]
-                    # Letting go of the buffers ends their loan to NumPy.
-                    finish, self._finish, self._request = self._finish, lambda: None, None
-                    finish()
+            with session.calling():
+                while self._error is None and self._stages:
+                    if not self._stages[0][0].Test(self._status):
+                        return False
+                    self._finish_stage()
         except Exception as error:
-            self._session.pending.pop(self, None)
             self._error = error
-        return self not in self._session.pending
+            session.failed.append(self._stages)  # MPI may still use their buffers.
+        session.pending.pop(self, None)
+        return True
+
+    def _finish_stage(self) -> None:
+        self._stages[0][1]()
+        del self._stages[0]  # which ends the loan of the buffers to NumPy
 
     def is_completed(self) -> bool:
         return self.advance()

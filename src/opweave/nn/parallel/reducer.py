@@ -79,12 +79,7 @@ class Reducer:
     def _start(self, index: int) -> tuple[GradBucket, Future[Tensor]]:
         bucket = GradBucket(index, self._buckets[index], index == len(self._buckets) - 1)
         # Dividing on the way in saves a pass over the bucket. A hook does its own.
-        share = 1 if self.hook else 1 / self._group.size()
-        for parameter, place in zip(bucket.parameters(), bucket.gradients(), strict=True):
-            if parameter.grad is None:
-                place.zero_()
-            else:
-                torch.mul(parameter.grad, share, out=place)
+        bucket._fill(1 if self.hook else 1 / self._group.size())
         if self.hook:
             return bucket, self.hook(bucket)
         work = all_reduce(bucket.buffer(), group=self._group, async_op=True)
@@ -106,14 +101,4 @@ class Reducer:
                 future.wait()
                 bucket, future = self._start(index)
             bucket.set_buffer(future.wait())
-            for parameter, mean in zip(bucket.parameters(), bucket.gradients(), strict=True):
-                if next(has_gradient):
-                    self._set_gradient(parameter, mean)
-
-    def _set_gradient(self, parameter: Tensor, mean: Tensor) -> None:
-        if self._gives_views and parameter.is_contiguous():
-            parameter.grad = mean
-        elif parameter.grad is None:
-            parameter.grad = torch.empty_like(parameter).copy_(mean)
-        else:
-            parameter.grad.copy_(mean)
+            bucket._give_back([next(has_gradient) for _ in bucket.parameters()], self._gives_views)
