@@ -64,7 +64,7 @@ def test_a_project(tmp_path):
                 torch.cuda.CUDAGraph()
             """,
         "b/broken.py": "def f(:",
-        "b/n.ipynb": json.dumps({"cells": cells}),
+        "b/n.IPYNB": json.dumps({"cells": cells}),
         "b/other.ipynb": "[]",
         "env/pyvenv.cfg": "",
         "env/skipped.py": "import torch.absent",
@@ -78,8 +78,9 @@ def test_a_project(tmp_path):
         "a.py:4: torch.ops.aten.absent is missing",
         "a.py:6: torch.cuda.CUDAGraph raises when called (guarded)",
         r"old\n.py:3: torch.absent is missing",
-        "b/n.ipynb:cell 4:2: torch.absent is missing",
-        "Checked 3 files: opweave lacks 4 names, and lacks 1 used only behind a guard.",
+        "b/n.IPYNB:cell 4:2: torch.absent is missing",
+        "Checked 3 files: opweave lacks 4 names, and lacks 1 used only behind a guard, "
+        "in what could be read.",
     ]
     assert result.stderr.splitlines() == [
         "opweave check: cannot read b/broken.py: invalid syntax (line 1)",

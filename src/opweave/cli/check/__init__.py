@@ -52,6 +52,8 @@ def check(options: argparse.Namespace) -> None:
     summary = f"lacks {_count(len(needed), 'name')}" if needed else "has every name needed"
     if optional := guarded - needed:
         summary += f", and lacks {len(optional)} used only behind a guard"
+    if unread:
+        summary += ", in what could be read"
     print(f"Checked {_count(files, 'file')}: opweave {summary}.")
     if needed or unread:
         sys.exit(1 if needed else 2)

@@ -50,7 +50,9 @@ def find_files(paths: Iterable[Path], skip: Skip) -> Iterator[Path]:
             continue
         for parent, folders, names in os.walk(path, onerror=lambda e: skip(e.filename, e.strerror)):
             folders[:] = sorted(name for name in folders if not _is_foreign(Path(parent, name)))
-            files = (Path(parent, name) for name in sorted(names) if name.endswith(_SUFFIXES))
+            files = (
+                Path(parent, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES)
+            )
             yield from filter(os.path.isfile, files)
 
 
@@ -85,7 +87,7 @@ def _cells(path: Path) -> list[str]:
 
 
 def read(path: Path, skip: Skip) -> Source:
-    if path.suffix != ".ipynb":
+    if path.suffix.lower() != ".ipynb":
         return Source(_parse(path.read_bytes()), [])
     source, offset = Source(_parse(""), []), 0
     for number, text in enumerate(_cells(path), start=1):
