@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from opweave.autograd.function import Function, run_forward
 from opweave.core import pytree
-from opweave.core.dispatch.arguments import map_tensors, tensors_in
+from opweave.core.dispatch.arguments import is_inexact, map_tensors, tensors_in
 from opweave.core.dispatch.mode_stacks import TorchDispatchMode, stack_for
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
@@ -39,10 +39,6 @@ class UnpackedDualTensor(NamedTuple):
     tangent: Tensor | None
 
 
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._dtype.kind in "fc"
-
-
 def _window(shadow: Tensor, tensor: Tensor) -> Tensor:
     """The part of a shadow that belongs to `tensor`. Shadows are real, for `view_as_real`."""
     if not tensor.is_complex():
@@ -63,7 +59,7 @@ class _Level(TorchDispatchMode):
         return stack_for(Key.PreDispatch).popped()
 
     def _shadow(self, value: Any) -> Tensor | None:
-        if not _is_inexact(value) or value._storage is None:
+        if not is_inexact(value) or value._storage is None:
             return None
         found = self._shadows.get(value._storage, {}).get(id(value._version_cell))
         return None if found is None else found[1]
@@ -97,18 +93,18 @@ class _Level(TorchDispatchMode):
                 result._version_cell = [result._version]
                 return result
             # Some views, such as `reshape`, may copy.
-            if all(map(self.is_dual, filter(_is_inexact, pytree.tree_leaves(result)))):
+            if all(map(self.is_dual, filter(is_inexact, pytree.tree_leaves(result)))):
                 return result
         return self._push(func, values)
 
     def _push(self, op: OpOverload, values: Sequence[Any]) -> Any:
-        written = [*filter(_is_inexact, tensors_in([values[i] for i in op.written]))]
+        written = [*filter(is_inexact, tensors_in([values[i] for i in op.written]))]
         primals = {id(x): x for x in (*filter(self.is_dual, tensors_in(values)), *written)}
 
         def run(*given: Tensor) -> tuple[list[Tensor], Any]:
             by_id = dict(zip(primals, given, strict=True))
             result = op.call(map_tensors(lambda x: by_id.get(id(x), x), values))
-            fresh = filter(_is_inexact, pytree.tree_leaves(result))
+            fresh = filter(is_inexact, pytree.tree_leaves(result))
             return [*(by_id[id(x)] for x in written), *fresh], result
 
         # The copies keep what the reverse mode saves from the writes below.
@@ -130,7 +126,7 @@ class _Level(TorchDispatchMode):
             ctx, result = run_forward(function, args)
             given = [
                 self.tangent(x)
-                if self.is_dual(x) or (_is_inexact(x) and ctx._materializes)
+                if self.is_dual(x) or (is_inexact(x) and ctx._materializes)
                 else None
                 for x in args
             ]
@@ -151,7 +147,7 @@ class _Level(TorchDispatchMode):
                     f"{len(outputs)} results"
                 )
             for output, tangent in zip(outputs, tangents, strict=True):
-                if tangent is not None and _is_inexact(output):
+                if tangent is not None and is_inexact(output):
                     self.set_tangent(output, tangent)
             return result
 
@@ -192,7 +188,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     """A copy of `tensor` that carries `tangent` through the operators that it meets."""
     current = _current(level)
     for role, each in (("primal", tensor), ("tangent", tangent)):
-        if not _is_inexact(each):
+        if not is_inexact(each):
             raise ValueError(f"the {role} must be floating point or complex, not {each.dtype}")
     if tensor.shape != tangent.shape:
         raise RuntimeError(f"a tensor of {tensor.shape} can't have a tangent of {tangent.shape}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from opweave.autograd.grad_mode import enable_grad
 from opweave.autograd.gradients import grad
+from opweave.core.dispatch.arguments import is_inexact
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.operators.creation import tensor
@@ -20,10 +21,6 @@ class GradcheckError(RuntimeError):
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
-
-
-def _is_differentiable(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype.kind in "fc"
 
 
 def _reals(value: Tensor) -> Array:
@@ -50,7 +47,7 @@ def _compare(
     func: Callable[..., Any], args: Sequence[Any], eps: float, atol: float, rtol: float, fast: bool
 ) -> None:
     def evaluate() -> list[Tensor]:
-        return [each for each in _as_tuple(func(*args)) if _is_differentiable(each)]
+        return [each for each in _as_tuple(func(*args)) if is_inexact(each)]
 
     def nudged(source: Tensor, values: Array) -> list[Array]:
         # In place, since `func` may reach the tensor by another way than as its argument.

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from opweave.autograd.function import Function
 from opweave.autograd.recording import below_autograd
 from opweave.core import devices, dtypes, pytree
+from opweave.core.dispatch.arguments import is_inexact, tensors_in_tree
 from opweave.core.dispatch.base import TransformType
 from opweave.core.dispatch.higher_order import HigherOrderOperator
 from opweave.core.dispatch.interpreters import Wrapper
@@ -91,10 +92,12 @@ class ControlFlow(HigherOrderOperator):
 
     def _eager(self, *args: Any) -> Flat:
         # A graph was traced for results that are contiguous and share no memory.
-        seen = {id(each._storage) for each in _tensors(args) if each._storage is not None}
+        seen = {id(each._storage) for each in tensors_in_tree(args) if each._storage is not None}
         results = []
         for each in self.run(*args):
-            is_shared = id(each.untyped_storage()) in seen or any(each is t for t in _tensors(args))
+            is_shared = id(each.untyped_storage()) in seen or any(
+                each is t for t in tensors_in_tree(args)
+            )
             if is_shared or each._strides is not None or each._offset:
                 each = each.clone(memory_format=devices.contiguous_format)
             seen.add(id(each.untyped_storage()))
@@ -102,7 +105,7 @@ class ControlFlow(HigherOrderOperator):
         return tuple(results)
 
     def _autograd(self, *args: Any) -> Flat:
-        if not (is_grad_enabled() and any(each.requires_grad for each in _tensors(args))):
+        if not (is_grad_enabled() and any(each.requires_grad for each in tensors_in_tree(args))):
             with below_autograd():
                 return self(*args)
         return self._eager(*args) if active_tracer() is None else self._grad(None, *args)
@@ -116,7 +119,7 @@ class ControlFlow(HigherOrderOperator):
     def _vmap(self, level: VmapInterpreter, *args: Any) -> Flat:
         if active_tracer() is None:
             return self.run(*args)
-        if any(map(level.owns, _tensors(args))):
+        if any(map(level.owns, tensors_in_tree(args))):
             return self.batched(level, *args)
         with level.lower():
             return self(*args)
@@ -135,14 +138,6 @@ def _published(name: str) -> ControlFlow:
     return getattr(ops.higher_order, name)
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [each for each in pytree.tree_iter(tree) if isinstance(each, Tensor)]
-
-
-def is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._dtype.kind in "fc"
-
-
 class _Differentiated(Function):
     generate_vmap_rule = True
 
@@ -153,7 +148,7 @@ class _Differentiated(Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Flat) -> None:
         ctx.constants = [None if isinstance(each, Tensor) else each for each in inputs]
-        ctx.has_gradient = [is_float(each) for each in output]
+        ctx.has_gradient = [is_inexact(each) for each in output]
         ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in inputs))
 
     @staticmethod
@@ -162,7 +157,7 @@ class _Differentiated(Function):
         op, unflatten, *leaves = (other if tensor is None else tensor for tensor, other in pairs)
         given = [each for each, has in zip(grads, ctx.has_gradient, strict=True) if has]
         found = iter(op.backward(given, *unflatten(leaves)))
-        return None, None, *(next(found) if is_float(each) else None for each in leaves)
+        return None, None, *(next(found) if is_inexact(each) else None for each in leaves)
 
 
 def pull_back(function: Body, values: Flat, grads: Flat) -> Flat:
@@ -170,10 +165,10 @@ def pull_back(function: Body, values: Flat, grads: Flat) -> Flat:
 
     def on_floats(*floats: Tensor) -> Flat:
         remaining = iter(floats)
-        results = function(*(next(remaining) if is_float(each) else each for each in values))
-        return tuple(filter(is_float, results))
+        results = function(*(next(remaining) if is_inexact(each) else each for each in values))
+        return tuple(filter(is_inexact, results))
 
-    return vjp(on_floats, *filter(is_float, values))[1](tuple(grads))
+    return vjp(on_floats, *filter(is_inexact, values))[1](tuple(grads))
 
 
 def mapped(level: VmapInterpreter, function: Body, leading: int, rest: Flat) -> Body:

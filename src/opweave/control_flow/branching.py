@@ -8,6 +8,7 @@ from typing import Any
 from opweave.control_flow import base
 from opweave.control_flow.base import Body, ControlFlow, Flat, Structure
 from opweave.core import dtypes, pytree
+from opweave.core.dispatch.arguments import is_inexact
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.symbolic import SymBool
 from opweave.core.symbolic import statically_known_true as known
@@ -65,7 +66,7 @@ class CondOp(ControlFlow):
             return lambda *values: base.pull_back(branch, values[:count], values[count:])
 
         found = self.invoke(pred, reverse(true_fn), reverse(false_fn), (*operands, *grads))
-        return (*[None] * base.is_float(pred), *found)
+        return (*[None] * is_inexact(pred), *found)
 
     def batched(self, level: VmapInterpreter, *args: Any) -> Flat:
         pred, *branches, operands = args

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from opweave.control_flow import base
-from opweave.control_flow.base import Body, ControlFlow, Flat, Structure, is_float
+from opweave.control_flow.base import Body, ControlFlow, Flat, Structure
+from opweave.core.dispatch.arguments import is_inexact
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.symbolic import expect_true
 from opweave.func.batched import VmapInterpreter
@@ -63,7 +64,7 @@ class ScanOp(ControlFlow):
         """Runs the loop again for the carry at each step, and then once more from its end."""
         combine_fn, init, xs, extra = args
         count, inputs = len(init), len(init) + len(xs)
-        carried, scanned, shared = (sum(map(is_float, each)) for each in (init, xs, extra))
+        carried, scanned, shared = (sum(map(is_inexact, each)) for each in (init, xs, extra))
 
         def keep_carries(*values: Any) -> Flat:
             return (*combine_fn(*values)[:count], *values[:count])
@@ -77,7 +78,7 @@ class ScanOp(ControlFlow):
             return (*of_carry, *map(aten.add, totals, of_extra), *of_row)
 
         history = self.invoke(keep_carries, init, xs, extra)[count:]
-        start = (*grads[:carried], *map(aten.zeros_like, filter(is_float, extra)))
+        start = (*grads[:carried], *map(aten.zeros_like, filter(is_inexact, extra)))
         rows = tuple(each.flip(0) for each in (*history, *xs, *grads[carried:]))
         of_init, of_extra, of_xs = _split(
             self.invoke(step_back, start, rows, extra), carried, shared

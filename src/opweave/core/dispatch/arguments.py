@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import devices, dtypes
+from opweave.core import devices, dtypes, pytree
 from opweave.core.dispatch.script_objects import FakeScriptObject
 from opweave.core.generator import Generator
 from opweave.core.symbolic import SymBool, SymFloat, SymInt
@@ -164,6 +164,16 @@ def tensors_in(values: Sequence[Any]) -> list[Tensor]:
         elif type(value) is list:
             found += tensors_in(value)
     return found
+
+
+def tensors_in_tree(tree: Any) -> list[Tensor]:
+    """The tensors in containers of any kind, as users pass them."""
+    return [each for each in pytree.tree_iter(tree) if isinstance(each, Tensor)]
+
+
+def is_inexact(value: Any) -> bool:
+    """Whether `value` is a tensor of a kind that has derivatives."""
+    return isinstance(value, Tensor) and value._dtype.kind in "fc"
 
 
 def keys_of(values: Sequence[Any]) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 from opweave.core import keys as keysets
 from opweave.core import pytree
 from opweave.core.dispatch import modes, overrides
+from opweave.core.dispatch.arguments import tensors_in_tree
 from opweave.core.dispatch.base import OperatorBase
 from opweave.core.dispatch.interpreters import surviving
 from opweave.core.dispatch.namespaces import ops
@@ -28,10 +29,6 @@ class _Namespace(types.ModuleType):
 
 
 _published = ops.higher_order = _Namespace("torch.ops.higher_order")  # type: ignore[attr-defined]
-
-
-def _tensors(args: Any, kwargs: Any) -> list[Tensor]:
-    return [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
 
 
 class HigherOrderOperator(OperatorBase):
@@ -84,7 +81,7 @@ class HigherOrderOperator(OperatorBase):
 
     def _highest(self, args: Any, kwargs: Any, spent: int = 0) -> DispatchKey:
         keys = state.keys
-        for tensor in _tensors(args, kwargs):
+        for tensor in tensors_in_tree((args, kwargs)):
             keys |= tensor._keys
         return keysets.highest(keysets.effective(keys) & ~self._skipped & ~spent)
 
@@ -120,7 +117,7 @@ class HigherOrderOperator(OperatorBase):
 
     def _fake(self, args: Any, kwargs: Any) -> Any:
         """The rule for the fake mode's class, or else the backend's rule, run on the fakes."""
-        owners = [getattr(each, "fake_mode", None) for each in _tensors(args, kwargs)]
+        owners = [getattr(each, "fake_mode", None) for each in tensors_in_tree((args, kwargs))]
         mode: Any = next(filter(None, (*owners, *reversed(state.fake_modes))))
         with mode:
             if rule := self.python_rule(type(mode)):
@@ -134,4 +131,4 @@ class HigherOrderOperator(OperatorBase):
                 raise NotImplementedError(f"{self} has no rule for {type(handler).__name__}")
             return handler.__torch_dispatch__(self, types, args, kwargs)
 
-        return modes.intercept(self, key, _tensors(args, kwargs), args, kwargs, default)
+        return modes.intercept(self, key, tensors_in_tree((args, kwargs)), args, kwargs, default)

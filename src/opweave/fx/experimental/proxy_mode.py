@@ -11,7 +11,7 @@ from opweave.autograd.saved import saved_tensors_hooks
 from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
 from opweave.control_flow.base import active_tracer
 from opweave.core import pytree
-from opweave.core.dispatch.arguments import map_tensors, tensors_in
+from opweave.core.dispatch.arguments import map_tensors, tensors_in, tensors_in_tree
 from opweave.core.dispatch.modes import ModeKey, TorchDispatchMode
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, TorchBindOpOverload
@@ -36,10 +36,6 @@ Decompositions = Mapping[Any, Callable[..., Any]]
 def call_script_method(obj: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """How a graph calls a method of a script object, whose state makes every call matter."""
     return getattr(obj, method)(*args, **kwargs)
-
-
-def _tensors(tree: Any) -> list[Tensor]:
-    return [each for each in pytree.tree_iter(tree) if isinstance(each, Tensor)]
 
 
 class ProxyTorchDispatchMode(TorchDispatchMode):
@@ -79,7 +75,9 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if types and not all(
-            self.tracer.is_tracked(each) for each in _tensors((args, kwargs)) if type(each) in types
+            self.tracer.is_tracked(each)
+            for each in tensors_in_tree((args, kwargs))
+            if type(each) in types
         ):
             return NotImplemented  # the subclass calls operators on what it holds
         if (result := self._decomposed(func, args, kwargs)) is not NotImplemented:
@@ -141,7 +139,7 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
         return result
 
     def _is_constant(self, op: OpOverload, args: Any, kwargs: Any) -> bool:
-        operands = _tensors((args, kwargs))
+        operands = tensors_in_tree((args, kwargs))
         is_constant = all(each.untyped_storage() in self._constant for each in operands)
         if not is_constant and Tag.data_dependent_output in op.tags and op._schema.returns:
             raise RuntimeError(
@@ -155,16 +153,16 @@ class ProxyTorchDispatchMode(TorchDispatchMode):
         self, op: OpOverload, args: Any, kwargs: Any, result: Any, is_constant: bool
     ) -> None:
         bound = op._forms.bind(args, kwargs) if op.written else ()
-        for tensor in (*_tensors(result), *tensors_in([bound[i] for i in op.written])):
+        for tensor in (*tensors_in_tree(result), *tensors_in([bound[i] for i in op.written])):
             (self._constant.add if is_constant else self._constant.discard)(
                 tensor.untyped_storage()
             )
 
     def _cut_gradient(self, op: OpOverload, args: Any, kwargs: Any, result: Any) -> None:
         """The graph has no grad mode, so what was computed under `no_grad` is detached."""
-        operands = _tensors((args, kwargs))
+        operands = tensors_in_tree((args, kwargs))
         if not op.written and any(each.requires_grad for each in operands):
-            for tensor in _tensors(result):
+            for tensor in tensors_in_tree(result):
                 if not any(tensor is each for each in operands):
                     self._record(aten.detach.default, (tensor,), {}, lambda same=tensor: same)  # type: ignore[misc]
 
