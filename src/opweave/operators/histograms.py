@@ -158,6 +158,8 @@ def _edges_by_column(columns: list[Tensor], bins: Any, ends: Sequence[float] | N
 def histogramdd(self: Tensor, bins: Any, range: Any, weight: Tensor | None, density: bool) -> Any:
     if self.ndim < 2 or self._shape[-1] == 0:
         raise RuntimeError(f"expected points in the last dimension, not size {list(self._shape)}")
+    if (rank := self._shape[-1]) > geometry.MAX_DIMS:
+        raise RuntimeError(f"a histogram has at most {geometry.MAX_DIMS} dimensions, not {rank}")
     _describe(self[..., 0], 1, weight)
     columns = list(self.detach().flatten(0, -2).unbind(1))
     edges = _edges_by_column(columns, bins, range)

@@ -61,6 +61,8 @@ def _product_spec(left: Tensor, right: Tensor, batch: Shape) -> Spec:
 def _multiply(out: Spec, left: Array, right: Array, bias: Array | None = None) -> Array:
     if out.dtype.kind == "f":
         return multiply_arrays(left, right, bias)
+    if 0 in out.shape:  # NumPy would visit each empty matrix of the batch
+        return out.allocate()
     with using_blas():
         product = np.matmul(left, right)
     return product if bias is None else product + bias

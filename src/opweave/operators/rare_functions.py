@@ -15,6 +15,8 @@ from opweave.operators.arithmetic import Value
 from opweave.operators.declare import Expose, Promotion, pointwise
 from opweave.operators.declare.pointwise import Pointwise
 
+_MAX_DEGREE = 1 << 20  # each degree is one step of a recurrence
+
 
 def scipy_module(name: str) -> Any:
     """The module `scipy.<name>`, or an error that says how to get it."""
@@ -129,6 +131,10 @@ def _polynomials(name: str, evaluate: Kernel, *, shifted: bool = False) -> None:
 
     def formula(x: Value, n: Value) -> Value:
         degree = np.asarray(n).astype(np.int64)
+        if degree.max(initial=0) > _MAX_DEGREE:
+            raise RuntimeError(
+                f"a polynomial's degree is at most {_MAX_DEGREE}, not {degree.max()}"
+            )
         value = evaluate(np.maximum(degree, 0), 2 * x - 1 if shifted else x)
         return np.where(degree > 0, value, degree == 0)
 

@@ -26,6 +26,12 @@ def _length(self: Tensor, dim: int) -> int:
     return self._shape[wrap_dim(dim, len(self._shape))]
 
 
+def _checked_count(count: int) -> int:
+    if count > _MAX_SECTIONS:
+        raise RuntimeError(f"a tensor is cut into at most {_MAX_SECTIONS} pieces, not {count}")
+    return count
+
+
 def sliced(self: Tensor, dim: int, start: int | None, end: int | None) -> Any:
     return aten.slice.Tensor.call((self, dim, start, end, 1))
 
@@ -95,7 +101,7 @@ def split_evenly(self: Tensor, split_size: int, dim: int) -> Any:
         raise RuntimeError(f"can't split size {total} into pieces of size {split_size}")
     # The number of results is no size, so it can't stay symbolic.
     full = 0 if total <= split_size else int((total - 1) // split_size)
-    return _pieces(self, [split_size] * full + [total - full * split_size], dim)
+    return _pieces(self, [split_size] * _checked_count(full) + [total - full * split_size], dim)
 
 
 @overridable
@@ -110,7 +116,7 @@ def chunk(self: Tensor, chunks: int, dim: int) -> Any:
         raise RuntimeError(f"chunks must be greater than 0, not {chunks}")
     total = _length(self, dim)
     if total == 0:
-        return _pieces(self, [0] * chunks, dim)
+        return _pieces(self, [0] * _checked_count(chunks), dim)
     return split_evenly.body(self, (total + chunks - 1) // chunks, dim)
 
 
@@ -124,7 +130,7 @@ for _schema, _body in {
 
 @composite(f"unbind.int({_SELF}, int dim=0) -> Tensor(a)[]")
 def unbind(self: Tensor, dim: int) -> list[Tensor]:
-    return [self.select(dim, index) for index in range(self.size(dim))]
+    return [self.select(dim, index) for index in range(_checked_count(int(self.size(dim))))]
 
 
 unbind.derivatives(self=lambda grads, dim: aten.stack(grads, dim))
@@ -149,9 +155,10 @@ def tensor_split(self: Tensor, cuts: Any, dim: int) -> Any:
         cuts = tuple([each.item() for each in cuts.unbind()]) if cuts.ndim else cuts.item()
     if isinstance(cuts, tuple):
         return [sliced(self, dim, *ends) for ends in pairwise((0, *cuts, total))]
-    if not 0 < cuts <= _MAX_SECTIONS:
-        raise RuntimeError(f"the number of sections must be from 1 to {_MAX_SECTIONS}, not {cuts}")
-    return _pieces(self, [(total + later) // cuts for later in reversed(range(cuts))], dim)
+    if cuts <= 0:
+        raise RuntimeError(f"the number of sections must be greater than 0, not {cuts}")
+    later = reversed(range(_checked_count(cuts)))
+    return _pieces(self, [(total + each) // cuts for each in later], dim)
 
 
 def _declare_axis_split(name: str, axis: int, least: int) -> None:

@@ -127,3 +127,11 @@ def test_a_large_triangle_is_solved_in_blocks(upper):
     matrix, sides = rng.random((101, 101)) + 9 * np.eye(101), rng.random((2, 101, 3))
     found = linalg.solve_triangular(torch.tensor(matrix), torch.tensor(sides), upper=upper)
     np.testing.assert_allclose((np.triu if upper else np.tril)(matrix) @ found.numpy(), sides)
+
+
+def test_empty_matrices_take_no_time_however_many_or_wide():
+    many, wide = torch.empty(2**40, 0, 0), torch.empty(0, 2**40)
+    assert torch.linalg.svdvals(wide).shape == (0,)
+    assert torch.linalg.eigh(many).eigenvectors.shape == many.shape
+    assert torch.linalg.solve(torch.eye(2), torch.empty(2**40, 2, 0)).shape == (2**40, 2, 0)
+    assert torch.linalg.svd(torch.empty(2, 3, 0)).U.equal(torch.eye(3).expand(2, 3, 3))

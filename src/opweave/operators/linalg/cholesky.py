@@ -9,12 +9,12 @@ import numpy as np
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
-from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.linalg.matrices import (
     check_matrix,
     diagonal,
+    factorization,
     first_true,
     identity,
     info_spec,
@@ -47,7 +47,7 @@ def cholesky_ex(self: Tensor, upper: bool, check_errors: bool) -> tuple[Spec, Sp
 
 
 @cholesky_ex.kernel
-@using_blas()
+@factorization
 def _(out: Any, self: Array, upper: bool, check_errors: bool) -> Any:
     matrix = self.mT if upper else self
     try:

@@ -16,6 +16,7 @@ from opweave.operators.declare.batching import Batch, along
 from opweave.operators.linalg.matrices import (
     check_matrix,
     check_pivots,
+    factorization,
     info_spec,
     lapack_routine,
     raise_on_failure,
@@ -41,11 +42,11 @@ def ldl_factor_ex(self: Tensor, hermitian: bool, check_errors: bool) -> tuple[Sp
 
 
 @ldl_factor_ex.kernel
-@using_blas()
+@factorization
 def _(out: tuple[Spec, ...], self: Array, hermitian: bool, check_errors: bool) -> Any:
     packed, pivots, info = (np.zeros(each.shape, each.dtype.numpy) for each in out)
     factorize = _routine("trf", self, hermitian)
-    for index in np.ndindex(info.shape) if self.size else ():
+    for index in np.ndindex(info.shape):
         packed[index], pivots[index], info[index] = factorize(self[index], lower=True)
     if check_errors:
         raise_on_failure(info, "is singular: pivot {} is zero")

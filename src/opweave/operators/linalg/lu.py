@@ -14,12 +14,12 @@ from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
-from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.linalg.matrices import (
     check_matrix,
     check_pivots,
+    factorization,
     info_spec,
     lapack_routine,
     omitted,
@@ -55,11 +55,11 @@ def lu_factor_ex(A: Tensor, pivot: bool, check_errors: bool) -> tuple[Spec, Spec
 
 
 @lu_factor_ex.kernel
-@using_blas()
+@factorization
 def _(out: tuple[Spec, ...], A: Array, pivot: bool, check_errors: bool) -> Any:
     packed, pivots, info = (np.zeros(each.shape, each.dtype.numpy) for each in out)
     factorize = lapack_routine("getrf", A)
-    for index in np.ndindex(info.shape) if A.size else ():
+    for index in np.ndindex(info.shape):
         packed[index], pivots[index], info[index] = factorize(A[index])
     if check_errors:
         raise_on_failure(info, "is singular: pivot {} is zero")

@@ -8,10 +8,12 @@ import numpy as np
 
 from opweave.core import dtypes, geometry, promotion
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.resolution import Kernel
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
+from opweave.native.locks import using_blas
 from opweave.operators.declare import Spec
 from opweave.operators.rare_functions import scipy_module
 
@@ -71,6 +73,28 @@ def info_spec(matrix: Tensor) -> Spec:
 def omitted(dtype: dtypes.dtype) -> Spec:
     """A result that was not asked for."""
     return Spec((0,), dtype)
+
+
+def factorization(kernel: Kernel) -> Kernel:
+    """The kernel of a factorization, which leaves out the matrices that have no elements.
+
+    NumPy would visit each, and a batch of them takes no memory, so it may be of any length.
+    Their bases are identities, and nothing has failed.
+    """
+
+    def trivial(result: Spec, rank: int) -> Array:
+        found = np.zeros(result.shape, result.dtype.numpy)
+        if found.size and found.ndim == rank:
+            np.einsum("...ii->...i", found)[...] = 1
+        return found
+
+    def factorize(out: tuple[Spec, ...], matrix: Array, *options: Any) -> Any:
+        if not matrix.size:
+            return [trivial(each, matrix.ndim) for each in out]
+        with using_blas():
+            return kernel(out, matrix, *options)
+
+    return factorize
 
 
 def raise_on_failure(info: Array | np.bool_, problem: str) -> None:

@@ -10,13 +10,13 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
-from opweave.native.locks import using_blas
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.linalg.matrices import (
     check_matrix,
     check_same_dtype,
     check_shape,
+    factorization,
     identity,
     omitted,
 )
@@ -38,7 +38,7 @@ def qr(A: Tensor, mode: str) -> tuple[Spec, Spec]:
 
 
 @qr.kernel
-@using_blas()
+@factorization
 def _(out: Any, A: Array, mode: Any) -> Any:
     found = np.linalg.qr(A, mode)
     return ((), found) if mode == "r" else found
@@ -79,7 +79,7 @@ def geqrf(self: Tensor) -> tuple[Spec, Spec]:
 
 
 @geqrf.kernel
-@using_blas()
+@factorization
 def _(out: Any, self: Array) -> Any:
     transposed, scales = np.linalg.qr(self, "raw")
     return transposed.mT, scales

@@ -14,7 +14,6 @@ from opweave.core.state import is_grad_enabled
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
-from opweave.native.locks import using_blas
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import along
@@ -22,6 +21,7 @@ from opweave.operators.linalg.matrices import (
     LinAlgError,
     check_matrix,
     diagonal,
+    factorization,
     omitted,
     raise_on_failure,
 )
@@ -80,7 +80,7 @@ def eigh(A: Tensor, UPLO: str, compute_v: bool) -> tuple[Spec, Spec]:
 
 
 @eigh.kernel
-@using_blas()
+@factorization
 def _(out: Any, A: Array, UPLO: str, compute_v: bool) -> Any:
     triangle = np.tril(A) if UPLO.upper() == "L" else np.triu(A)
     if compute_v:
@@ -119,7 +119,7 @@ def eig(self: Tensor) -> tuple[Spec, Spec]:
 
 
 @eig.kernel
-@using_blas()
+@factorization
 def _(out: Any, self: Array) -> Any:
     return _iterated(np.linalg.eig, self)
 
@@ -159,7 +159,7 @@ def svd(A: Tensor, full: bool, compute_uv: bool, driver: str | None) -> tuple[Sp
 
 
 @svd.kernel
-@using_blas()
+@factorization
 def _(out: Any, A: Array, full: bool, compute_uv: bool, driver: None) -> Any:
     found = _iterated(np.linalg.svd, A, full_matrices=full, compute_uv=compute_uv)
     return found if compute_uv else ((), found, ())

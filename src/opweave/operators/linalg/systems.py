@@ -17,6 +17,7 @@ from opweave.operators.declare import Expose, Spec, composite, primitive
 from opweave.operators.declare.batching import Batch, broadcasting
 from opweave.operators.linalg.matrices import (
     check_matrix,
+    factorization,
     first_true,
     holds_vectors,
     identity,
@@ -37,7 +38,11 @@ def solve(matrix: Tensor, sides: Tensor, left: bool = True) -> Any:
 
 
 def _solve_arrays(matrix: Array, sides: Array) -> Array:
-    if prod(matrix.shape[:-2]) != 1 or sides.ndim == 2 or not sides.size:
+    if not sides.size:  # NumPy would walk their batch, however long, just to check the matrices
+        np.linalg.solve(matrix, matrix[..., :1])
+        batch = np.broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
+        return np.empty((*batch, *sides.shape[-2:]), sides.dtype)
+    if prod(matrix.shape[:-2]) != 1 or sides.ndim == 2:
         return np.linalg.solve(matrix, sides)
     # One matrix serves the whole batch, so it is factorized once.
     columns = np.moveaxis(sides, -2, 0)
@@ -70,7 +75,7 @@ def solve_ex(A: Tensor, B: Tensor, left: bool, check_errors: bool) -> tuple[Spec
 
 
 @solve_ex.kernel
-@using_blas()
+@factorization
 def _(out: tuple[Spec, Spec], A: Array, B: Array, left: bool, check_errors: bool) -> Any:
     sides = B[..., None] if holds_vectors(A.shape, B.shape) else B
     matrix, sides = (A, sides) if left else (A.mT, sides.mT)
@@ -80,7 +85,7 @@ def _(out: tuple[Spec, Spec], A: Array, B: Array, left: bool, check_errors: bool
         info = _first_zero_pivot(matrix)
         failed = (info != 0)[..., None, None]
         regular = np.where(failed, np.eye(A.shape[-1], dtype=A.dtype), matrix)
-        found = np.where(failed, np.nan, np.linalg.solve(regular, sides))
+        found = np.where(failed, np.nan, _solve_arrays(regular, sides))
     if check_errors:
         raise_on_failure(info, "is singular: pivot {} is zero")
     return found if left else found.mT, info
