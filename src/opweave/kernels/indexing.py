@@ -150,13 +150,14 @@ def lookup_kernel(dtype: DType, index_dtype: DType) -> None:
 
 @kernel
 def pick_kernel(dtype: DType, rank: int, count: int, from_end: bool) -> None:
-    """`run(out, source, *(index, size, stride))`, with `count` indices and all arrays of one shape.
+    """`run(out, whole, source, *(index, size, stride))`, with `count` indices.
 
     Each element comes from its place in `source`, moved by each `index` times its `stride`. An
-    index must be below its `size`, and with `from_end` it may count backwards.
+    index must be below its `size`, and with `from_end` it may count backwards. `source` starts
+    where `whole` does, which holds all that it can reach. The other arrays have one shape.
     """
-    out = array_arg("out", dtype, rank, writable=True)
-    source = array_arg("source", dtype, rank)
+    out, whole = array_arg("out", dtype, rank, writable=True), array_arg("whole", dtype)
+    source = array_arg("source", dtype, rank)._replace(data=whole.data)
     picks = [
         (array_arg("index", i64, rank), scalar_arg("size", i64), scalar_arg("stride", i64))
         for _ in range(count)

@@ -28,8 +28,9 @@ def count_kernel() -> None:
 
 @kernel
 def place_kernel(dtype: DType, rank: int, from_end: bool) -> None:
-    """`run(target, source, index, size, stride)`: the inverse of `pick_kernel` for one index."""
-    target = array_arg("target", dtype, rank, writable=True)
+    """`run(whole, target, source, index, size, stride)`: `pick_kernel`'s inverse for one index."""
+    whole = array_arg("whole", dtype, writable=True)
+    target = array_arg("target", dtype, rank)._replace(data=whole.data)
     source = array_arg("source", dtype, rank)
     index = array_arg("index", i64, rank)
     size, stride = scalar_arg("size", i64), scalar_arg("stride", i64)

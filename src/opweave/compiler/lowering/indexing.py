@@ -35,7 +35,7 @@ def _pick(
     """`source`, read with the strides `steps` and moved along some dimensions by `indices`."""
     if out.numel > _MOST_PICKED or any(each.dtype is not dtypes.int64 for each in indices.values()):
         return None
-    arguments: list[Any] = [out, source._replace(shape=out.shape, strides=tuple(steps))]
+    arguments: list[Any] = [out, source, source._replace(shape=out.shape, strides=tuple(steps))]
     for dim, index in indices.items():
         arguments += index.expanded(out.shape), source.shape[dim], source.strides[dim]
     kernel = pick_kernel(out.dtype.numpy, len(out.shape), len(indices), name == "index")
@@ -72,7 +72,8 @@ def _place(
         return None
     before.append(copy_loop(out, whole))
     kernel = place_kernel(out.dtype.numpy, len(index.shape), name == "index_put")
-    return Launch(name, kernel, [window, source, index, out.shape[dim], out.strides[dim]], [out])
+    arguments = [out, window, source, index, out.shape[dim], out.strides[dim]]
+    return Launch(name, kernel, arguments, [out])
 
 
 def _scatter(before: Prelude, out: Ref, whole: Ref, dim: int, index: Ref, source: Ref) -> Any:
