@@ -3,7 +3,7 @@ VENV ?= .venv
 PEER ?= .venv-peer
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-capture lint stubs bench parity coverage
+.PHONY: demo test test-capture fuzz lint stubs bench parity coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -13,6 +13,11 @@ test: $(VENV)/.dev
 
 test-capture: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto tests/capture tests/core --ignore tests/capture/test_models.py
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tools.fuzz checkpoints $(FUZZ)
+	$(BIN)/python -m tools.fuzz operators $(FUZZ)
+	$(BIN)/python -m tools.fuzz programs --cases 10000 $(FUZZ)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
