@@ -5,6 +5,8 @@ import importlib.util
 import json
 import random
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -94,6 +96,29 @@ def test_signal_handlers_run_during_a_kernel_and_may_compute():
     """)
 
 
+def test_a_child_that_a_signal_handler_forks_gets_no_half_result():
+    run_script("""
+        import os, signal
+        import opweave as torch
+
+        def fork(*_):
+            if child := os.fork():
+                os._exit(os.waitpid(child, 0)[1] != 0)
+
+        torch.set_num_threads(2)
+        x = torch.ones(100_000)
+        x.expand(9, -1).amax()
+        signal.signal(signal.SIGALRM, fork)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            x.expand(10**7, -1).amax()
+        except RuntimeError as error:
+            assert "forked" in str(error) and x.expand(9, -1).amax() == 1
+        else:
+            raise AssertionError
+    """)
+
+
 def test_a_process_exits_while_its_daemon_threads_are_in_kernels():
     run_script("""
         import threading, time
@@ -123,6 +148,24 @@ def test_many_threads_call_one_model(compiled):
         sys.setswitchinterval(interval)
     for tokens, result in zip(inputs, results, strict=True):
         torch.testing.assert_close(result, model(tokens), atol=1e-5, rtol=1e-4)
+
+
+def test_threads_that_arrive_together_compile_once():
+    graphs, together = [], threading.Barrier(12)
+
+    def backend(graph, _):
+        graphs.append(graph)
+        time.sleep(0.05)
+        return graph
+
+    def call(number):
+        together.wait()
+        return compiled(torch.tensor([number])).item()
+
+    compiled = torch.compile(lambda x: x + 1, backend=backend, fullgraph=True)
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(call, range(12))) == list(range(1, 13))
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -148,6 +148,7 @@ class Program:
     ) -> tuple[Segment | None, Any, Any]:
         if frames is not None and modes.is_intercepted():
             return None, None, None
+        known = len(site.segments)
         for segment in site.by_use:
             if type(found := segment.memo.run(values)) is tuple:
                 if segment is not site.by_use[0]:
@@ -155,6 +156,9 @@ class Program:
                 return segment, found[0], found[1]
         if not site.is_closed:
             with _lock, collector_paused():
+                for segment in site.segments[max(known - 1, 0) :]:  # others' work while it waited
+                    if type(found := segment.check.run(values)) is tuple:
+                        return segment, found[0], found[1]
                 added = self._extend(site, values, frames or _first_frames(values), function)
             if added is not None and type(found := added.check.run(values)) is tuple:
                 return added, found[0], found[1]

@@ -14,6 +14,7 @@ from opweave.compiler.ir import Buffer, Call, Ref, buffer_of, substitute
 from opweave.compiler.program import below_autograd
 from opweave.compiler.tensors import conformed, tensor_at
 from opweave.core.tensor import Tensor
+from opweave.native.locks import renewed_lock
 
 # Preparing costs about as much as this many calls gain by it.
 _CALLS_TO_REPAY = 8
@@ -21,6 +22,8 @@ _CALLS_TO_REPAY = 8
 _array = attrgetter("_array")
 # By how they were made, so that programs for other sizes share them.
 _results: weakref.WeakValueDictionary[Any, Tensor] = weakref.WeakValueDictionary()
+# Threads whose first calls come together would each make a copy of the weights.
+_cooking = renewed_lock()
 
 
 def is_watchable(value: Any) -> bool:
@@ -153,7 +156,8 @@ class Prepared:
         if entry is not None:
             entry.calls += 1
             if not entry.results and entry.calls > self._entries.patience:
-                entry.results = _Cook(self._recipe, weights).results()
+                with _cooking:
+                    entry.results = _Cook(self._recipe, weights).results()
             if entry.results:
                 self._latest = self._program
                 return self._program(*inputs, *entry.results)
