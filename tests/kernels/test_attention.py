@@ -154,3 +154,17 @@ def test_shapes_that_disagree_are_refused(key, value, mask):
 @pytest.mark.parametrize("family", [forward_kernel, decode_kernel, backward_kernel])
 def test_arm_code_uses_vector_multiply_adds(family):
     assert "fmla" in family.assembly("neon", FLOAT32, None)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_padded_keys_are_never_multiplied(dtype):
+    rng = np.random.default_rng(3)
+    query, key, value = (scrambled(rng, (1, 2, 200, 8)) for _ in range(3))
+    keep = np.broadcast_to((np.arange(200) >= 16) & (np.arange(200) < 96), (200, 200)).copy()
+    mask = keep if dtype is bool else np.where(keep, 0, LOWEST).astype(dtype)
+    expected, _ = attention(query, key, value, mask, False, 0.3)
+    key[:, :, ~keep[0]] = value[:, :, ~keep[0]] = np.nan
+    found = attention(query, key, value, mask, False, 0.3)
+    np.testing.assert_array_equal(found[0], expected)
+    gradients = attention_backward(query, query, key, value, mask, False, 0.3, *found)
+    assert all(np.isfinite(each).all() for each in gradients)

@@ -122,3 +122,11 @@ def test_the_normal_distribution_function(target):
     x = x.astype(np.float32)
     exact = np.vectorize(lambda each: reference.erfc(-each / 2**0.5) / 2)(x.astype("f8"))
     np.testing.assert_allclose(natively(math.normal_cdf, x), exact, rtol=0, atol=1.5e-7)
+
+
+def test_softmax_weights(target):
+    x = np.linspace(-87, 0, 100001, dtype=np.float32)
+    error = np.abs(natively(math.softmax_weight, x) / np.exp(x.astype("f8")) - 1)
+    assert (error < 3e-7 - 1e-7 * x).all()
+    edges = np.array([-88.5, -1e30, -np.inf, np.nan, 0], np.float32)
+    np.testing.assert_array_equal(natively(math.softmax_weight, edges), [0, 0, 0, np.nan, 1])

@@ -114,6 +114,14 @@ def exp_nonpositive(x: Value) -> Value:
     return mantissa * bitcast(exponent << 23, f32)
 
 
+def softmax_weight(x: Value) -> Value:
+    """exp(x) for x <= 0, in fewer steps. Its error grows with -x, where the weight counts less."""
+    x = select(x < -88.0, -88.0, x)
+    rounded = fma(x, 1 / math.log(2), _ROUNDER + 127)
+    rest = fma(x, 1 / math.log(2), (_ROUNDER + 127) - rounded)
+    return _polynomial(rest, _EXP2) * bitcast(bitcast(rounded, i32) << 23, f32)
+
+
 def exp(x: Value) -> Value:
     x = select(x < -105.0, -105.0, x)
     mantissa, exponent = _split_exp(select(x > 89.0, 89.0, x))

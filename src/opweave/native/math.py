@@ -165,6 +165,11 @@ def _numpy_pow(x: Any, y: Any) -> Any:
     return power * ((y >= 0) | (np.abs(x) == 1))
 
 
+def softmax_weight(x: Value) -> Value:
+    """`exp_nonpositive`, faster in float32, where its relative error is below 3e-7 - 1e-7 * x."""
+    return approximations.softmax_weight(x) if x.type.bits == 32 else exp_nonpositive(x)
+
+
 def normal_cdf(x: Any) -> Any:
     """The standard normal distribution function. Its error is small, but not relative to it."""
     if isinstance(x, Value) and (x.type.kind, x.type.bits) == ("f", 32):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import inf
 
 from opweave.kernels.attention.problem import Problem, head_of, row_of
-from opweave.kernels.attention.tiles import Tile, fill, zeroed
+from opweave.kernels.attention.tiles import FEWEST_ROWS, Tile, fill, zeroed
 from opweave.kernels.attention.worker import KEY_BLOCK, Span, Task, Worker
 from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
-from opweave.kernels.rows import DType, exp_below, require_shape
+from opweave.kernels.rows import DType, require_shape
 from opweave.native import (
     Array,
     Value,
@@ -50,10 +50,10 @@ class _Backward(Worker):
         self.outputs = Matrix.of_rows(scratch(type, tile.width * value_width), value_width)
         self.baselines = zeroed(type, capacity)  # each query's output times its gradient
         self.slopes = Matrix.of_rows(
-            scratch(type, (KEY_BLOCK + tile.rows) * tile.width), tile.width
+            scratch(type, (KEY_BLOCK + FEWEST_ROWS) * tile.width), tile.width
         )
         self.of_queries = scratch(type, capacity * self.depth)
-        self.key_rows = problem.keys + tile.rows
+        self.key_rows = problem.keys + FEWEST_ROWS
         self.of_keys = Matrix.of_rows(scratch(type, self.key_rows * width), width)
         self.of_values = Matrix.of_rows(scratch(type, self.key_rows * value_width), value_width)
 
@@ -127,10 +127,10 @@ class _Backward(Worker):
         )
         peaks, baselines = tile.load(self.peaks + offset), tile.load(self.baselines + offset)
         factors = self.reciprocal_totals(offset)
-        for row in loop(span.length):
-            for n, lane in enumerate(tile.offsets):
+        for n, lane in enumerate(tile.offsets):
+            for row in loop(span.length):
                 to_weight, to_slope = weights.at(row, lane), slopes.at(row, lane)
-                weight = exp_below(to_weight.load(tile.lanes), peaks[n]) * factors[n]
+                weight = math.softmax_weight(to_weight.load(tile.lanes) - peaks[n]) * factors[n]
                 to_weight.store(weight)
                 to_slope.store(weight * problem.scale * (to_slope.load(tile.lanes) - baselines[n]))
         tile.pad(weights, span.length, 0)

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from opweave.kernels.matmul.packing import Matrix, index
-from opweave.kernels.rows import DType, compute_dtype, require_shape
+from opweave.kernels.rows import DType, compute_dtype, larger, require_shape
 from opweave.native import (
     Array,
     Type,
@@ -17,13 +17,16 @@ from opweave.native import (
     boolean,
     cast,
     current_target,
+    i64,
     loop,
     math,
     otherwise,
+    reduce_max,
     require,
     scalar_arg,
     select,
     subroutine,
+    u8,
     value_type,
     vectors,
     when,
@@ -55,6 +58,42 @@ def stage_mask(target: Matrix, mask: Matrix, rows: Value, columns: Value) -> Non
         with otherwise():
             for column in loop(columns):
                 written[column] = bias(read[column * mask.column_stride])
+
+
+@subroutine
+def survey_mask(
+    mask: Matrix, rows: Value, columns: Value, threshold: Value
+) -> tuple[Value, Value, Value]:
+    """Of a mask with contiguous rows, look at each vector's worth of columns.
+
+    Gives the first and the end of those that exceed `threshold` anywhere, and a bit for each
+    of these that says whether it changes any score.
+    """
+    type, lanes = threshold.type, current_target().lanes(threshold.type)
+    first, stop, biased = Var(columns), Var(0), Var(0)
+    for column, active in vectors(columns, lanes):
+        if mask.data.dtype.kind == "b":
+            highest, lowest = Var(0, u8.vector(lanes)), Var(1, u8.vector(lanes))
+            for row in loop(rows):
+                kept = (mask.at(row) + column).view(u8).load(lanes, active)
+                highest.value |= kept
+                lowest.value = math.minimum(lowest.value, kept)
+            shows, changes = highest.value != 0, lowest.value == 0
+        else:
+            highest, sizes = Var(-inf, type.vector(lanes)), Var(0, type.vector(lanes))
+            for row in loop(rows):
+                values = cast((mask.at(row) + column).load(lanes, active), type)
+                highest.value = larger(values, highest.value)
+                sizes.value += abs(values)
+            shows, changes = (highest.value > threshold) | math.isnan(sizes.value), sizes.value != 0
+        if active is not None:
+            shows, changes = shows & active, changes & active
+        with when(reduce_max(shows)):
+            first.value = math.minimum(first.value, column)
+            stop.value = math.minimum(column + lanes, columns)
+        biased.value |= cast(reduce_max(changes), i64) << column // lanes
+    inside = (1 << (stop.value + (lanes - 1)) // lanes) - (1 << first.value // lanes)
+    return first.value, stop.value, biased.value & inside
 
 
 def _broadcast_mask(mask: Array, shape: tuple[Value, ...]) -> Array:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opweave.kernels.matmul.packing import Matrix, padded
+from opweave.kernels.matmul.packing import Matrix, index, padded
 from opweave.kernels.matmul.tile import line_length, zero_sums
 from opweave.native import (
     Operand,
@@ -23,8 +23,11 @@ from opweave.native import (
     fma,
     loop,
     scratch,
+    select,
     subroutine,
 )
+
+FEWEST_ROWS = 4  # of a tile. Any multiple of it is a sum of such tiles and whole ones
 
 
 class Tile(NamedTuple):
@@ -38,9 +41,9 @@ class Tile(NamedTuple):
     @classmethod
     def for_target(cls, type: Type) -> Tile:
         target = current_target()
-        rows = target.registers // 4
-        # Four rows of two vectors would leave the multiply-add units waiting on each other.
-        return cls(type, target.lanes(type), rows, 3 if rows == 4 and target.has_fma else 2)
+        # Two vectors divide the usual lengths and head sizes.
+        rows = 8 if target.registers > 16 else 6 if target.has_fma else FEWEST_ROWS
+        return cls(type, target.lanes(type), rows, 2)
 
     @property
     def width(self) -> int:
@@ -59,7 +62,7 @@ class Tile(NamedTuple):
 
     def pad(self, panel: Matrix, rows: Value, number: float) -> None:
         """Fill the rest of the last tile of `rows` rows."""
-        for row in loop(rows, padded(rows, self.rows)):
+        for row in loop(rows, padded(rows, FEWEST_ROWS)):
             self.store(panel.at(row), [cast(number, self.type.vector(self.lanes))] * self.vectors)
 
     def multiply(
@@ -73,31 +76,36 @@ class Tile(NamedTuple):
     ) -> None:
         """Store `left @ right` in `out`, plus `keep(vector number, old value)` if given.
 
-        The number of rows is rounded up to whole tiles.
+        The number of rows is rounded up to a multiple of `FEWEST_ROWS`.
         """
-        for first in loop(0, rows, self.rows):
-            sums = zero_sums(self.type.dtype, self.rows, self.vectors)
-            block = left.starting_at(first)
-            for step in loop(depth):
-                vectors = self.load(right.at(step))
-                for row, totals in enumerate(sums):
-                    scalar = broadcast(block.at(row, step).load(), self.lanes)
-                    for total, vector in zip(totals, vectors, strict=True):
-                        total.value = fma(scalar, vector, total.value)
-            for row, totals in enumerate(sums):
-                place, values = out.at(first + row), [total.value for total in totals]
-                if keep is not None:
-                    old = self.load(place)
-                    values = [value + keep(n, old[n]) for n, value in enumerate(values)]
-                self.store(place, values)
+        count = padded(rows, FEWEST_ROWS)
+        whole = count // self.rows * self.rows
+        whole -= select((count - whole) % FEWEST_ROWS == 0, 0, self.rows)
+        parts = [(index(0), whole, self.rows), (whole, count, FEWEST_ROWS)]
+        for start, stop, height in parts[: 1 + (self.rows > FEWEST_ROWS)]:
+            for first in loop(start, stop, height):
+                places = [out.at(first + row) for row in range(height)]
+                sums = zero_sums(self.type.dtype, height, self.vectors)
+                for place, totals in zip(places, sums if keep else (), strict=False):
+                    for n, (total, old) in enumerate(zip(totals, self.load(place), strict=True)):
+                        total.value = keep(n, old) if keep else old
+                block = left.starting_at(first)
+                for step in loop(depth):
+                    vectors = self.load(right.at(step))
+                    for row, totals in enumerate(sums):
+                        scalar = broadcast(block.at(row, step).load(), self.lanes)
+                        for total, vector in zip(totals, vectors, strict=True):
+                            total.value = fma(scalar, vector, total.value)
+                for place, totals in zip(places, sums, strict=True):
+                    self.store(place, [total.value for total in totals])
 
 
 @subroutine
 def fill(start: Pointer, count: Value, number: Value) -> None:
     """Set `count` elements, rounded up to whole vectors."""
     lanes = current_target().lanes(start.dtype)
-    for index in loop(0, count, lanes):
-        (start + index).store(broadcast(number, lanes))
+    for at in loop(0, count, lanes):
+        (start + at).store(broadcast(number, lanes))
 
 
 def zeroed(type: Type, count: Value) -> Pointer:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
-from opweave.kernels.attention.problem import Problem, head_of, stage_mask
-from opweave.kernels.attention.tiles import Tile, fill, prefetch_rows, zeroed
+from opweave.kernels.attention.problem import Problem, head_of, stage_mask, survey_mask
+from opweave.kernels.attention.tiles import FEWEST_ROWS, Tile, fill, prefetch_rows, zeroed
 from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
 from opweave.kernels.rows import exp_below, larger, tree
 from opweave.native import (
@@ -20,7 +20,6 @@ from opweave.native import (
     i64,
     loop,
     math,
-    reduce_max,
     scratch,
     select,
     when,
@@ -58,9 +57,9 @@ class Worker:
 
     def __init__(self, problem: Problem, tile: Tile, capacity: Value) -> None:
         self.problem, self.tile = problem, tile
-        type, rows = tile.type, KEY_BLOCK + tile.rows
-        self.depth = padded(problem.features, max(tile.rows, tile.lanes))
-        self.value_depth = padded(problem.value_features, max(tile.rows, tile.lanes))
+        type, rows = tile.type, KEY_BLOCK + FEWEST_ROWS
+        self.depth = padded(problem.features, max(FEWEST_ROWS, tile.lanes))
+        self.value_depth = padded(problem.value_features, max(FEWEST_ROWS, tile.lanes))
         self.keys = Matrix.of_rows(zeroed(type, rows * self.depth), self.depth)
         self.values = Matrix.of_rows(zeroed(type, rows * self.value_depth), self.value_depth)
         self.scores = Matrix.of_rows(scratch(type, rows * tile.width), tile.width)
@@ -133,7 +132,7 @@ class Worker:
                 prefetch_rows(rows, width, array.shape[3], 2)
 
     def _masked(self, task: Task, span: Span, rows: Value, threshold: Value) -> Span:
-        mask, lanes, type = self.problem.mask, self.tile.lanes, self.tile.type
+        mask = self.problem.mask
         if mask is None:
             return span
         is_shared = mask.strides[2] == 0
@@ -141,24 +140,27 @@ class Worker:
             Matrix.of_rows(self.bias, select(is_shared, 0, KEY_BLOCK)),
             select(is_shared, 1, rows),
         )
+        span = span._replace(length=math.maximum(span.length, 0))
         source = head_of(mask, task.batch, task.head).starting_at(
             task.first + span.offset, span.block
         )
-        stage_mask(bias, source, rows, span.length)
-        first, stop, biased = Var(KEY_BLOCK), Var(0), Var(0)
-        for column in loop(0, span.length, lanes):
-            highest, sizes = Var(-inf, type.vector(lanes)), Var(0, type.vector(lanes))
-            for row in loop(rows):
-                values = bias.at(row, column).load(lanes)
-                highest.value = larger(values, highest.value)
-                sizes.value += abs(values)
-            inside = first_lanes(span.length - column, lanes)
-            biased.value |= cast(reduce_max((sizes.value != 0) & inside), i64) << column // lanes
-            with when(reduce_max(((highest.value > threshold) | math.isnan(sizes.value)) & inside)):
-                first.value = math.minimum(first.value, column)
-                stop.value = math.minimum(column + lanes, span.length)
-        length = stop.value - first.value
-        return span._replace(first=first.value, length=length, bias=bias, biased=biased.value)
+        found = [Var(0) for _ in range(3)]
+        is_read_in_place = source.column_stride == 1
+
+        def survey(matrix: Matrix) -> None:
+            results = survey_mask(matrix, rows, span.length, threshold)
+            for variable, result in zip(found, results, strict=True):
+                variable.value = result
+
+        # Most blocks of most masks hide all or nothing, and need no copy.
+        with when(is_read_in_place):
+            survey(source)
+        with when(~is_read_in_place | (found[2].value != 0) & (found[1].value > 0)):
+            stage_mask(bias, source, rows, span.length)
+        with when(~is_read_in_place):
+            survey(bias)
+        first, stop, biased = (each.value for each in found)
+        return span._replace(first=first, length=stop - first, bias=bias, biased=biased)
 
     def score(self, tile: Tile, task: Task, span: Span) -> None:
         """Fill row n of `scores` for key `span.first + n`, and pad to whole tiles with -inf."""
@@ -194,16 +196,16 @@ class Worker:
         """Turn the scores into weights, and give the factors by which earlier ones shrink."""
         scores, earlier = self.scores, tile.load(self.peaks + span.offset)
         peaks = [Var(peak) for peak in earlier]
-        for first in loop(0, span.length, tile.rows):
-            rows = [tile.load(scores.at(first + row)) for row in range(tile.rows)]
+        for first in loop(0, span.length, FEWEST_ROWS):
+            rows = [tile.load(scores.at(first + row)) for row in range(FEWEST_ROWS)]
             for peak, column in zip(peaks, zip(*rows, strict=True), strict=True):
                 peak.value = larger(tree(column, larger), peak.value)
+        # One vector at a time leaves the registers to the constants of the exponential.
         totals = [Var(0, tile.type.vector(tile.lanes)) for _ in peaks]
-        for row in loop(span.length):
-            pairs = zip(tile.load(scores.at(row)), peaks, strict=True)
-            weights = [exp_below(score, peak.value) for score, peak in pairs]
-            tile.store(scores.at(row), weights)
-            for total, weight in zip(totals, weights, strict=True):
+        for lane, peak, total in zip(tile.offsets, peaks, totals, strict=True):
+            for row in loop(span.length):
+                place = scores.at(row, lane)
+                place.store(weight := math.softmax_weight(place.load(tile.lanes) - peak.value))
                 total.value += weight
         decays = [exp_below(old, new.value) for old, new in zip(earlier, peaks, strict=True)]
         parts = zip(tile.load(self.totals + span.offset), decays, totals, strict=True)
