@@ -92,7 +92,7 @@ def copy_block(out: Matrix, source: Matrix, rows: Value, columns: Value) -> None
     with when(has_rows & (source.column_stride == 1)):
         _copy_rows(out, source, rows, columns)
     with otherwise():
-        with when(has_rows & (source.column_stride == 0)):
+        with when(has_rows & (source.column_stride == 0) & (columns > 0)):
             for row in loop(rows):
                 repeated = broadcast(source.at(row).load(), lanes)
                 for column, mask in vectors(columns, lanes):
