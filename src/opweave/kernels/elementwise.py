@@ -45,6 +45,7 @@ _GRAIN = 16384
 _STAGED = 256  # elements of a strided operand that are made contiguous at a time
 _BLOCK = 128  # the side of the squares that a transposing copy finishes one at a time
 _SMALLEST_NATIVE_COPY = 8192
+_SMALLEST_SHARED_BYTES = 512 << 10  # one thread copies less before another has woken
 _RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -297,8 +298,15 @@ def _has_whole_strides(array: np.ndarray) -> bool:
 
 def copy(out: np.ndarray, source: np.ndarray) -> None:
     """Broadcast `source` into `out`, converting its dtype. The two may overlap."""
+    is_short_run = out.nbytes < _SMALLEST_SHARED_BYTES and out.dtype == source.dtype
     if (
         out.size >= _SMALLEST_NATIVE_COPY
+        and not (
+            is_short_run
+            and out.flags.c_contiguous
+            and source.size == out.size
+            and source.flags.c_contiguous
+        )
         and source.ndim <= out.ndim
         and _has_whole_strides(out)
         and _has_whole_strides(source)

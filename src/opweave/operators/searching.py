@@ -58,9 +58,14 @@ def isin(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: b
 @isin.kernel
 def _(out: Spec, elements: Array, test_elements: Array, assume_unique: bool, invert: bool) -> Any:
     elements, test_elements = _comparable(elements, test_elements)
-    if elements.size * test_elements.size > 4096:
+    if 0 < test_elements.size <= 8:  # such as the tokens that end a text
+        found = elements == test_elements.flat[0]
+        for each in test_elements.flat[1:]:
+            found |= elements == each
+    elif elements.size * test_elements.size > 4096:
         return np.isin(elements, test_elements, invert=invert)
-    found = np.logical_or.reduce(elements[..., None] == test_elements.ravel(), -1)
+    else:
+        found = np.logical_or.reduce(elements[..., None] == test_elements.ravel(), -1)
     return ~found if invert else found
 
 

@@ -13,9 +13,7 @@ from opweave.kernels.memory import empty
 
 DTYPE_NAMES = frozenset({"float32", "float64", "float16", "bfloat16"})
 
-# For each number of rows that counts as few, how many of them a kernel takes at a time.
-_GROUPS = (0, 1, 4, 4, 4, 4, 4, 4, 4)
-FEW = len(_GROUPS) - 1
+FEW = 8
 _SHORTEST_RUN = 32  # below this, vectors along a line of `b` are mostly overhead
 
 
@@ -34,6 +32,11 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
+def _group(rows: int) -> int:
+    """How many of a few rows a kernel takes at a time."""
+    return 1 if rows == 1 else 4
+
+
 def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
     """The kernel for two arrays, and its arguments after the bias. It reads no element.
 
@@ -44,14 +47,14 @@ def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
     unit, (down_a, along_a), (down_b, along_b) = dtype.itemsize, a.strides[-2:], b.strides[-2:]
     if rows <= FEW and (rows <= columns or columns > FEW):
         if down_b == unit and depth >= _SHORTEST_RUN:
-            return dot_product(dtype, _GROUPS[rows]), (False,), None if along_a == unit else 0
+            return dot_product(dtype, _group(rows)), (False,), None if along_a == unit else 0
         if along_b == unit and columns >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _GROUPS[rows]), (False,), None
+            return row_sum_product(dtype, _group(rows)), (False,), None
     elif columns <= FEW:
         if along_a == unit and depth >= _SHORTEST_RUN:
-            return dot_product(dtype, _GROUPS[columns]), (True,), None if down_b == unit else 1
+            return dot_product(dtype, _group(columns)), (True,), None if down_b == unit else 1
         if down_a == unit and rows >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _GROUPS[columns]), (True,), None
+            return row_sum_product(dtype, _group(columns)), (True,), None
     # Transposing `a` and the result can be less work than transposing `b`.
     transposed = down_b == unit and 2 * rows * (depth + columns) < depth * columns
     return blocked_product(dtype), (transposed, None), None
