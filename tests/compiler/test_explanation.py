@@ -8,12 +8,12 @@ KEY = "<script>alert(1)</script>"
 class Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()
-        self.tags, self.attributes = [], set()
+        self.tags, self.links = [], []
         self.feed(page)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)
-        self.attributes.update(name for name, _ in attrs)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
 
 
 def backend(graph, example_inputs):
@@ -40,4 +40,13 @@ def test_the_table_and_the_page(tmp_path):
     page = Tags((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert page.tags.count("svg") == 2
     assert page.tags.count("g") == sum(len(each.graph.nodes) for each in found.graphs)
-    assert not {"script", "b", "link"} & {*page.tags} and not {"src", "href"} & page.attributes
+    assert not {"script", "b", "link"} & {*page.tags}
+    assert page.links == ["#graph1", "#graph2"]
+
+
+def test_weights_are_named_beside_their_operator_and_a_residual_gets_a_rail():
+    layer = torch.nn.Linear(2, 2)
+    html = torch.explain(lambda x: x + layer(x).relu(), backend="eager")(torch.ones(2)).html()
+    assert Tags(html).tags.count("g") == 5
+    assert ">layer.weight, bias</text>" in html
+    assert html.count('<path class="rail') == 1

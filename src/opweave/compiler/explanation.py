@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -31,6 +32,7 @@ class Part(NamedTuple):
     graph: GraphModule
     guards: list[str]
     kernels: list[str]
+    end: GraphBreak | None = None
 
     @property
     def operators(self) -> int:
@@ -99,7 +101,9 @@ class Explanation:
                 (f"{Path(at.filename).name}:{at.line}", source, reason)
                 for reason, at, source in self.break_reasons
             ],
-            ("graph", "kernel"): [(n, each) for n, part in numbered for each in part.kernels],
+            ("graph", "calls", "kernel"): [
+                (n, calls, name) for n, p in numbered for name, calls in Counter(p.kernels).items()
+            ],
             ("graph", "guard"): guards,
         }
         shown = (_table(head, rows) for head, rows in tables.items() if rows)
@@ -115,15 +119,16 @@ class Explanation:
         Path(path).write_text(self.html(), encoding="utf-8")
 
 
+def _graph_break(segment: Segment) -> GraphBreak | None:
+    if (cause := segment.interruption) is None or (at := cause.location) is None:
+        return None
+    return GraphBreak(cause.reason, at, linecache.getline(at.filename, at.line).strip())
+
+
 def _graph_breaks(segments: Sequence[Segment]) -> list[GraphBreak]:
-    found = [segment.interruption for segment in segments]
-    causes = [each for each in found if each is not None and not each.routine]
+    causes = [each for each in segments if each.interruption and not each.interruption.routine]
     # After a break, others that only follow from it say nothing new.
-    listed = (
-        GraphBreak(each.reason, at, linecache.getline(at.filename, at.line).strip())
-        for each in causes or found
-        if each is not None and (at := each.location) is not None
-    )
+    listed = filter(None, map(_graph_break, causes or segments))
     return list({each.location: each for each in reversed(list(listed))}.values())[::-1]
 
 
@@ -140,7 +145,10 @@ def explain(
         result = (program := Program(settings))(function, args, kwargs)
         parts = [
             Part(
-                each.module, each.check.conditions, [*map(str, getattr(each.graph, "kernels", ()))]
+                each.module,
+                each.check.conditions,
+                [*map(str, getattr(each.graph, "kernels", ()))],
+                _graph_break(each),
             )
             for each in program.segments
             if each.module is not None

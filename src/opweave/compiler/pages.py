@@ -2,124 +2,95 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
-from opweave.core.tensor import Tensor
-from opweave.fx import Graph, Node
-from opweave.fx.naming import name_for
+from opweave.compiler.drawing import drawing
 
-_WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN, _LETTERS = 184, 40, 208, 64, 12, 23
 _STYLE = """
-:root { color-scheme: light dark; --line: #8a94a3; --box: #8882; --call: #4a86e833 }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+:root { color-scheme: light dark; --line: #8a94a3; --box: #8882; --call: #4a86e833;
+  --warning: #e8a03033 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem }
+h1 { margin-bottom: 0; overflow-wrap: anywhere } h1 + p { margin-top: 0 }
+h2 { margin: 2rem 0 .5rem; font-size: 1.25rem } h3 { margin: 0; font-size: 1rem }
+small { font-weight: 400; opacity: .7 }
 table { border-collapse: collapse; width: 100% }
-td, th { text-align: left; vertical-align: top; padding: .3rem .8rem .3rem 0;
-  border-bottom: 1px solid var(--box); overflow-wrap: anywhere }
-code, pre, svg { font: 12px ui-monospace, monospace }
-pre, .drawing { overflow: auto; max-height: 80vh; border: 1px solid var(--box); padding: .5rem }
-summary { cursor: pointer; font-weight: 600; margin: .5rem 0 }
-rect { fill: Canvas; stroke: var(--line) } rect + rect { fill: var(--box) }
-.call rect + rect { fill: var(--call) } g:hover rect { stroke-width: 2 }
-path { fill: none; stroke: var(--line) }
-text { fill: currentColor; text-anchor: middle } text + text { opacity: .7; font-size: 11px }
+td, th { text-align: left; vertical-align: baseline; padding: .25rem .8rem .25rem .3rem;
+  border-bottom: 1px solid var(--box) }
+code { overflow-wrap: anywhere } code, pre, svg { font: 12px ui-monospace, monospace }
+pre, .drawing { overflow: auto; border: 1px solid var(--box); border-radius: 6px; padding: .5rem }
+pre { max-height: 70vh } summary { cursor: pointer; font-weight: 600; margin: .5rem 0 }
+.graph { display: grid; grid-template-columns: minmax(0, 1fr) 20rem; gap: 1.5rem }
+.graph aside { position: sticky; top: 1rem; align-self: start; max-height: 95vh; overflow: auto }
+.graph td:first-child { text-align: right; white-space: nowrap; width: 1% }
+@media (max-width: 60rem) { .graph { display: block } .graph aside { position: static } }
+.slow, .break { background: var(--warning) } .break { padding: .5rem .8rem; border-radius: 6px }
+svg { display: block } rect { fill: var(--box); stroke: var(--line) }
+.call rect { fill: var(--call) } g:hover rect, path:hover { stroke-width: 3 }
+path { fill: none; stroke: var(--line); stroke-width: 1.5 }
+.rail0 { stroke: #4a86e8 } .rail1 { stroke: #d9822b } .rail2 { stroke: #2fa37a }
+.rail3 { stroke: #b56ad6 } .rail4 { stroke: #d9566c } .rail5 { stroke: #97912c }
+text { fill: currentColor; white-space: pre } .name, .value { text-anchor: middle }
+.value, .source, .weights { font-size: 11px } .value, .source { opacity: .7 }
 """
 
 
-def _described(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return f"{value.dtype.name}{list(value.shape)}"
-    if isinstance(value, tuple | list):
-        return ", ".join(map(_described, value))
-    return "" if value is None else str(value)
-
-
-def _layout(graph: Graph) -> dict[Node, tuple[int, int]]:
-    """Each node's column and row: below all that it uses, and under the first of them if free."""
-    rows: dict[Node, int] = {}
-    for node in graph.nodes:
-        rows[node] = 1 + max((rows[each] for each in node.all_input_nodes), default=-1)
-    # A weight belongs beside its user, and not at the top.
-    for node in reversed(graph.nodes):
-        if not node.all_input_nodes and node.users:
-            rows[node] = min(rows[each] for each in node.users) - 1
-    places: dict[Node, tuple[int, int]] = {}
-    taken: set[tuple[int, int]] = set()
-    for node in sorted(rows, key=lambda each: (rows[each], not each.all_input_nodes)):
-        column = min((places[each][0] for each in node.all_input_nodes), default=0)
-        while (column, rows[node]) in taken:
-            column += 1
-        taken.add((column, rows[node]))
-        places[node] = column, rows[node]
-    return places
-
-
-def _label(node: Node) -> str:
-    if node.op == "placeholder":
-        text = node.meta.get("source", node.name)
-        return text if len(text) <= _LETTERS else "…" + text[1 - _LETTERS :]
-    return _shortened(name_for(node.target))
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LETTERS else text[: _LETTERS - 1] + "…"
-
-
-def _drawing(graph: Graph) -> str:
-    places = _layout(graph)
-    corners = {n: (_MARGIN + c * _COLUMN, _MARGIN + r * _ROW) for n, (c, r) in places.items()}
-    edges, boxes = [], []
-    for node, (x, y) in corners.items():
-        middle = x + _WIDTH // 2
-        for used in node.all_input_nodes:
-            start, top = corners[used][0] + _WIDTH // 2, corners[used][1] + _HEIGHT
-            # An edge that skips rows swings out, so that boxes don't hide it.
-            swing = _COLUMN * 2 // 3 if y - top > _ROW else 0
-            bends = f"{start + swing} {top + 16} {middle + swing} {y - 16}"
-            edges.append(f'<path d="M{start} {top} C{bends} {middle} {y}"/>')
-        value = _described(node.meta.get("val"))
-        details = f"{node.meta.get('source', node.name)}: {value}\n{node.meta['stack_trace']}"
-        box = f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="6"/>'
-        boxes.append(
-            f'<g class="{node.op.partition("_")[0]}"><title>{escape(details)}</title>{box}{box}'
-            f'<text x="{middle}" y="{y + 17}">{escape(_label(node))}</text>'
-            f'<text x="{middle}" y="{y + 32}">{escape(_shortened(value))}</text></g>'
-        )
-    width = max(x for x, _ in corners.values()) + _COLUMN + _MARGIN
-    height = max(y for _, y in corners.values()) + _HEIGHT + _MARGIN
-    head = f'<svg width="{width}" height="{height}" role="img" aria-label="The graph">'
-    return f'<div class="drawing">{head}{"".join(edges + boxes)}</svg></div>'
-
-
-def _section(title: str, content: str, is_open: bool = False) -> str:
-    return f"<details{' open' * is_open}><summary>{escape(title)}</summary>{content}</details>"
-
-
-def _listing(lines: Iterable[str]) -> str:
+def _section(title: str, lines: Iterable[str]) -> str:
     text = "\n".join(lines)
-    return f"<pre>{escape(text)}</pre>"
+    return f"<details><summary>{escape(title)}</summary><pre>{escape(text)}</pre></details>"
+
+
+def _place(at: Any) -> str:
+    return f'<span title="{escape(str(at))}">{escape(Path(at.filename).name)}:{at.line}</span>'
+
+
+def _overview(parts: Sequence[Any], breaks: Sequence[Any]) -> Iterable[str]:
+    if breaks:
+        yield "<h2>Graph breaks</h2><table><tr><th>Where<th>Source<th>Reason"
+        for reason, at, source in breaks:
+            yield f"<tr><td>{_place(at)}<td><code>{escape(source)}</code><td>{escape(reason)}"
+        yield "</table>"
+    if len(parts) > 1:
+        yield "<h2>Graphs</h2><table><tr><th>Graph<th>Lines<th>Operators<th>Kernels<th>Guards"
+        for number, part in enumerate(parts, 1):
+            yield f'<tr><td><a href="#graph{number}">Graph {number}</a><td>{escape(part.lines)}'
+            yield f"<td>{part.operators}<td>{len(part.kernels)}<td>{len(part.guards)}"
+        yield "</table>"
+
+
+def _kernels(names: Sequence[str]) -> Iterable[str]:
+    yield f"<h3>Kernels ({len(names)})</h3><table>"
+    for name, count in Counter(names).items():
+        style = ' class="slow"' if name.startswith(("python:", "eager:")) else ""
+        yield f"<tr{style}><td>{count} &times;<td><code>{escape(name)}</code>"
+    yield "</table>"
+
+
+def _graph(number: int, part: Any) -> Iterable[str]:
+    yield f'<h2 id="graph{number}">Graph {number} <small>{escape(part.lines)}</small></h2>'
+    yield _section(f"Guards ({len(part.guards)})", part.guards)
+    yield _section("Code", [part.graph.print_readable(False)])
+    if len(set(part.kernels)) < len(part.kernels):
+        yield _section("Kernels in order", part.kernels)
+    yield f'<div class="graph"><div class="drawing">{drawing(part.graph.graph)}</div><aside>'
+    yield from _kernels(part.kernels) if part.kernels else ()
+    yield "</aside></div>"
+    if part.end is not None:
+        reason, at, source = part.end
+        yield f'<p class="break">Break at {_place(at)}: {escape(reason)}<br>'
+        yield f"<code>{escape(source)}</code></p>"
 
 
 def page(title: str, summary: str, parts: Sequence[Any], breaks: Sequence[Any]) -> str:
-    body = [f"<h1>{escape(title)}</h1><p>{escape(summary)}</p>"]
-    if breaks:
-        body.append("<h2>Graph breaks</h2><table><tr><th>Where<th>Source<th>Reason")
-        body += [
-            f"<tr><td>{escape(str(at))}<td><code>{escape(source)}</code><td>{escape(reason)}"
-            for reason, at, source in breaks
-        ]
-        body.append("</table>")
-    for number, part in enumerate(parts, 1):
-        body.append(f"<h2>Graph {number}</h2><p>{escape(part.lines)}</p>")
-        body.append(_section(f"Operators ({part.operators})", _drawing(part.graph.graph), True))
-        if part.kernels:
-            body.append(_section(f"Kernels ({len(part.kernels)})", _listing(part.kernels), True))
-        body.append(_section(f"Guards ({len(part.guards)})", _listing(part.guards)))
-        body.append(_section("Code", _listing([part.graph.print_readable(False)])))
-    head = (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style>"
-    )
-    return "\n".join([head, *body, "</html>\n"])
+    lines = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>",
+        f"<h1>{escape(title)}</h1><p>{escape(summary)}</p>",
+        *_overview(parts, breaks),
+        *(line for number, part in enumerate(parts, 1) for line in _graph(number, part)),
+    ]
+    return "\n".join([*lines, "</html>\n"])
