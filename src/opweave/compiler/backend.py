@@ -21,6 +21,7 @@ from opweave.compiler.preparation import Prepared, is_watchable
 from opweave.compiler.program import Program, below_autograd
 from opweave.compiler.reading import read_graph
 from opweave.compiler.sizes import Sizes
+from opweave.compiler.spreading import spread_rows
 from opweave.compiler.tracing import Pass
 from opweave.compiler.updating import update_in_place
 from opweave.core import flags
@@ -38,6 +39,7 @@ def _optimised(function: Function) -> Function:
     lower(function)
     drop_copies(function)
     fuse(function)
+    spread_rows(function)
     return function
 
 
