@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEER ?= .venv-peer
+LINKED ?= .venv-linked
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-capture fuzz lint stubs bench parity coverage
+.PHONY: demo test test-capture fuzz lint stubs bench parity coverage libraries
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -37,6 +38,25 @@ parity: $(VENV)/.demo $(PEER)/.installed
 
 coverage: $(VENV)/.demo $(PEER)/.installed
 	$(BIN)/python tools/name_coverage.py --peer $(PEER)/bin/python
+
+libraries: $(LINKED)/.libraries $(PEER)/.libraries
+	$(LINKED)/bin/python -m tools.libraries --peer $(PEER)/bin/python \
+		--peer-path $(PEER)/libraries/site-packages $(LIBRARIES)
+
+# As a user would install them: the link keeps pip from fetching PyTorch.
+$(LINKED)/.libraries: pyproject.toml
+	test -x $(LINKED)/bin/pip || $(PYTHON) -m venv $(LINKED)
+	$(LINKED)/bin/pip install --quiet --editable .
+	$(LINKED)/bin/opweave link
+	$(LINKED)/bin/pip install --quiet sentence-transformers datasets peft einops timm torchvision==0.28.*
+	touch $@
+
+# The same releases, in a folder apart, since transformers behaves otherwise beside torchvision.
+$(PEER)/.libraries: $(LINKED)/.libraries $(PEER)/.installed
+	rm -rf $(PEER)/libraries
+	$(PEER)/bin/pip install --quiet --no-deps --target $(PEER)/libraries/site-packages \
+		$$($(LINKED)/bin/pip freeze --exclude torch --exclude opweave --exclude llvmlite)
+	touch $@
 
 # PyTorch, in an environment of its own, with the transformers that opweave's has.
 $(PEER)/.installed: $(VENV)/.demo

@@ -24,7 +24,7 @@ def record(command: list[str], library: str, only: list[str], file: Path) -> dic
     arguments = ["-m", "tools.libraries.recording", library, str(file), *only]
     done = subprocess.run([*command, *arguments], cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{library} did not run under {command[0]}:\n{done.stderr[-3000:]}")
+        sys.exit(f"{library} did not run under {' '.join(command)}:\n{done.stderr[-3000:]}")
     return pickle.loads(file.read_bytes())
 
 
@@ -47,17 +47,20 @@ def verdict(case: str, ours: Any, theirs: Any) -> tuple[str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.libraries", description=__doc__)
     parser.add_argument("--peer", required=True, help="a Python with PyTorch and the libraries")
+    parser.add_argument("--peer-path", type=Path, help="a folder of packages to add to the peer")
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--cases", nargs="+", default=[], help="run these and no others")
     parser.add_argument("--cache", type=Path, help="a folder that keeps PyTorch's results")
     options = parser.parse_args()
-    statuses = []
+    statuses, peer = [], [options.peer]
+    if options.peer_path:
+        peer[:0] = "env", f"PYTHONPATH={options.peer_path.resolve()}"
     with tempfile.TemporaryDirectory() as scratch:
         for library in options.only:
             kept = (options.cache or Path(scratch)).resolve() / "-".join([library, *options.cases])
             kept.parent.mkdir(parents=True, exist_ok=True)
             if not kept.exists():
-                record([options.peer], library, options.cases, kept)
+                record(peer, library, options.cases, kept)
             theirs = pickle.loads(kept.read_bytes())
             command = [sys.executable, "-m", "opweave", "run"]
             for case, ours in record(command, library, options.cases, Path(scratch, "x")).items():
