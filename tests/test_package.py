@@ -1,3 +1,7 @@
+import importlib
+import inspect
+import io
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +44,14 @@ print(*heavy & sys.modules.keys())
 def test_unknown_names_are_absent():
     assert not any(hasattr(opweave, name) for name in ("auto", "_absent", "a.b", "__wrapped__"))
     assert opweave.__version__.endswith(f"+opweave.{opweave.__opweave__}")
+
+
+@pytest.mark.parametrize("path", ["", ".nn.functional", ".linalg", ".fft", ".special", ".nn.init"])
+def test_functions_can_be_pickled_and_saved(path):
+    module = importlib.import_module(f"opweave{path}")
+    values = [getattr(module, name) for name in dir(module) if not name.startswith("_")]
+    functions = list(filter(inspect.isfunction, values))
+    assert pickle.loads(pickle.dumps(functions)) == functions
+    opweave.save(functions, file := io.BytesIO())
+    file.seek(0)
+    assert opweave.load(file, weights_only=False) == functions

@@ -36,6 +36,27 @@ from opweave.backends.properties import (
 from opweave.backends.properties import thawed as __allow_nonbracketed_mutation
 from opweave.core.flags import PRECISIONS, scoped
 
+__all__ = [
+    "cpu",
+    "cuda",
+    "cudnn",
+    "cusparselt",
+    "disable_global_flags",
+    "flags",
+    "flags_frozen",
+    "kleidiai",
+    "mha",
+    "miopen",
+    "mkl",
+    "mkldnn",
+    "mps",
+    "nnpack",
+    "openmp",
+    "opt_einsum",
+    "quantized",
+    "set_flags",
+]
+
 _precision = PRECISIONS["generic", "all"]
 fp32_precision: str
 

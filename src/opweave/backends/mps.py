@@ -1,6 +1,6 @@
 """Apple's GPUs, which opweave does not use."""
 
-from opweave.core.absent_devices import is_available
+from opweave.core.absent_devices import is_available as is_available
 
 is_built = is_available
 

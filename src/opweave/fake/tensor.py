@@ -32,7 +32,7 @@ class FakeStorage(UntypedStorage):
 
     # Symbolic arithmetic is slow, and little asks for the length.
     @cached_property
-    def _nbytes(self) -> int:  # type: ignore[override]
+    def _nbytes(self) -> int:
         shape, strides, width = self._layout
         return geometry.span(shape, strides) * width
 

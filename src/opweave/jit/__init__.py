@@ -86,7 +86,7 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     if not builtins.isinstance(obj, origin or target_type):
         return False
     if origin is dict:
-        return all(isinstance(item, tuple[inner]) for item in obj.items())  # type: ignore[valid-type]
+        return not inner or all(all(map(isinstance, item, inner)) for item in obj.items())
     if origin is tuple and Ellipsis not in inner:
         return len(obj) == len(inner) and all(map(isinstance, obj, inner))
     return not inner or all(isinstance(item, inner[0]) for item in obj)

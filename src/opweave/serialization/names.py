@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from opweave.core import devices, dtypes
+from opweave.core.dispatch.namespaces import find_packet
+from opweave.core.dispatch.public import function
 from opweave.core.geometry import Size
 from opweave.core.quantization import qscheme
 from opweave.core.storage import UntypedStorage
@@ -89,6 +91,10 @@ def resolve(module: str, name: str) -> Any:
     """Our object for one of PyTorch's names."""
     if (module, name) in STANDARD:
         return STANDARD[module, name]
+    if (module, name) == ("torch._C", "_VariableFunctionsClass"):  # `relu` is its attribute.
+        return sys.modules["opweave"]
+    if module.startswith("torch._C._") and find_packet("aten", name):
+        return function(name)
     place = "torch.nn.functional" if module == "torch._C._nn" else module
     for each in reversed(list(_enclosing(place))):
         try:

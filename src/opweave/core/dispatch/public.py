@@ -48,7 +48,11 @@ def bind(operator: str, name: str, style: Style) -> Callable[..., Any]:
 @cache
 def function(operator: str) -> Callable[..., Any]:
     """The one public function of an operator, for whichever module offers it."""
-    return bind(operator, operator, Style.FUNCTION)
+    public = bind(operator, operator, Style.FUNCTION)
+    family, _, name = operator.partition("_")
+    if family in ("fft", "linalg", "special"):  # Pickles find a function by these two.
+        public.__module__, public.__qualname__ = f"opweave.{family}", name
+    return public
 
 
 def add_method(name: str, member: Any) -> None:

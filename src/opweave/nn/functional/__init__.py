@@ -126,6 +126,7 @@ from opweave.nn.functional.vision import (
     upsample_bilinear,
     upsample_nearest,
 )
+from opweave.operators.index import FUNCTIONS as _TOP_LEVEL
 from opweave.overrides import (
     handle_torch_function,
     has_torch_function,
@@ -148,3 +149,8 @@ conv3d = _public.function("conv3d")
 conv_transpose1d = _public.function("conv_transpose1d")
 conv_transpose2d = _public.function("conv_transpose2d")
 conv_transpose3d = _public.function("conv_transpose3d")
+
+# Pickles find a function by its module and name, and some of these have no other.
+for _name, _value in globals().copy().items():
+    if hasattr(_value, "_forms") and _value.__name__ not in _TOP_LEVEL:
+        _value.__module__, _value.__qualname__ = __name__, _name
