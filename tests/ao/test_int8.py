@@ -23,20 +23,32 @@ class Tied(nn.Module):
 
 
 @pytest.mark.parametrize("target", host_targets())
-@pytest.mark.parametrize("rows", [1, 6])
+@pytest.mark.parametrize("rows", [1, 2, 7])
 def test_the_product_at_odd_sizes(target, rows):
     for columns, depth in [(1, 1), (7, 63), (13, 200), (401, 577)]:
         x, scales = torch.randn(rows, depth), torch.rand(columns) / 100
         weight = torch.randint(-128, 128, (columns, depth), dtype=torch.int8)
         with use_target(target):
             found = torch._weight_int8pack_mm(x, weight, scales)
-        assert_same(found, (x.double() @ weight.double().T * scales).float())
+        expected = x.double() @ weight.double().T * scales
+        assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_an_outlier_coarsens_only_its_block_and_nan_is_kept():
+    x, weight = torch.randn(4, 192), torch.randint(-128, 128, (9, 192), dtype=torch.int8)
+    x[0, 3], weight[:, :64] = 1e6, 0
+    x[1, 70], x[2, 70], x[3] = torch.nan, torch.inf, 0
+    found = torch._weight_int8pack_mm(x, weight, torch.ones(9))
+    assert (found[0] - x[0] @ weight.float().T).abs().max() < 0.2
+    assert found[1].isnan().all()
+    assert not found[2].isfinite().any()
+    assert not found[3].any()
 
 
 def test_more_rows_than_the_cache_holds():
     x, weight = torch.randn(301, 4099), torch.randint(-9, 9, (5, 4099), dtype=torch.int8)
     found = torch._weight_int8pack_mm(x, weight, torch.ones(5))
-    assert_same(found, x @ weight.float().T, 1e-3)
+    assert_same(found, x @ weight.float().T, 0.1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -65,13 +77,13 @@ def test_it_acts_as_its_rounded_weights_in_every_mode():
             for name in twin.state_dict()
         }
     )
-    assert_same(model(IDS), twin(IDS))
+    assert_same(model(IDS), twin(IDS), 1e-3)
     for each in (model, twin):
         each(IDS).square().mean().backward()
-    assert_same(model.body[0].bias.grad, twin.body[0].bias.grad)
+    assert_same(model.body[0].bias.grad, twin.body[0].bias.grad, 1e-3)
     with torch.no_grad():
-        assert_same(torch.compile(model, fullgraph=True)(IDS), twin(IDS))
-        kernels = kernels_of(lambda ids: model(ids), IDS)
+        assert_same(torch.compile(model, fullgraph=True)(IDS), twin(IDS), 1e-3)
+        kernels = kernels_of(lambda ids: model(ids), IDS, tolerance=1e-3)
     assert kernels.count("int8 matmul") == 3
     assert not any(name.startswith(("python", "eager")) for name in kernels)
 

@@ -10,8 +10,7 @@ from opweave.core import dtypes
 from opweave.core.storage import Array
 from opweave.core.symbolic import expect_true
 from opweave.core.tensor import Tensor
-from opweave.kernels.matmul import DTYPE_NAMES
-from opweave.kernels.matmul.int8 import int8_product
+from opweave.kernels.matmul import DTYPE_NAMES, int8
 from opweave.operators.declare import Expose, Spec, primitive
 
 
@@ -39,12 +38,14 @@ def weight_int8pack_mm(self: Tensor, mat2: Tensor, scales: Tensor) -> Spec:
 
 @weight_int8pack_mm.kernel
 def _(out: Spec, self: Array, mat2: Array, scales: Array) -> Any:
+    if out.dtype.name not in int8.DTYPE_NAMES:
+        return NotImplemented
     result = out.allocate()
     if result.size:
         x, weight = (
             a if a.strides[1] == a.itemsize else np.array(a, order="C") for a in (self, mat2)
         )
-        int8_product(result.dtype, len(x) == 1)(result, x, weight, scales)
+        int8.int8_product(result.dtype, len(x))(result, x, weight, scales)
     return result
 
 

@@ -66,9 +66,11 @@ def _addmm(before: Prelude, out: Ref, bias: Ref, a: Ref, b: Ref, *factors: Any) 
     return _product(before, out, a, b, bias) if factors == (1, 1) else None
 
 
-def _int8_product(before: Prelude, out: Ref, x: Ref, weight: Ref, scales: Ref) -> Launch:
+def _int8_product(before: Prelude, out: Ref, x: Ref, weight: Ref, scales: Ref) -> Launch | None:
+    if out.dtype is dtypes.float64:
+        return None
     x, weight = (each if each.strides[1] == 1 else before.copied(each) for each in (x, weight))
-    kernel = int8_product(out.dtype.numpy, out.shape[0] == 1)
+    kernel = int8_product(out.dtype.numpy, out.shape[0])
     return Launch("int8 matmul", kernel, [out, x, weight, scales], [out])
 
 

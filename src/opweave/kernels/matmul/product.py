@@ -32,9 +32,11 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
-def _group(rows: int) -> int:
+def _group(rows: int, for_six: int = 6) -> int:
     """How many of a few rows a kernel takes at a time."""
-    return 1 if rows == 1 else 4
+    if rows <= 2:
+        return 1 if rows == 1 else 2
+    return for_six if 4 < rows <= 6 else 4
 
 
 def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
@@ -49,12 +51,12 @@ def choose_kernel(a: Any, b: Any) -> tuple[Any, tuple[Any, ...], int | None]:
         if down_b == unit and depth >= _SHORTEST_RUN:
             return dot_product(dtype, _group(rows)), (False,), None if along_a == unit else 0
         if along_b == unit and columns >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _group(rows)), (False,), None
+            return row_sum_product(dtype, _group(rows, 3)), (False,), None
     elif columns <= FEW:
         if along_a == unit and depth >= _SHORTEST_RUN:
             return dot_product(dtype, _group(columns)), (True,), None if down_b == unit else 1
         if down_a == unit and rows >= _SHORTEST_RUN:
-            return row_sum_product(dtype, _group(columns)), (True,), None
+            return row_sum_product(dtype, _group(columns, 3)), (True,), None
     # Transposing `a` and the result can be less work than transposing `b`.
     transposed = down_b == unit and 2 * rows * (depth + columns) < depth * columns
     return blocked_product(dtype), (transposed, None), None

@@ -9,13 +9,14 @@ import numpy as np
 from opweave.kernels.matmul.operands import declare_products
 from opweave.kernels.matmul.packing import Matrix, padded
 from opweave.kernels.matmul.scheduling import ceil_divide, useful_threads, workers
-from opweave.kernels.matmul.tile import zero_sums
+from opweave.kernels.matmul.tile import line_length, zero_sums
 from opweave.native import (
     Pointer,
     Value,
     Var,
     broadcast,
     current_target,
+    first_lanes,
     fma,
     kernel,
     loop,
@@ -23,6 +24,7 @@ from opweave.native import (
     reduce_sum,
     require,
     scratch,
+    select,
     value_type,
     vectors,
     when,
@@ -47,6 +49,29 @@ def _read(lines: list[Pointer], offset: Value, mask: Value | None) -> list[Value
     return [(line + offset).load(current_target().lanes(dtype), mask) for line in lines]
 
 
+def _dots(rows: list[Pointer], lines: list[Pointer], depth: Value, ahead: Any) -> Any:
+    """For each row and line, a vector whose lanes add up to their product."""
+    dtype = rows[0].dtype
+    lanes, sums = current_target().lanes(dtype), zero_sums(dtype, len(rows), len(lines))
+
+    def add(k: Value, mask: Value | None) -> None:
+        weights = [(line + k).load(lanes, mask) for line in lines]
+        for row, totals in zip(rows, sums, strict=True):
+            inputs = (row + k).load(lanes, mask)
+            for weight, total in zip(weights, totals, strict=True):
+                total.value = fma(inputs, weight, total.value)
+
+    whole = depth & -line_length(dtype)
+    for k in loop(0, whole, line_length(dtype)):
+        for line in lines:
+            (line + ahead(k)).prefetch(2)
+        for offset in range(0, line_length(dtype), lanes):
+            add(k + offset, None)
+    for k in loop(whole, depth, lanes):
+        add(k, first_lanes(depth - k, lanes))
+    return sums
+
+
 @kernel
 def dot_product(dtype: np.dtype[Any], group: int) -> None:
     """For `a` and `b` that are both contiguous in depth. Takes `group` rows at a time."""
@@ -54,7 +79,9 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
     _, a, b, _ = products.first
     is_contiguous = (a.column_stride == 1) & (b.row_stride == 1)
     require(is_contiguous | (products.depth == 1), "the depth must be contiguous")
-    lanes, streams = target.lanes(dtype), min(_STREAMS, target.registers // 2 // group)
+    streams, depth = min(_STREAMS, (target.registers - 1) // (group + 1)), products.depth
+    # If each line is used twice, the next is fetched during both turns.
+    is_twice = (products.rows > group) * 1 if group == 4 else 0
     threads = useful_threads(products.work, _WORK_PER_THREAD)
     longest = streams * (_STREAM_BYTES // dtype.itemsize // products.depth + 1)
     parts = padded(ceil_divide(products.columns, longest), ceil_divide(threads, products.batch))
@@ -70,13 +97,11 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
                 lines = [b.at(0, column) for column in columns]
                 for top in loop(0, products.rows, group):
                     rows = [minimum(top + n, products.rows - 1) for n in range(group)]
-                    sums = zero_sums(dtype, group, streams)
-                    for k, mask in vectors(products.depth, lanes):
-                        weights = _read(lines, k, mask)
-                        for row, totals in zip(rows, sums, strict=True):
-                            inputs = (a.at(row) + k).load(lanes, mask)
-                            for weight, total in zip(weights, totals, strict=True):
-                                total.value = fma(inputs, weight, total.value)
+                    lead = select(
+                        is_twice, depth + top * depth // 8, _PREFETCH_BYTES // dtype.itemsize
+                    )
+                    starts = [a.at(row) for row in rows]
+                    sums = _dots(starts, lines, depth, lambda k, lead=lead: lead + (k >> is_twice))
                     for row, totals in zip(rows, sums, strict=True):
                         for column, total in zip(columns, totals, strict=True):
                             result = reduce_sum(total.value) + bias.at(row, column).load()
