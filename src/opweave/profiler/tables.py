@@ -71,8 +71,7 @@ def table(
     is_text = [name in ("Name", "Input Shapes", "Source Location") for name in columns]
     pads = [str.ljust if each else str.rjust for each in is_text]
     titles, *lines = (
-        "  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip()
-        for row in cells
+        "  ".join(pads[i](cell, widths[i]) for i, cell in enumerate(row)).rstrip() for row in cells
     )
     rule = "  ".join("-" * width for width in widths)
     total = f"Self CPU time total: {_time(whole, time_unit)}\n"
