@@ -145,6 +145,10 @@ class OperatorFuzzer:
         return results is not None
 
 
+def _as_weight(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.nn.Parameter(tensor.clone(), requires_grad=False)
+
+
 class ProgramFuzzer(OperatorFuzzer):
     """The same calls through `compile`, which must accept, refuse and compute as eager mode."""
 
@@ -152,13 +156,22 @@ class ProgramFuzzer(OperatorFuzzer):
 
     def _check(self, op: OpOverload, values: list[Any], wants_gradients: bool, rng: Random) -> bool:
         torch.compiler.reset()
-        compiled = torch.compile(lambda *args, **kwargs: op(*args, **kwargs))
+        is_fused = rng.random() < 0.3 and not op.written
+
+        def program(*args: Any, **kwargs: Any) -> Any:
+            result = op(*args, **kwargs)
+            is_real = isinstance(result, torch.Tensor) and result.is_floating_point()
+            return result * 2 + result.tanh() if is_fused and is_real else result
+
+        compiled = torch.compile(program, dynamic=rng.random() < 0.2)
+        if rng.random() < 0.4 and not op.written:  # weights, which a program packs ahead of calls
+            values[1:] = map_leaves(_as_weight, values[1:], torch.Tensor)
         # Elements that share a place share the gradient of a view that a program returns.
         wants_gradients &= not op.is_view
         results = _attempt(op, compiled, values, wants_gradients)
         if op.written:
             return results is not None
-        expected = _attempt(op, op, values, wants_gradients)
+        expected = _attempt(op, program, values, wants_gradients)
         if results is None:
             assert expected is None, "only the compiled call is refused"
         elif expected is None:  # a program leaves out what has no elements, with its checks
