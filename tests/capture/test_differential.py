@@ -1,16 +1,20 @@
 """Random programs give the same results, writes, aliases and errors compiled as eager."""
 
+import copy
 import itertools
+import random
 
 import pytest
 
 import opweave as torch
+from tests.capture import networks
 from tests.capture.programs import arguments, generate
 from tests.capture.support import plain
 
 SHARDS = 4
 # The share of the programs that each backend runs. Native code is slow to build.
 SHARES = {"eager": 1, "aot_eager": 0.2, "inductor": 0.04}
+NETWORKS = 0.04
 
 
 def observed(function, args):
@@ -39,3 +43,62 @@ def test_random_programs(backend, shard, pytestconfig):
         for call in range(4):
             want, got = (observed(each, arguments(seed, call)) for each in (program, fast))
             assert got == want, f"call {call} of program {seed}:\n{text}"
+
+
+def stepped(network, run, x, learns):
+    """The outputs of a call, the gradients if it `learns`, and the state that it leaves."""
+    torch.manual_seed(0)
+    x = x.clone().requires_grad_(learns)
+    network.zero_grad()
+    try:
+        with torch.set_grad_enabled(learns):
+            outputs = run(x)
+    except (RuntimeError, ValueError) as error:
+        return type(error), None, None
+    if learns:
+        outputs[0].backward(torch.randn(outputs[0].shape))
+    return outputs, [x.grad, *(each.grad for each in network.parameters())], network.state_dict()
+
+
+def assert_near(found, expected, message):
+    """Rounding is in proportion to the largest values, not to each."""
+    assert [each is None for each in found] == [each is None for each in expected], message
+    pairs = [pair for pair in zip(found, expected, strict=True) if pair[1] is not None]
+    scale = max((each.abs().max().item() for _, each in pairs), default=0)
+    for own, other in pairs:
+        torch.testing.assert_close(
+            own, other, rtol=1e-3, atol=2e-4 * max(scale, 1), msg=lambda text: f"{message}\n{text}"
+        )
+
+
+def check_network(seed):
+    rng, (plain_network, text) = random.Random(seed), networks.generate(seed)
+    twins = plain_network, copy.deepcopy(plain_network)
+    runs = twins[0], torch.compile(twins[1], dynamic=rng.choice((None, None, True)))
+    trains = rng.random() < 0.4
+    for call in range(6):
+        x, message = networks.sample(seed, call), f"call {call} of network {seed}:\n{text}"
+        learns, choice = trains and rng.random() < 0.8, rng.random()
+        for twin in twins:
+            twin.train(learns and seed % 4 > 0)
+            if call and choice < 0.5:
+                networks.change_a_weight(twin, random.Random(choice))
+        want, got = (stepped(*pair, x, learns) for pair in zip(twins, runs, strict=True))
+        if want[1] is None or got[1] is None:
+            assert got[0] is want[0], message
+            return
+        assert_near(got[0], want[0], message)
+        assert_near(got[1], want[1], message)
+        assert_near(list(got[2].values()), list(want[2].values()), message)
+        # Both take eager's step, so that rounding does not add up over the calls.
+        for own, other in zip(twins[1].parameters(), twins[0].parameters(), strict=True):
+            own.grad = other.grad
+        for twin in twins if learns and list(twins[0].parameters()) else ():
+            torch.optim.Adam(twin.parameters(), 0.01).step()
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_random_networks(shard, pytestconfig):
+    count = max(round(pytestconfig.getoption("programs") * NETWORKS), SHARDS)
+    for seed in range(shard, count, SHARDS):
+        check_network(seed)
