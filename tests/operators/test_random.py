@@ -161,3 +161,9 @@ def test_native_dropout_returns_its_mask_and_gradient():
 def test_bad_arguments_raise(action):
     with pytest.raises(RuntimeError):
         action()
+
+
+def test_a_few_gamma_values_are_pytorchs():
+    torch.manual_seed(0)
+    drawn = torch._standard_gamma(torch.tensor([0.2, 1, 5]))
+    assert drawn.tolist() == pytest.approx([1.501464e-08, 0.1189837, 5.021774], rel=1e-5)

@@ -98,7 +98,7 @@ def byte_transforms():
     yield "equalized", v2.functional.equalize(image)
     yield "posterized", v2.functional.posterize(image, 3)
     yield "floats", v2.ToDtype(torch.float32, scale=True)(image)
-    for name in "RandAugment", "AutoAugment", "TrivialAugmentWide":
+    for name in "RandAugment", "AutoAugment", "TrivialAugmentWide", "AugMix":
         yield name, v2.PILToTensor()(getattr(v2, name)()(picture()))
 
 
@@ -112,7 +112,7 @@ def annotated_transforms():
     steps = [v2.RandomZoomOut(p=1), v2.RandomIoUCrop(), v2.RandomHorizontalFlip(1), v2.Resize(32)]
     yield "sample", v2.Compose([*steps, v2.SanitizeBoundingBoxes()])(copy.deepcopy(sample))
     for mix in v2.CutMix, v2.MixUp:
-        yield mix.__name__, mix(num_classes=4)(torch.rand(4, 3, 8, 8), torch.arange(4))[0].shape
+        yield mix.__name__, mix(num_classes=4)(torch.rand(4, 3, 8, 8), torch.arange(4))
 
 
 def folders():

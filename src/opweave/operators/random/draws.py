@@ -87,6 +87,23 @@ def _few_normals(source: Source, count: int) -> list[float]:
     return values
 
 
+def gamma(source: Source, shape: float) -> float:
+    """One value of the gamma distribution with a positive shape (Marsaglia and Tsang, 2000)."""
+
+    def above_zero() -> float:
+        return 1 - float(fractions(source, 1)[0])
+
+    if shape < 1:
+        return above_zero() ** (1 / shape) * gamma(source, shape + 1)
+    centre = shape - 1 / 3
+    while True:
+        [normal] = _few_normals(source, 1)
+        if (cube := (1 + normal / math.sqrt(9 * centre)) ** 3) > 0:
+            bound = normal**2 / 2 + centre * (1 - cube + math.log(cube))
+            if math.log(above_zero()) < bound:
+                return centre * cube
+
+
 def _block_normals(source: Source, count: int, wide: bool) -> Array:
     """In each block, the first half of the fractions give radii and the second half angles."""
     values = fractions(source, count, wide=wide)

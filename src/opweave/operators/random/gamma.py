@@ -18,6 +18,9 @@ from opweave.operators.random.draws import GENERATOR, SEEDED, Source
 from opweave.operators.random.fills import check_kind
 
 _SERIES_BELOW, _TERMS, _NODES = 2.0, 24, 48
+# So few values are drawn one by one, which is slow but gives those of PyTorch's seeds. MixUp and
+# its kin take theirs this way.
+_FEW, _HUGE = 256, 1e9
 _FOLDS = 40  # an integrand is followed until it has shrunk by a factor of e this many times
 
 
@@ -30,7 +33,10 @@ def _standard_gamma(self: Tensor, generator: Source) -> Spec:
 @_standard_gamma.kernel
 def _(out: Spec, self: Array, generator: Source) -> Array:
     shapes = self.astype(np.float64)
-    drawn = draws.numpy_sampler(generator).standard_gamma(np.where(shapes >= 0, shapes, np.nan))
+    if shapes.size <= _FEW and ((shapes > 0) & (shapes < _HUGE)).all():
+        drawn = np.reshape([draws.gamma(generator, x) for x in shapes.ravel().tolist()], out.shape)
+    else:
+        drawn = draws.numpy_sampler(generator).standard_gamma(np.where(shapes >= 0, shapes, np.nan))
     return np.maximum(drawn, finfo(out.dtype).tiny)
 
 
