@@ -27,7 +27,7 @@ class Cube(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, power):
         ctx.save_for_forward(x)
-        return torch.from_numpy(x.numpy() ** power)
+        return torch.from_numpy(x.detach().numpy() ** power)
 
     @staticmethod
     def jvp(ctx, tangent, _):
@@ -92,3 +92,11 @@ def test_misuse():
         ]:
             with pytest.raises(error):
                 misuse()
+
+
+def test_gradcheck_tells_a_right_jvp_from_a_wrong_one():
+    x, only = X.clone().requires_grad_(), {"check_forward_ad": True, "check_backward_ad": False}
+    assert torch.autograd.gradcheck(lambda x: Cube.apply(x, 3), x, **only)
+    with pytest.raises(RuntimeError, match="forward mode mismatch"):
+        torch.autograd.gradcheck(lambda x: Cube.apply(x, 2), x, **only)
+    assert torch.autograd.gradgradcheck(lambda x: x.softmax(1) * x, x, check_fwd_over_rev=True)

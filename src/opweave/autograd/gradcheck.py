@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,26 @@ def _directions(size: int, fast: bool) -> Array:
     )
 
 
+def _tangents(
+    func: Callable[..., Any], args: Sequence[Any], source: Tensor, step: Array
+) -> list[Array]:
+    """What forward mode says that the outputs do when `source` moves by `step`."""
+    forward_ad = import_module("opweave.autograd.forward_ad")  # it is not needed at start-up
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(source, _like(step, source))
+        outputs = _as_tuple(func(*[dual if each is source else each for each in args]))
+        pairs = map(forward_ad.unpack_dual, filter(is_inexact, outputs))
+        return [np.zeros_like(_reals(y)) if t is None else _reals(t) for y, t in pairs]
+
+
 def _compare(
-    func: Callable[..., Any], args: Sequence[Any], eps: float, atol: float, rtol: float, fast: bool
+    func: Callable[..., Any],
+    args: Sequence[Any],
+    eps: float,
+    tolerances: tuple[float, float],
+    fast: bool,
+    backward: bool,
+    forward: bool,
 ) -> None:
     def evaluate() -> list[Tensor]:
         return [each for each in _as_tuple(func(*args)) if is_inexact(each)]
@@ -58,6 +77,12 @@ def _compare(
         finally:
             source.data.copy_(before)
 
+    def expect(analytical: Array, numerical: Array, complaint: str) -> None:
+        if not np.allclose(analytical, numerical, *tolerances):
+            raise GradcheckError(
+                f"{complaint},\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+            )
+
     sources = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad}
     if not sources:
         raise ValueError("gradcheck expects at least one input tensor to require gradient")
@@ -68,19 +93,27 @@ def _compare(
         pairs = [
             (nudged(source, center + eps * s), nudged(source, center - eps * s)) for s in steps
         ]
+        tangents = [_tangents(func, args, source, s) for s in steps] if forward else []
         for index, output in enumerate(outputs):
             size = _reals(output).size
             seeds = _directions(size, fast and size > 0)
             slopes = np.array([(a[index] - b[index]) / (2 * eps) for a, b in pairs])
             numerical = slopes.reshape(len(steps), size) @ seeds.T
-            analytical = np.zeros_like(numerical)
-            for column, seed in enumerate(seeds if output.requires_grad else ()):
+            analytical, which = (
+                np.zeros_like(numerical),
+                f"output {index} with respect to input {place}",
+            )
+            for column, seed in enumerate(seeds if backward and output.requires_grad else ()):
                 (found,) = grad(output, source, _like(seed, output), True, materialize_grads=True)
                 analytical[:, column] = steps @ _reals(found)
-            if not np.allclose(analytical, numerical, rtol, atol):
-                raise GradcheckError(
-                    f"Jacobian mismatch for output {index} with respect to input {place},\n"
-                    f"numerical:\n{numerical}\nanalytical:\n{analytical}"
+            if backward:
+                expect(analytical, numerical, f"Jacobian mismatch for {which}")
+            if forward:
+                pushed = np.array([each[index] for each in tangents]).reshape(len(steps), size)
+                expect(
+                    pushed @ seeds.T,
+                    numerical,
+                    f"Jacobian computed with forward mode mismatch for {which}",
                 )
 
 
@@ -133,16 +166,16 @@ def gradcheck(
     tensor's dtype, and no tensor is sparse. So `check_undefined_grad`, `check_grad_dtypes` and
     `masked` add nothing.
     """
-    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
-        raise NotImplementedError(
-            "gradcheck checks backward only: check_forward_ad, check_batched_forward_grad and "
-            "check_backward_ad=False are not supported"
-        )
+    if check_batched_forward_grad:
+        raise NotImplementedError("gradcheck does not support check_batched_forward_grad")
+    if not (check_backward_ad or check_forward_ad):
+        raise ValueError("at least one of check_backward_ad and check_forward_ad must be true")
     args = _as_tuple(inputs)
     try:
         with enable_grad():
-            _compare(func, args, eps, atol, rtol, fast_mode)
-            _check_backward(func, args, nondet_tol, check_batched_grad)
+            _compare(func, args, eps, (rtol, atol), fast_mode, check_backward_ad, check_forward_ad)
+            if check_backward_ad:
+                _check_backward(func, args, nondet_tol, check_batched_grad)
     except GradcheckError:
         if raise_exception:
             raise
@@ -161,11 +194,7 @@ def gradgradcheck(
     **options: Any,
 ) -> bool:
     """`gradcheck` of the gradients of `func`, with respect to `inputs` and `grad_outputs`."""
-    if check_fwd_over_rev or not check_rev_over_rev:
-        raise NotImplementedError(
-            "gradgradcheck checks backward only: check_fwd_over_rev and check_rev_over_rev=False "
-            "are not supported"
-        )
+    options |= {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
     args = _as_tuple(inputs)
 
     def results(values: Sequence[Any]) -> list[Tensor]:
