@@ -1,8 +1,5 @@
 """Automatic differentiation."""
 
-from importlib import import_module as _import_module
-from types import ModuleType as _ModuleType
-
 from opweave.autograd import functional, graph, members, recording  # noqa: F401
 from opweave.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from opweave.autograd.function import Function
@@ -10,6 +7,7 @@ from opweave.autograd.grad_mode import enable_grad, inference_mode, no_grad, set
 from opweave.autograd.gradcheck import gradcheck, gradgradcheck
 from opweave.autograd.gradients import backward, grad
 from opweave.autograd.variable import Variable
+from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 __all__ = [
     "Function",
@@ -29,7 +27,4 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _ModuleType:
-    if name not in ("forward_ad", "profiler"):  # These load on first use.
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _import_module(f"{__name__}.{name}")
+__getattr__ = _lazy_getattr(__name__, ("forward_ad", "profiler"))

@@ -1,7 +1,6 @@
 """Probability distributions. Each loads on first use, as libraries import `constraints` alone."""
 
-from importlib import import_module as _import_module
-from typing import Any as _Any
+from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 _MEMBERS = {
     "bernoulli": "Bernoulli",
@@ -47,17 +46,11 @@ _MEMBERS = {
     "weibull": "Weibull",
     "wishart": "Wishart",
 }
-_HOMES = {name: module for module, names in _MEMBERS.items() for name in names.split()}
+_HOMES = {name: f".{module}" for module, names in _MEMBERS.items() for name in names.split()}
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _MEMBERS:
-        return _import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return value
+__getattr__ = _lazy_getattr(__name__, _MEMBERS, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,7 @@
 """Custom operators. They join the dispatcher that the built-in ones use."""
 
-from typing import Any as _Any
-
 from opweave.core.dispatch.script_objects import EffectType, register_fake_class
+from opweave.core.lazy import lazy_getattr as _lazy_getattr
 from opweave.library.custom import CustomOpDef, custom_op
 from opweave.library.inference import infer_schema
 from opweave.library.libraries import Library, _scoped_library, fallthrough_kernel
@@ -54,10 +53,5 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _Any:
-    if name != "opcheck":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # It brings in the tracer, which defining and calling operators does not need.
-    from opweave.library.checking import opcheck
-
-    return opcheck
+# It brings in the tracer, which defining and calling operators does not need.
+__getattr__ = _lazy_getattr(__name__, homes={"opcheck": ".checking"})

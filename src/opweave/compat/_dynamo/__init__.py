@@ -1,18 +1,18 @@
 """`torch._dynamo`: the older spellings of what `compiler` offers."""
 
-import importlib
-from typing import Any
-
 from opweave.compat._dynamo import eval_frame, exc
 from opweave.compiler import allow_in_graph, assume_constant_result, disable, is_compiling
 from opweave.compiler.directives import graph_break, mark_dynamic, mark_static
 from opweave.compiler.modules import OptimizedModule
+from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 maybe_mark_dynamic = mark_dynamic
 _LAZY = {
-    **dict.fromkeys(("reset", "config"), "front"),
-    **dict.fromkeys(("list_backends", "lookup_backend", "register_backend"), "registry"),
-    "explain": "explanation",
+    **dict.fromkeys(("reset", "config"), "opweave.compiler.front"),
+    **dict.fromkeys(
+        ("list_backends", "lookup_backend", "register_backend"), "opweave.compiler.registry"
+    ),
+    "explain": "opweave.compiler.explanation",
 }
 
 __all__ = [
@@ -21,10 +21,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'torch._dynamo' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"opweave.compiler.{_LAZY[name]}"), name)
+__getattr__ = _lazy_getattr(__name__, homes=_LAZY)
 
 
 def mark_static_address(t: object, guard: bool = False) -> None:
