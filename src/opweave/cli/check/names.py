@@ -43,6 +43,8 @@ def find_gap(name: str) -> Gap | None:
             return Gap(name, "is missing")
         except RuntimeError:  # A flag that exists, and that cannot be read in this state.
             return None
+        if value is None:  # such as `version.cuda`, which is None in PyTorch's CPU builds too
+            return None
         if is_unsupported(value):
             return Gap(".".join(parts[:end]), "raises when called")
     return None
