@@ -46,7 +46,7 @@ class Var(Generic[Held]):
         owner = self._scope.function
         name = owner.assign(f"load {self._type.llvm}, ptr {self._slot}")
         value = Value(self._type, name, owner.scopes[-1])
-        bounds = self._bounds and self._bounds.value
+        bounds = None if self._bounds is None else self._bounds.value
         held: Any = value if self._dtype is None else Pointer(value, self._dtype, bounds)
         return held
 
