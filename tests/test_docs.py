@@ -18,6 +18,7 @@ PAGES = [
     "kernels",
     "onnx",
     "profiling",
+    "quantization",
     "tracing",
     "vision",
 ]

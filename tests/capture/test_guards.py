@@ -269,6 +269,14 @@ def test_the_recompile_limit_and_the_log(caplog, monkeypatch):
         [strict(X, "a" * n) for n in range(3)]
 
 
+def test_a_cache_that_was_made_from_the_first_input_is_expected_to_grow():
+    fast = compiled(lambda x, cache: x if cache is None else torch.cat([cache, x]), fullgraph=True)
+    cache = fast(torch.ones(5), None)
+    for _ in range(3):
+        cache = fast(torch.ones(2), cache)
+    assert (len(cache), len(fast.graphs)) == (11, 1)
+
+
 def test_many_sizes_that_change_together_share_a_symbol_until_they_part():
     fast = compiled(lambda layers: [each * 2 for each in layers], fullgraph=True)
     for lengths in [[2] * 6, [3] * 6, [9] * 6, [2, 3, 4, 5, 6, 7], [7, 7, 3, 3, 9, 2]]:

@@ -22,6 +22,9 @@ class History:
     def __init__(self, dynamic: bool | None) -> None:
         self._dynamic = dynamic
         self._seen: dict[Any, Any] = {}
+        # What sizes were before they changed. A new tensor with such a size was probably made from
+        # the earlier input, as a cache is from a prompt, and will change too.
+        self._outgrown: set[float] = set()
         self._trails: dict[Any, list[int]] = {}
         self._members: dict[Any, set[str]] = {}
         self._shared: dict[Any, Any] = {}
@@ -29,7 +32,12 @@ class History:
     def _varies(self, source: Source, part: Any, value: float) -> bool:
         if self._dynamic is False:
             return False
-        if self._seen.setdefault(key := (source.path, part), value) != value:
+        is_size, key = type(part) is tuple, (source.path, part)
+        if key not in self._seen and is_size and value in self._outgrown and not source.is_state:
+            self._seen[key] = _VARIES
+        elif (old := self._seen.setdefault(key, value)) != value:
+            if is_size and old is not _VARIES and old > 1:
+                self._outgrown.add(old)
             self._seen[key] = _VARIES
         return self._seen[key] is _VARIES or bool(self._dynamic and not source.is_state)
 
@@ -63,6 +71,7 @@ class History:
         pattern = _INDEX.sub("[]", path), part
         self._members.setdefault((pattern, *trail), set()).add(path)
         is_many = len(self._members.get((pattern, *trail[:-1]), ())) >= _FEWEST_KIN
+        is_many |= len(trail) == 1 and size in self._outgrown
         return (pattern, *trail) if is_many else None
 
     def _symbol(self, size: int, kin: Any, env: ShapeEnv) -> Any:

@@ -90,9 +90,12 @@ def _copies(*pairs: tuple[Ref, Any]) -> list[Loop] | None:
 
 
 def _fill(out: Ref, value: Any) -> list[Loop] | None:
-    value = value.pinned() if type(value) is Varying else value
-    number = element(value, out.dtype).astype(np.float64 if out.dtype.kind == "f" else np.int64)
     term = Apply(identity, (), (out.dtype.numpy,), out.dtype.numpy)
+    if type(value) is Varying:
+        if type(value.value) is int and out.dtype in (dtypes.int64, dtypes.float32, dtypes.float64):
+            return [Loop("fill", out, term, [value])]
+        value = value.pinned()  # it may be out of range
+    number = element(value, out.dtype).astype(np.float64 if out.dtype.kind == "f" else np.int64)
     return [Loop("fill", out, term, [number.item()])]
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from opweave.capture.collector import collector_paused
 from opweave.capture.guards import Check
-from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.program import below_autograd
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Pass
@@ -64,7 +63,7 @@ class Plans:
         variation = Variation(bindings)
         try:
             run = self._specialise(self._graph, Sizes(bindings, variation), args)
-        except (TypeError, AttributeError, UnsupportedGraphError):
+        except Exception:  # An error that has another cause comes again with those.
             log.debug("a graph is planned for one size only", exc_info=True)
             return None
         finally:
