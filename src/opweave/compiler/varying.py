@@ -173,7 +173,12 @@ class Variation(ShapeEnv):
             ):
                 return NotImplemented
             return OPERATIONS[op](*[n.pinned() if type(n) is Varying else n for n in (left, right)])
-        if op in ("floordiv", "mod") and type(right) is Varying and 0 <= x < y and 0 <= left < right:
+        if (
+            op in ("floordiv", "mod")
+            and type(right) is Varying
+            and 0 <= x < y
+            and 0 <= left < right
+        ):
             return left if op == "mod" else 0  # a stride, split along axes that it does not reach
         if (found := self._results.get((op, a, b))) is None:
             a, b = (each if isinstance(each, Expr) else int(each) for each in (a, b))
