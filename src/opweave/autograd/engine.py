@@ -138,7 +138,7 @@ def _run_node(node: Node, grads: Gradients, needs: Sequence[bool]) -> Gradients:
     hooks = node._hooks
     for hook in list(hooks.before.values()) if hooks else ():
         grads = _replacements(hook(tuple(grads)), grads)
-    if all(each is None for each in grads):
+    if (not grads or grads[0] is None) and all(each is None for each in grads):
         return [None] * len(needs)
     try:
         found = node._backward(grads, needs)
@@ -187,13 +187,13 @@ def run(
 
     def send(edges: Sequence[Edge], values: Gradients) -> None:
         for (node, index), grad in zip(edges, values, strict=True):
-            if node is None or not is_wanted(node):
+            if node is None or (needed is not None and not is_wanted(node)):
                 continue
-            if node not in waiting:
-                waiting[node] = [None] * len(node._results)
+            if (sums := waiting.get(node)) is None:
+                sums = waiting[node] = [None] * len(node._results)
                 heapq.heappush(queue, (-this.turn(node), node._sequence, node))
             if grad is not None and (result := node._results[index]) is not None:
-                sums, fitted = waiting[node], _fitted(grad, *result)
+                fitted = _fitted(grad, *result)
                 sums[index] = fitted if sums[index] is None else sums[index] + fitted
 
     def step(node: Node) -> None:
@@ -207,7 +207,9 @@ def run(
         if node in target_nodes and not accumulates:
             arrived.update({(node, i): g for i, g in enumerate(incoming) if (node, i) in arrived})
         if needed is None or node in needed:
-            needs = [is_wanted(each) for each, _ in node.next_functions]
+            needs = []
+            for each, _ in node.next_functions:
+                needs.append(each is not None and (needed is None or is_wanted(each)))
             send(node.next_functions, _run_node(node, incoming, needs))
             if not retain_graph:
                 node._release()

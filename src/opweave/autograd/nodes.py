@@ -157,7 +157,8 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
 
 def set_history(tensor: Tensor, node: Node, output_nr: int = 0) -> None:
     """Make `tensor` result number `output_nr` of the step that `node` reverses."""
-    node._results += [None] * (output_nr + 1 - len(node._results))
+    if output_nr >= len(node._results):
+        node._results += [None] * (output_nr + 1 - len(node._results))
     node._results[output_nr] = (tensor._shape, tensor._dtype)
     record = autograd_state(tensor)
     hooks = record.grad_fn and record.grad_fn._hooks
@@ -216,8 +217,11 @@ def edge_of(tensor: Any) -> Edge:
     """Where the gradient of a tensor goes."""
     if not (isinstance(tensor, Tensor) and tensor.requires_grad):
         return NO_EDGE
-    record = autograd_state(tensor)
-    if (node := grad_fn_of(tensor)) is not None:
+    record = tensor._autograd or autograd_state(tensor)
+    if record.grad_fn is not None and record.version == tensor._version:
+        return record.grad_fn, record.output_nr
+    is_leaf = record.grad_fn is None and tensor._base is None
+    if not is_leaf and (node := grad_fn_of(tensor)) is not None:
         return node, record.output_nr
     with _leaves:
         sink = record.sink and record.sink()

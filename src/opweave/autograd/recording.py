@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from opweave.autograd import inplace, saved
 from opweave.autograd.nodes import Edge, Gradients, Node, edge_of, set_history
+from opweave.autograd.saved import SavedTensor
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.dispatch.tags import Tag
-from opweave.core.keys import AUTOGRAD, GRAD_MODE, MAY_REQUIRE_GRAD, Key
-from opweave.core.state import changed_keys
+from opweave.core.keys import AUTOGRAD, EXCLUDED_SHIFT, GRAD_MODE, MAY_REQUIRE_GRAD, Key
+from opweave.core.state import changed_keys, state
 from opweave.core.tensor import Tensor
 from opweave.operators.declare.declaration import Derivative
 from opweave.schema import SchemaKind
 
+_UNSEEN = AUTOGRAD | Key.ADInplaceOrView.bit
+_BELOW = _UNSEEN << EXCLUDED_SHIFT
 _SUPPLIED = ("grad", "grads", "given_grads", "needs")
 _FACTS: dict[str, Callable[[Tensor], Any]] = {
     "shape": attrgetter("_shape"),
@@ -31,7 +34,7 @@ _FACTS: dict[str, Callable[[Tensor], Any]] = {
 
 def below_autograd() -> changed_keys:
     """Inside, operators are neither recorded nor tracked as views and writes."""
-    return changed_keys(exclude=AUTOGRAD | Key.ADInplaceOrView.bit)
+    return changed_keys(exclude=_UNSEEN)
 
 
 def _fact(value: Any, field: str) -> Any:
@@ -61,85 +64,105 @@ class Formula:
                 self.results[name] = int(name.removeprefix("result") or 0)
 
 
+class _Plan:
+    """What to save and run, given where the edges are of each argument that needs a gradient."""
+
+    def __init__(self, formulas: Sequence[Formula], slots: Mapping[int, int | slice]) -> None:
+        used = [each for each in formulas if not slots.keys().isdisjoint(each.positions)]
+        self.steps = [(each, [slots.get(at) for at in each.positions]) for each in used]
+        self.facts = list({k: v for each in used for k, v in each.facts.items()}.items())
+        self.arguments = list({k: v for each in used for k, v in each.arguments.items()}.items())
+        self.results = list({k: v for each in used for k, v in each.results.items()}.items())
+
+
 class OperatorBackward(Node):
     """The backward step of one operator call. Each operator has a subclass, for its name."""
 
     # Tensor arguments that may be numbers. These count as saved tensors, as they do in PyTorch.
     _numbers: frozenset[str]
+    _plan: _Plan
+    _has_tensors = False
+    saved: dict[str, Any] | None
 
-    def __init__(
-        self, args: Sequence[Any], positions: Sequence[int], formulas: list[Formula]
-    ) -> None:
-        edges: list[Edge] = []
-        # For each argument that needs a gradient, its edge, or the edges of its list.
-        self.slots: dict[int, int | slice] = {}
-        for position in positions:
-            value, start = args[position], len(edges)
-            edges += [edge_of(each) for each in (value if type(value) is list else [value])]
-            if any(node is not None for node, _ in edges[start:]):
-                self.slots[position] = slice(start, len(edges)) if type(value) is list else start
-        super().__init__(tuple(edges))
-        self.formulas = [f for f in formulas if not self.slots.keys().isdisjoint(f.positions)]
-        self.saved: dict[str, Any] | None = {}
-
-    def save_arguments(self, args: Sequence[Any], overwritten: Tensor | None) -> None:
-        assert self.saved is not None
-        for formula in self.formulas:
-            for name, (position, field) in formula.facts.items():
-                self.saved[name] = _fact(args[position], field)
-            for name, position in formula.arguments.items():
-                if name not in self.saved:
-                    value = args[position]
-                    kept = value.clone() if value is overwritten and value is not None else value
-                    self.saved[name] = saved.save(kept, self)
+    def save_arguments(self, plan: _Plan, args: Sequence[Any], overwritten: Tensor | None) -> None:
+        self._plan = plan
+        self.saved = values = {}
+        for name, (position, field) in plan.facts:
+            values[name] = _fact(args[position], field)
+        for name, position in plan.arguments:
+            value = args[position]
+            if isinstance(value, Tensor):
+                value = SavedTensor(value.clone() if value is overwritten else value, self)
+                self._has_tensors = True
+            elif type(value) is list:
+                value = self._kept(value)
+            elif name in self._numbers:
+                self._has_tensors = True
+            values[name] = value
 
     def save_results(self, results: Sequence[Any]) -> None:
         assert self.saved is not None
-        for formula in self.formulas:
-            for name, index in formula.results.items():
-                self.saved[name] = saved.save(results[index], self)
+        for name, index in self._plan.results:
+            self.saved[name] = self._kept(results[index])
+
+    def _kept(self, value: Any) -> Any:
+        if tensors_in((value,)):
+            self._has_tensors = True
+        return saved.save(value, self)
 
     def _backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
-        if self.saved is None:
+        if (values := self.saved) is None:
             raise saved.freed_error(self)
         found: list[Any] = [None] * len(needs)
-        for formula in self.formulas:
-            slots = [self.slots.get(position) for position in formula.positions]
-            wanted = tuple(
-                slot is not None and (any(needs[slot]) if isinstance(slot, slice) else needs[slot])
-                for slot in slots
-            )
-            if any(wanted):
-                values = formula.rule(*[self._supply(n, grads, wanted) for n in formula.parameters])
-                for slot, value in zip(slots, values if len(slots) > 1 else [values], strict=True):
-                    if slot is not None and value is not None:
-                        found[slot] = value
+        for formula, slots in self._plan.steps:
+            wanted = []
+            for slot in slots:
+                if isinstance(slot, slice):
+                    wanted.append(any(needs[slot]))
+                else:
+                    wanted.append(slot is not None and needs[slot])
+            if True not in wanted:
+                continue
+            given = []
+            for name in formula.parameters:
+                if name in values:
+                    given.append(saved.restore(values[name], self))
+                else:
+                    given.append(grads[0] if name == "grad" else self._supply(name, grads, wanted))
+            made = formula.rule(*given)
+            for slot, value in zip(slots, made if len(slots) > 1 else (made,), strict=True):
+                if slot is not None and value is not None:
+                    found[slot] = value
         return found
 
-    def _supply(self, name: str, grads: Gradients, needs: tuple[bool, ...]) -> Any:
-        if name == "grad":
-            return grads[0]
-        if name == "given_grads":
-            return grads
-        if name == "grads":
-            device = next(each for each in grads if each is not None).device
-            return [
-                aten.zeros(result[0], dtype=result[1], device=device)
-                if grad is None and result
-                else grad
-                for grad, result in zip(grads, self._results, strict=True)
-            ]
-        assert self.saved is not None
-        return needs if name == "needs" else saved.restore(self.saved[name], self)
+    def _supply(self, name: str, grads: Gradients, needs: Sequence[bool]) -> Any:
+        if name != "grads":
+            return tuple(needs) if name == "needs" else grads
+        device = next(each for each in grads if each is not None).device
+        return [
+            aten.zeros(result[0], dtype=result[1], device=device)
+            if grad is None and result
+            else grad
+            for grad, result in zip(grads, self._results, strict=True)
+        ]
 
     def _release(self) -> None:
-        values = (self.saved or {}).values()
-        if not self._numbers.isdisjoint(self.saved or ()) or any(
-            type(each) is saved.SavedTensor
-            for v in values
-            for each in (v if type(v) is list else [v])
-        ):
+        if self._has_tensors:
             self.saved = None
+
+
+def _edges_with_lists(
+    args: Sequence[Any], positions: Sequence[int]
+) -> tuple[list[Edge], dict[int, int | slice]]:
+    """The edges, and for each argument that needs a gradient, its edge or those of its list."""
+    edges: list[Edge] = []
+    slots: dict[int, int | slice] = {}
+    for position in positions:
+        value, start = args[position], len(edges)
+        edges += map(edge_of, value if type(value) is list else [value])
+        if any(node is not None for node, _ in edges[start:]):
+            slots[position] = slice(start, len(edges)) if type(value) is list else start
+    return edges, slots
 
 
 def _missing(op: OpOverload, names: Sequence[str]) -> Derivative:
@@ -226,18 +249,41 @@ def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) ->
     members = {"_numbers": op.number_arguments, **_saved_properties(formulas)}
     node_class = type(f"{title}Backward0", (OperatorBackward,), members)
 
+    has_lists = any(op._schema.arguments[each].type.is_list_like() for each in positions)
+    plans: dict[int, _Plan] = {}  # by a bit for each argument that needs a gradient
+
+    def linked(args: Sequence[Any]) -> tuple[list[Edge], _Plan | None]:
+        if has_lists:
+            edges, slots = _edges_with_lists(args, positions)
+            return edges, _Plan(formulas, slots) if slots else None
+        edges, pattern = [], 0
+        for position in positions:
+            edges.append(edge := edge_of(args[position]))
+            pattern += pattern + (edge[0] is not None)
+        if pattern and pattern not in plans:
+            plans[pattern] = _Plan(formulas, _edges_with_lists(args, positions)[1])
+        return edges, plans.get(pattern)
+
     def kernel(*args: Any) -> Any:
-        if not any(each.requires_grad for each in tensors_in([args[i] for i in positions])):
-            return below(*args)
         if in_place:
+            if not any(each.requires_grad for each in tensors_in([args[i] for i in positions])):
+                return below(*args)
             if args[0]._dtype.kind not in "fc":
                 with below_autograd():
                     return below(*args)
             inplace.check_may_write(args[0])
-        node = node_class(args, positions, formulas)
-        node.save_arguments(args, args[0] if in_place else None)
-        with below_autograd():
+        edges, plan = linked(args)
+        if plan is None:
+            return below(*args)
+        node = node_class(tuple(edges))
+        node.save_arguments(plan, args, args[0] if in_place else None)
+        # As `with below_autograd()`, which would cost a tenth of a small call.
+        keys = state.keys
+        state.keys = keys | _BELOW
+        try:
             result = below(*args)
+        finally:
+            state.keys = state.keys & ~_BELOW | keys & _BELOW
         results = result if type(result) is tuple else (result,)
         if changes_data:
             inplace.rebase_history(result, node)
@@ -247,7 +293,8 @@ def _record(op: OpOverload, derivatives: Sequence[Derivative], below: Kernel) ->
             for index, output in enumerate(outputs):
                 if isinstance(output, Tensor) and output._dtype.kind in "fc":
                     set_history(output, node, index)
-        node.save_results(results)
+        if plan.results:
+            node.save_results(results)
         return result
 
     return kernel

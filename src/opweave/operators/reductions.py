@@ -63,8 +63,9 @@ def sum_to_size(self: Tensor, size: Shape) -> Tensor:
     dims = [
         i for i, (have, want) in enumerate(pairs, added) if not known(have == want) and want == 1
     ]
-    dims += range(added)
-    return self.sum(dims, keepdim=True).view(size) if dims else self
+    if dims:
+        return self.sum([*dims, *range(added)], keepdim=True).view(size)
+    return self.sum(list(range(added))) if added else self
 
 
 @reduction(
