@@ -23,6 +23,7 @@ from opweave.capture.values import is_a, is_constant
 from opweave.capture.witness import Unwatchable, Witness, is_supported
 from opweave.native import Value, Var, array_arg, i64, kernel, loop, loop_while, require, when
 from opweave.native.arguments import list_arg
+from opweave.native.math import minimum
 from opweave.native.pointers import pointer_from
 from opweave.native.types import i32
 from opweave.native.values import call
@@ -34,6 +35,7 @@ FIRST_WAIT, _LONGEST_WAIT = 2, 512
 _SMALLEST_SHARE = 0.01  # of the process's time, for guards to be worth it
 # If more words than this have changed, that was an event such as `train()`, and no habit.
 _MOST_RESTLESS = 32
+_WORDS_AHEAD = 48
 
 
 @kernel
@@ -43,6 +45,8 @@ def _recall() -> Value:
     objects, found = array_arg("objects", i64, 1, contiguous=True), list_arg("found")
     place, is_same = Var(0), Var(True)
     with loop_while(lambda: is_same.value & (place.value < words.shape[0])):
+        later = minimum(place.value + 2 * _WORDS_AHEAD, words.shape[0] - 2)
+        pointer_from(words.data[later], i64).prefetch()  # a model's weights have emptied the cache
         word = pointer_from(words.data[place.value], i64).load()
         with when(word != words.data[place.value + 1]):
             is_same.value = False

@@ -129,6 +129,9 @@ class Witness:
         if type(descriptor) not in (MemberDescriptorType, GetSetDescriptorType):
             raise Unwatchable
         value = descriptor.__get__(owner)
+        if is_a(owner, type) and descriptor is vars(type)["__dict__"]:
+            self.kept[start] = owner  # each reading gives a new view of the same dict
+            return value
         stored = (id(value), 0) if value is None else (id(value),)
         if type(descriptor) is MemberDescriptorType:
             places = [start + _word(_word(id(descriptor) + _MEMBER) + _MEMBER_OFFSET)]
