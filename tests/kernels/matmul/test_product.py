@@ -74,7 +74,7 @@ def test_nothing_outside_the_result_is_written(target):
         assert np.array_equal(frame, np.pad(a @ b, ((1, 7), (1, 69)), constant_values=99))
 
 
-@pytest.mark.parametrize("m", [1, 6, 100])
+@pytest.mark.parametrize("m", [1, 6, 100, 817])
 def test_threads_do_not_change_the_rounding(m):
     rng = np.random.default_rng(3)
     a, b = rng.standard_normal((m, 2000), FLOAT32), rng.standard_normal((2000, 200), FLOAT32)

@@ -31,6 +31,7 @@ _BAND = 48  # rows that make both whole strips and whole squares to transpose
 _MOST_REPACKED_ROWS = 11 * _BAND
 _MOST_PANELS = 8
 _WIDEST_BLOCK = 256
+_LEAST_SLAB = 8 * _BAND
 _WORK_PER_THREAD = 1 << 17
 
 
@@ -218,12 +219,19 @@ def blocked_product(dtype: np.dtype[Any]) -> None:
     blocking = _blocking(products, threads, compute)
     down = ceil_divide(products.rows, blocking.rows)
     across = ceil_divide(products.columns, blocking.columns)
-    for tasks in workers(products.batch * across * down, threads):
+    # Threads that write parts of the same rows slow each other down, so a tall product is cut
+    # into slabs of rows first, though each slab then packs all of `b`.
+    slabs = clamp(products.rows // _LEAST_SLAB, 1, ceil_divide(threads, products.batch))
+    down = ceil_divide(down, slabs)
+    slabs = ceil_divide(products.rows, down * blocking.rows)
+    for tasks in workers(products.batch * slabs * across * down, threads):
         buffers, packed_column = _buffers(blocking, compute), Var(0)
         for task in tasks:
             block = task // down
-            row, column = task % down * blocking.rows, block % across * blocking.columns
-            out, a, b, bias = products.operands(block // across)
+            number, slab = block // across // slabs, block // across % slabs
+            row = minimum((slab * down + task % down) * blocking.rows, products.rows)
+            column, end = block % across * blocking.columns, (slab + 1) * down * blocking.rows
+            out, a, b, bias = products.operands(number)
             b = b.starting_at(0, column)
             is_packed = buffers.packed_from.value == b.data.as_integer()
             with when(~is_packed | (packed_column.value != column)):
@@ -236,12 +244,15 @@ def blocked_product(dtype: np.dtype[Any]) -> None:
             )
             out, bias = out.starting_at(row, column), bias.starting_at(row, column)
             operands = Operands(out, a.starting_at(row), b, bias)
-            _run_task(operands, size, products.rows - row, products.rows, blocking, buffers)
-            above = block // across * select(flip, products.columns, products.rows)
-            call_step(
-                epilogue,
-                above + select(flip, column, row),
-                select(flip, size.columns, size.rows),
-                select(flip, row, column),
-                select(flip, size.rows, size.columns),
-            )
+            with when(size.rows > 0):  # the last slab may be shorter
+                rows_left = minimum(end, products.rows) - row
+                all_rows = minimum(down * blocking.rows, products.rows)
+                _run_task(operands, size, rows_left, all_rows, blocking, buffers)
+                above = number * select(flip, products.columns, products.rows)
+                call_step(
+                    epilogue,
+                    above + select(flip, column, row),
+                    select(flip, size.columns, size.rows),
+                    select(flip, row, column),
+                    select(flip, size.rows, size.columns),
+                )
