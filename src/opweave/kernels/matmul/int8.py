@@ -143,13 +143,13 @@ def _int8_product(dtype: np.dtype[Any], group: int) -> None:
     for tasks in workers(down * across, threads):
         for task in tasks:
             first_row, start = task // across * height, task % across * span * streams
-            for first in loop(start, minimum(start + span, columns)):
+            for top in loop(first_row, minimum(first_row + height, rows), group):
                 # Past the edge, the last row or column is computed again.
-                chosen = [minimum(first + n * span, columns - 1) for n in range(streams)]
-                lines = [weight.at(column) for column in chosen]
-                for top in loop(first_row, minimum(first_row + height, rows), group):
-                    taken = [minimum(top + n, rows - 1) for n in range(group)]
-                    sums = _sums(list(map(row_at, taken)), lines, depth)
+                taken = [minimum(top + n, rows - 1) for n in range(group)]
+                inputs = list(map(row_at, taken))
+                for first in loop(start, minimum(start + span, columns)):
+                    chosen = [minimum(first + n * span, columns - 1) for n in range(streams)]
+                    sums = _sums(inputs, [weight.at(column) for column in chosen], depth)
                     for row, totals in zip(taken, sums, strict=True):
                         for column, total in zip(chosen, totals, strict=True):
                             scale = scales.at(column).load()
