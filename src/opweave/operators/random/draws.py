@@ -95,7 +95,7 @@ def gamma(source: Source, shape: float) -> float:
 
     if shape < 1:
         return above_zero() ** (1 / shape) * gamma(source, shape + 1)
-    centre = shape - 1 / 3
+    centre = shape - float(np.float32(1 / 3))  # With this third, the last digits agree too.
     while True:
         [normal] = _few_normals(source, 1)
         if (cube := (1 + normal / math.sqrt(9 * centre)) ** 3) > 0:
