@@ -51,6 +51,7 @@ def test_results_and_round_trip(options, expected):
 
 def test_compiled():
     model = torch.quantization.quantize_dynamic(network())
+    assert type(model[0]) is nn.quantized.dynamic.Linear
     assert_same(torch.compile(model, fullgraph=True)(X), torch.tensor(PER_TENSOR))
 
 

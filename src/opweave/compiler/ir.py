@@ -251,7 +251,7 @@ class Loop:
     name: str
     out: Ref
     term: Apply | Reduce
-    operands: Sequence[Ref | float]
+    operands: Sequence[Ref | float | Varying]
 
     @property
     def reads(self) -> list[Ref]:

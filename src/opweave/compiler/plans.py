@@ -50,7 +50,7 @@ class Plans:
             if (plan := self.find(values)) is not None:
                 return plan
             bindings = dict(zip(self._symbols, values, strict=True))
-            program = self._open(bindings, args) if bindings else None
+            program: Any = self._open(bindings, args) if bindings else None
             if program is None:
                 program = self._specialise(self._graph, Sizes(bindings), args), repr(values)
             self.programs = [program, *self.programs[:_MOST_PROGRAMS]]

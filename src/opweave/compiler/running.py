@@ -92,7 +92,9 @@ class Runner:
         script.lines.append(f"return {listed(sizes.sources.values())}")
         self.sizes_of: Callable[[Sequence[Any]], _Values] = script.function("sizes", "args")
         self.forward = Plans(trace.forward, self._symbols, specialise)
-        self._backward = trace.backward and Plans(trace.backward, self._symbols, specialise)
+        self._backward = (
+            Plans(trace.backward, self._symbols, specialise) if trace.backward else None
+        )
         self._windows: tuple[str, dict[int, Any]] = "", {}
         self._windows_at(self.sizes_of(args))
         self._written = np.array(trace.written, np.int64)

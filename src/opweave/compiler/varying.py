@@ -218,4 +218,7 @@ def as_symbolic(number: Any) -> Any:
 
 def as_planned(number: Any) -> Any:
     """The inverse of `as_symbolic`."""
-    return number.node.shape_env.of(number.node.expr) if isinstance(number, Symbolic) else number
+    if not isinstance(number, Symbolic):
+        return number
+    assert isinstance(variation := number.node.shape_env, Variation)
+    return variation.of(number.node.expr)

@@ -19,6 +19,7 @@ from . import init as init
 from . import modules as modules
 from . import parallel as parallel
 from . import parameter as parameter
+from . import quantized as quantized
 from . import utils as utils
 from opweave.nn.modules.activation import CELU as _CELU
 from opweave.nn.modules.activation import ELU as _ELU
