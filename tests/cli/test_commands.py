@@ -27,7 +27,7 @@ def test_an_unknown_command_is_named():
 def test_info(tmp_path, monkeypatch, capsys):
     folder = tmp_path / "[bold]cache"
     folder.mkdir()
-    (folder / "a.kernel").write_bytes(bytes(300_000))
+    (folder / f"{'a' * 64}.kernel").write_bytes(bytes(300_000))
     monkeypatch.setenv("OPWEAVE_CACHE_DIR", str(folder))
     run_command(["info"])
     output = capsys.readouterr().out
