@@ -220,5 +220,6 @@ def as_planned(number: Any) -> Any:
     """The inverse of `as_symbolic`."""
     if not isinstance(number, Symbolic):
         return number
-    assert isinstance(variation := number.node.shape_env, Variation)
+    variation = number.node.shape_env
+    assert isinstance(variation, Variation)
     return variation.of(number.node.expr)
