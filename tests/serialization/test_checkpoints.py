@@ -318,3 +318,11 @@ def test_quantized_tensors_from_pytorch_load_and_save_again(zipped):
         assert found["view"].dequantize().equal(grid[1:].t())
         assert found["view"].untyped_storage() is found["tensor"].untyped_storage()
         assert found["channels"].q_per_channel_zero_points().tolist() == [0, 1, 2]
+
+
+def test_an_impossible_length_is_refused_even_where_no_data_is_read():
+    data = saved(torch.ones(77).untyped_storage(), zipped=False)
+    length = pickle.dumps(308, 2)[2:-1]
+    assert data.count(length) == 1
+    with pytest.raises(pickle.UnpicklingError, match="another length"):
+        loaded(data.replace(length, pickle.dumps(2**64, 2)[2:-1]), map_location="meta")

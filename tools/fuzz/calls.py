@@ -27,6 +27,7 @@ _TUNED_WEIGHT = 12
 Arguments = dict[str, Any]
 
 _ADAM = {"lr": 0.1, "beta1": 0.9, "beta2": 0.9, "weight_decay": 0.1, "eps": 1e-8}
+_SGD = {"lr": 0.1, "momentum": 0.9, "dampening": 0.0, "weight_decay": 0.1, "maximize": False}
 _QKV = T(1, 2, 13, 5), T(1, 2, 70, 5), T(1, 2, 70, 6)
 # The kernels that the table's small calls miss, or that have the most ways to go wrong.
 _TUNED = {
@@ -34,6 +35,7 @@ _TUNED = {
     "conv2d": [
         call(T(1, 32, 14, 15), T(32, 32, 3, 3), None, 1, 1),
         call(T(2, 5, 9, 19), T(5, 1, 3, 3), T(5), 2, 1, 1, 5),
+        call(T(5, 3, 8, 9), T(10, 3, 3, 3), T(10), 1, 1),
         call(T(2, 3, 9, 19), T(7, 3, 3, 2), T(7), 2, 1, 2),
     ],
     "conv3d": [call(T(1, 4, 3, 5, 6), T(4, 1, 2, 3, 3), None, 1, 1, 1, 4)],
@@ -47,6 +49,10 @@ _TUNED = {
     "bmm": [call(T(2, 13, 21), T(2, 21, 37)), call(T(2, 13, 21), T(2, 21, 3))],
     "_fused_adam_": [
         call(*[[T(3, 19, low=1)]] * 5, [T(low=1)], **_ADAM, amsgrad=True, maximize=False)
+    ],
+    "_fused_sgd_": [call(*[[T(3, 19)]] * 3, **_SGD, nesterov=True, is_first_step=False)],
+    "_weight_int8pack_mm": [
+        call(T(rows, 35), T(19, 35, dtype=torch.int8), T(19)) for rows in (1, 3, 13)
     ],
     "rand": [call(70, 70)],
     "randperm": [call(5000)],
@@ -86,7 +92,7 @@ def _valid_calls(subject: str) -> dict[OpOverload, list[Arguments]]:
 @functools.cache
 def _entries() -> dict[str, Entry]:
     tuned = {
-        name: Entry(name, None, calls, orders=not name.endswith("_"))
+        name: Entry(name, None, calls, orders=not name.startswith("_"))
         for name, calls in _TUNED.items()
     }
     return cases() | {f"tuned-{name}": entry for name, entry in tuned.items()}

@@ -45,6 +45,8 @@ def constant_pad_nd(self: Tensor, pad: Shape, value: Any) -> Spec:
         _check_crop(sizes[dim], before, after)
         sizes[dim] += before + after
     geometry.check_shape(sizes)
+    if isinstance(value, int | float | complex) and value:
+        element(value, self._dtype)  # a compiled program may never fill anything with it
     return Spec(sizes, self._dtype, strides_in(channels_last_format(self), tuple(sizes)))
 
 

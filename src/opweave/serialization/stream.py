@@ -52,7 +52,7 @@ class Stream(Storages):
     def __init__(self, file: IO[bytes], map_location: MapLocation) -> None:
         super().__init__(map_location)
         self.file, start = file, file.tell()
-        self.unclaimed = file.seek(0, io.SEEK_END) - file.seek(start)
+        self.size = self.unclaimed = file.seek(0, io.SEEK_END) - file.seek(start)
         self.elements: dict[str, tuple[int, dtypes.dtype]] = {}
 
     def _plain_value(self) -> Any:
@@ -73,7 +73,8 @@ class Stream(Storages):
     def _fill(self, key: str) -> None:
         (count, dtype), storage = self.elements[key], self.loaded[key]
         nbytes = count * dtype.itemsize
-        if self.file.read(8) != count.to_bytes(8, "little") or storage.nbytes() != nbytes:
+        saved = int.from_bytes(self.file.read(8), "little")
+        if saved != count or storage.nbytes() != nbytes or nbytes > self.size:
             raise DamagedError(f"it is truncated or damaged: storage {key!r} has another length")
         if storage._bytes is None:
             self.file.seek(nbytes, io.SEEK_CUR)
