@@ -34,6 +34,7 @@ CORES = len(psutil.Process().cpu_affinity())
 CLIENTS = 2 * CORES
 WORDS = "the keeper of a small lighthouse wrote long letters about cold soup and passing ships"
 MOST_WORDS = 60
+TURNS = 7  # the rows alternate, so that drift cancels
 
 
 @contextmanager
@@ -103,10 +104,10 @@ def load(peer: str, seconds: float) -> None:
             starts[name] = time.perf_counter() - start
             np.testing.assert_allclose(answers[-1], answers[0], atol=1e-5)
             latencies(port, seconds, 0)
-        for turn in range(1, 4):
+        for turn in range(1, TURNS + 1):
             for name, (port, _) in servers.items():
                 start = time.perf_counter()
-                times[name] += latencies(port, seconds / 3, turn)
+                times[name] += latencies(port, seconds / TURNS, turn)
                 spent[name] += time.perf_counter() - start
         print("| Server | Requests a second | Median | p99 | Memory (PSS) | First answer |")
         print("|---" * 6 + "|")
@@ -120,7 +121,7 @@ def load(peer: str, seconds: float) -> None:
 def workers(seconds: float) -> None:
     def rate(chosen: list[subprocess.Popen[str]]) -> float:
         for each in chosen:
-            print(seconds / 3, file=each.stdin, flush=True)
+            print(seconds / TURNS, file=each.stdin, flush=True)
         return sum(float(next(each.stdout or iter(()))) for each in chosen)
 
     def start(count: int, threads: int) -> list[subprocess.Popen[str]]:
@@ -134,7 +135,7 @@ def workers(seconds: float) -> None:
         for each in single + crowded:
             next(each.stdout or iter(()))
         setups = {(CORES, 1): single, (CORES, CORES): crowded[:CORES], (2 * CORES, CORES): crowded}
-        turns = [[rate(each) for each in setups.values()] for _ in range(3)]
+        turns = [[rate(each) for each in setups.values()] for _ in range(TURNS)]
     print("| Workers | Threads each | Calls a second | Share of the first row |")
     print("|---" * 4 + "|")
     for place, (count, threads) in enumerate(setups):
