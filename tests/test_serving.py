@@ -171,7 +171,7 @@ def test_threads_that_arrive_together_compile_once():
 @pytest.mark.parametrize("compiled", [False, True])
 @torch.no_grad()
 def test_requests_leave_nothing_behind(compiled, monkeypatch):
-    monkeypatch.setattr(memory, "_heap", memory._Heap(1 << 20, 1 << 30))
+    monkeypatch.setattr(memory, "_heap", memory._Heap())
     model, inputs = encoder(), requests(150)
     run = torch.compile(model, dynamic=True) if compiled else model
 
@@ -179,10 +179,10 @@ def test_requests_leave_nothing_behind(compiled, monkeypatch):
         for tokens in inputs:
             run(tokens)
         gc.collect()
-        return sys.getallocatedblocks(), len(memory._heap.kept)
+        return sys.getallocatedblocks(), memory._heap.most_lent
 
-    _, (blocks, chunks), (later_blocks, later_chunks) = (held_after_all() for _ in range(3))
-    assert later_blocks - blocks < len(inputs) and later_chunks == chunks
+    _, (blocks, lent), (later_blocks, later_lent) = (held_after_all() for _ in range(3))
+    assert later_blocks - blocks < len(inputs) and later_lent == lent
 
 
 HUGE = 1 << 44

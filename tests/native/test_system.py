@@ -23,7 +23,7 @@ def test_a_quota_of_version_1_applies_inside_a_container_or_not(tmp_path, group)
 
 
 def test_the_quota_limits_the_processors(monkeypatch):
-    monkeypatch.setattr(system, "cpu_quota", lambda: 1)
+    monkeypatch.setattr(system, "_quota_of", lambda process: 1)
     assert system.available_processors() == 1
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from functools import cache
 
 _CGROUPS = "/sys/fs/cgroup"
@@ -59,10 +60,16 @@ def cpu_quota(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | None
     return min(quotas, default=None)
 
 
+@cache
+def _quota_of(process: int) -> int | None:
+    """Read once in each process, since that opens many files."""
+    return cpu_quota()
+
+
 def available_processors() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     count = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min(count, cpu_quota() or count)
+    return min(count, _quota_of(os.getpid()) or count)
 
 
 def memory_limit(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | None:
@@ -78,3 +85,10 @@ def memory_limit(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | N
     ]
     resident = min([totals["MemTotal:"], *(int(each) for each in limits if each.isdecimal())])
     return resident + totals.get("SwapTotal:", 0)
+
+
+def is_address_space_scarce() -> bool:
+    """Whether pages that are mapped count against some limit even if they are never touched."""
+    kinds = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    is_limited = any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)
+    return is_limited or _read("/proc/sys/vm/overcommit_memory") == "2"
