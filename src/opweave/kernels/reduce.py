@@ -5,6 +5,7 @@ A result is new memory, and may keep the reduced dimensions as 1 or drop them.
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +19,7 @@ NATIVE_FROM = 16384
 _LONGEST_PLAIN_SUM = 128
 # From this length on, NumPy's own vector loop finds an extreme's index in a single pass.
 _LONG_ROW = 256
+_FEW_PARTIALS = 16  # which are added as they are
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 _DOUBLED = {_F32: _F64, np.dtype(np.complex64): np.dtype(np.complex128)}
@@ -51,7 +53,10 @@ def _beside(result: Any, x: Array, dims: Dims) -> Any:
 
 
 def _summed(partials: Array, dims: Dims) -> Any:
-    return partials if _is_reduced(partials, dims) else total(partials, dims, partials.dtype)
+    count = prod([partials.shape[each] for each in dims])
+    if count > _FEW_PARTIALS:
+        return total(partials, dims, partials.dtype)
+    return partials if count == 1 else np.add.reduce(partials, dims)
 
 
 def total(x: Array, dims: Dims, compute: DType) -> Any:

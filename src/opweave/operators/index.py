@@ -89,6 +89,7 @@ OPERATORS = {
     "aten::_softmax_backward_data": "softmax",
     "aten::_standard_gamma": "random.gamma",
     "aten::_standard_gamma_grad": "random.gamma",
+    "aten::_sum_of_outer": "matmul",
     "aten::_to_copy": "copies",
     "aten::_trunc_divide": "rounding",
     "aten::_unique2": "uniqueness",

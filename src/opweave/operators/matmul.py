@@ -11,7 +11,9 @@ import numpy as np
 from opweave.core import dtypes, flags, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
+from opweave.core.keys import is_unobserved
 from opweave.core.promotion import promote_types
+from opweave.core.state import state
 from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
@@ -175,8 +177,33 @@ def _(grad: Tensor, weight: Tensor) -> Tensor:
     return aten.linear.default(grad, _adjoint(weight))
 
 
+@primitive("_sum_of_outer(Tensor self, Tensor other) -> Tensor", expose=Expose.NOWHERE, out=False)
+def sum_of_outer(self: Tensor, other: Tensor) -> Spec:
+    """The gradient of a weight in one call, where views and a product would take six."""
+    if not self._shape or not other._shape or self._shape[:-1] != other._shape[:-1]:
+        raise _mismatch(self._shape, other._shape)
+    return Spec((self._shape[-1], other._shape[-1]), common_dtype(self, other))
+
+
+@sum_of_outer.kernel
+def _(out: Spec, self: Array, other: Array) -> Array:
+    rows = prod(self.shape[:-1])
+    return _multiply(out, self.reshape(rows, out.shape[0]).T, other.reshape(rows, out.shape[1]))
+
+
+@sum_of_outer.decomposition
+def _(self: Tensor, other: Tensor) -> Tensor:
+    return as_rows(self).transpose(0, 1).mm(as_rows(other))
+
+
+sum_of_outer.multiplies("self", "other", precision=flags.matmul_precision)
+
+
 @linear.derivative("weight")
 def _(grad: Tensor, input: Tensor, weight_shape: Shape) -> Tensor:
+    is_real_matrix = len(weight_shape) == 2 and input._dtype.kind == "f"
+    if is_real_matrix and is_unobserved(state.keys | grad._keys | input._keys):
+        return aten._sum_of_outer.default(grad, input)
     rows = conjugate(as_rows(input))
     if len(weight_shape) == 1:
         return grad.reshape(rows._shape[0]).matmul(rows)
