@@ -30,10 +30,12 @@ ELSEWHERE = {
 def test_every_operator_is_in_the_table_or_reached_from_it():
     catalog.load_all()
     forget_routes()
+    reached = set()
     for entry in cases().values():
         for sample in samples(entry, entry.dtypes[:1]):
             if all(array.size < 1000 for array in sample.arrays):
                 sample.run_with_backward()
-    reached = {op._opname.removesuffix("_") for op in routed_ops}
+        # A layer that loads on first use makes all routes start afresh.
+        reached |= {op._opname.removesuffix("_") for op in routed_ops}
     missing = declared.keys() - reached.union(*ELSEWHERE.values())
     assert sorted(name for name in missing if not name.endswith(("_backward", "_grad"))) == []
