@@ -5,6 +5,8 @@ import json
 import torch
 import transformers as hf
 
+from opweave.compiler.backend import compile_graph
+
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 TEXT = {"vocab_size": 50, "bos_token_id": 1, "eos_token_id": None, **SIZES}
 WIDE = {"intermediate_size": 24}
@@ -71,7 +73,25 @@ def generate(model):
     return {"graphs": len(graphs), "same": is_same}
 
 
+def generate_natively(model):
+    """With a static cache, which the graph writes to."""
+    options = {"max_new_tokens": 8, "do_sample": False, "pad_token_id": 0, **text()}
+    options["cache_implementation"] = "static"
+    vars(model).pop("forward", None)
+    want, graphs = model.generate(**options), []
+
+    def backend(graph, example_inputs):
+        graphs.append(compile_graph(graph, example_inputs))
+        return graphs[-1]
+
+    model.forward = torch.compile(model.forward, backend=backend)
+    is_same = torch.equal(model.generate(**options), want)
+    is_native = not any(name.startswith(("python", "eager")) for name in graphs[-1].kernels)
+    return {"graphs": len(graphs), "same": is_same and is_native}
+
+
 if __name__ == "__main__":
     with torch.no_grad():
         seen = {name: forward(*case) for name, case in CASES.items()}
-    print(json.dumps(seen | {"gpt2 tokens": generate(GPT2), "llama tokens": generate(LLAMA)}))
+    seen |= {"gpt2 tokens": generate(GPT2), "llama tokens": generate(LLAMA)}
+    print(json.dumps(seen | {"native tokens": generate_natively(LLAMA)}))

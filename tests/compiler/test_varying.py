@@ -110,3 +110,15 @@ def test_gradients_at_changing_sizes():
         found = torch.autograd.grad(result.sum(), (x, weight))
         assert_same(found, torch.autograd.grad(function(x, weight).sum(), (x, weight)))
     assert programs(graphs)[0] < len(inputs)
+
+
+def test_prepared_weights_serve_every_size_and_so_does_their_fallback():
+    layers = torch.nn.Conv1d(4, 16, 3), torch.nn.ReLU(), torch.nn.Conv1d(16, 16, 1, stride=2)
+    model = torch.nn.Sequential(*layers).eval()
+    run, graphs = compiled(lambda x: F.pad(model(x), (1, 0)).transpose(1, 2).softmax(-1))
+    with torch.no_grad():
+        for batch, length in [(3, 21), (2, 40), (5, 16), (4, 33), (2, 9), (3, 50)]:
+            x = torch.randn(batch, 4, length)
+            assert_same(run(x), F.pad(model(x), (1, 0)).transpose(1, 2).softmax(-1))
+            model[0].weight.mul_(0.9)
+    assert sum(programs(graphs)) < 6
