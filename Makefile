@@ -4,7 +4,7 @@ PEER ?= .venv-peer
 LINKED ?= .venv-linked
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-capture fuzz lint stubs bench parity coverage libraries
+.PHONY: demo test test-capture fuzz lint stubs bench bench-serving parity coverage libraries
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -32,6 +32,11 @@ stubs: $(VENV)/.dev
 
 bench: $(VENV)/.demo $(VENV)/.distributed $(PEER)/.runtimes
 	$(BIN)/python -m benchmarks $(BENCH) --peer $(PEER)/bin/python
+
+bench-serving: $(VENV)/.serve $(PEER)/.installed
+	$(BIN)/pip install --quiet psutil
+	$(PEER)/bin/pip install --quiet $$($(BIN)/pip freeze | grep -iE '^(fastapi|gunicorn|uvicorn)')
+	$(BIN)/python benchmarks/serving.py --peer $(PEER)/bin/python
 
 parity: $(VENV)/.demo $(PEER)/.installed
 	$(BIN)/python -m tools.parity --peer $(PEER)/bin/python $(PARITY)

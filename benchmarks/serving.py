@@ -1,4 +1,4 @@
-"""Measure what matters in a server: `python benchmarks/serving.py --peer PYTHON [PART ...]`.
+"""Measure what matters in a server: `make bench-serving`.
 
 load     examples/serve_embeddings.py under gunicorn on loopback, on PyTorch and on opweave
 workers  the throughput of twice as many workers as cores, each with a thread for every core

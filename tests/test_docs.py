@@ -19,6 +19,7 @@ PAGES = [
     "onnx",
     "profiling",
     "quantization",
+    "serving",
     "tracing",
     "vision",
 ]

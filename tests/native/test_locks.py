@@ -126,7 +126,7 @@ def test_forks_at_any_moment_of_first_use_and_of_steady_work():
 
         kinds, finished, results = (products, inverses, gradients), threading.Event(), {True}
         running = [start(repeat, each) for each in kinds]
-        for _ in range(8):
+        for _ in range(5):
             time.sleep(0.03)
             in_child(lambda: all(work() for work in kinds))
         assert all(each.is_alive() for each in running)

@@ -157,7 +157,7 @@ def _follow_affinity() -> None:
         return
     words, allowed = MAX_THREADS // 64, Var(0)
     mask = stack(i64, words)
-    is_known = call("sched_getaffinity", i32, *map(as_value, (0, words * 8, mask.address))) == 0
+    is_known = call("sched_getaffinity", i32, as_value(0), as_value(words * 8), mask.address) == 0
     with when(is_known & (symbol("opweave_threads_are_chosen", i64).load() == 0)):
         for place in loop(words):
             allowed.value += call("llvm.ctpop.i64", i64, mask[place])
