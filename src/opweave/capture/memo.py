@@ -32,7 +32,7 @@ from opweave.nn.modules.module import Module
 FEWEST_GUARDS = 200
 # Full checks before the first memo. Making one costs about a hundred, so later ones wait longer.
 FIRST_WAIT, _LONGEST_WAIT = 2, 512
-_SMALLEST_SHARE = 0.01  # of the process's time, for guards to be worth it
+_SMALLEST_SHARE = 0.03  # of the process's time, for guards to be worth it
 # If more words than this have changed, that was an event such as `train()`, and no habit.
 _MOST_RESTLESS = 32
 _WORDS_AHEAD = 48

@@ -14,6 +14,7 @@ import numpy as np
 
 from opweave.kernels.matmul.packing import padded
 from opweave.kernels.matmul.scheduling import ceil_divide, useful_threads, workers
+from opweave.kernels.matmul.skinny import lookahead
 from opweave.kernels.matmul.tile import zero_sums
 from opweave.kernels.rows import require_shape
 from opweave.native import (
@@ -48,8 +49,8 @@ _BLOCK, _LARGEST = 64, 32767.0
 _ROUNDER = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the low bits
 _WORK_PER_THREAD = 1 << 15
 _STREAM_BYTES = 64 << 10
-_PREFETCH_BYTES = 1024
-_STREAMS = 4
+# Lines of the weight, by the rows that are taken at a time. More would spill narrow registers.
+_STREAMS = {1: 6, 2: 2, 4: 1}
 
 
 class _Row(NamedTuple):
@@ -84,10 +85,11 @@ def _sums(rows: list[_Row], lines: list[Pointer], depth: Value) -> list[list[Var
     """For each row and line of weights, a vector whose lanes add up to their product."""
     lanes, blocks = current_target().lanes(f32), depth >> 6
     sums = zero_sums(np.dtype(np.float32), len(rows), len(lines))
+    distance, level = lookahead(lines[0].dtype)
     for block in loop(blocks):
         places = [block * _BLOCK + offset for offset in range(0, _BLOCK, 2 * lanes)]
         for number, line in enumerate(lines):
-            (line + places[0] + _PREFETCH_BYTES).prefetch(1)
+            (line + places[0] + distance).prefetch(level)
             weights = [cast((line + place).load(2 * lanes), i16) for place in places]
             for row, totals in zip(rows, sums, strict=True):
                 inputs = [(row.integers + place).load(2 * lanes) for place in places]
@@ -131,8 +133,7 @@ def _int8_product(dtype: np.dtype[Any], group: int) -> None:
     is_contiguous = (x.strides[1] == 1) & (weight.strides[1] == 1)
     require(is_contiguous | (depth <= 1), "the depth must be contiguous")
     row_at = _rounded(x)
-    # With more lines, the rows' blocks would be kept in more registers than there are.
-    streams = _STREAMS if target.vector_bytes >= _BLOCK else _STREAMS // group
+    streams = 4 if target.vector_bytes >= _BLOCK else _STREAMS[group]
     # A task takes rows that stay in the cache, and several long runs of the weight side by side.
     height = padded(target.l2_bytes // 4 // (depth + 1) + 1, group)
     down = ceil_divide(rows, height)

@@ -37,15 +37,24 @@ _WORK_PER_THREAD = 1 << 15
 # neighbouring lines instead halves the bandwidth.
 _STREAMS = 4
 _STREAM_BYTES = 256 << 10
-_PREFETCH_BYTES = 2048
 _MOST_SLICES = 16
 _SHALLOWEST_SLICE = 96
 
 
+def lookahead(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """How many elements ahead of a stream to prefetch, and into which cache.
+
+    Far ahead was best on the AVX-512 processor that was measured. On Zen 3 that costs an eighth.
+    """
+    distance, level = (2048, 2) if current_target().name == "avx512" else (320, 1)
+    return distance // dtype.itemsize, level
+
+
 def _read(lines: list[Pointer], offset: Value, mask: Value | None) -> list[Value]:
     dtype = lines[0].dtype
+    distance, level = lookahead(dtype)
     for line in lines:
-        (line + offset + _PREFETCH_BYTES // dtype.itemsize).prefetch(2)
+        (line + offset + distance).prefetch(level)
     return [(line + offset).load(current_target().lanes(dtype), mask) for line in lines]
 
 
@@ -64,7 +73,7 @@ def _dots(rows: list[Pointer], lines: list[Pointer], depth: Value, ahead: Any) -
     whole = depth & -line_length(dtype)
     for k in loop(0, whole, line_length(dtype)):
         for line in lines:
-            (line + ahead(k)).prefetch(2)
+            (line + ahead(k)).prefetch(lookahead(dtype)[1])
         for offset in range(0, line_length(dtype), lanes):
             add(k + offset, None)
     for k in loop(whole, depth, lanes):
@@ -97,9 +106,7 @@ def dot_product(dtype: np.dtype[Any], group: int) -> None:
                 lines = [b.at(0, column) for column in columns]
                 for top in loop(0, products.rows, group):
                     rows = [minimum(top + n, products.rows - 1) for n in range(group)]
-                    lead = select(
-                        is_twice, depth + top * depth // 8, _PREFETCH_BYTES // dtype.itemsize
-                    )
+                    lead = select(is_twice, depth + top * depth // 8, lookahead(dtype)[0])
                     starts = [a.at(row) for row in rows]
                     sums = _dots(starts, lines, depth, lambda k, lead=lead: lead + (k >> is_twice))
                     for row, totals in zip(rows, sums, strict=True):
