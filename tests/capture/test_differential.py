@@ -38,6 +38,7 @@ def observed(function, args):
 def test_random_programs(backend, shard, pytestconfig):
     count = max(round(pytestconfig.getoption("programs") * SHARES[backend]), SHARDS)
     for seed in range(shard, count, SHARDS):
+        torch.compiler.reset()  # or the graphs of all the programs would stay in memory
         program, text = generate(seed)
         fast = torch.compile(program, backend=backend)
         for call in range(4):
@@ -101,4 +102,5 @@ def check_network(seed):
 def test_random_networks(shard, pytestconfig):
     count = max(round(pytestconfig.getoption("programs") * NETWORKS), SHARDS)
     for seed in range(shard, count, SHARDS):
+        torch.compiler.reset()
         check_network(seed)
