@@ -187,7 +187,8 @@ class Memo:
             return
         scope = self._check.run.__globals__
         restless = {id(seen[x] if x in seen else scope[x]) for x in self._check.written}
-        restless.add(id(getattr(sys.modules.get("__main__"), "__dict__", None)))
+        # Every import changes the one, and every loop of a script the other.
+        restless |= {id(sys.modules), id(getattr(sys.modules.get("__main__"), "__dict__", None))}
         for may_learn in (True, False):
             builder = _Builder(self._check, seen, self._restless | restless)
             builder.sort_lines()
