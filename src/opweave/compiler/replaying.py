@@ -38,7 +38,7 @@ class Repeatability:
             if getattr(node.target, "declaration", None) is None:
                 return f"{node.target} has effects"
             names = (each.name for each in node.target._schema.arguments)
-            if (dict(zip(names, node.args, strict=False)) | node.kwargs).get("generator"):
+            if dict(zip(names, node.args, strict=False), **node.kwargs).get("generator"):
                 return "it draws from a generator of its own"
         placeholders = graph.find_nodes(op="placeholder")
         changed = {placeholders[position] for position in trace.written}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from typing import Any
 
 from opweave.kernels.convolution.window import Axis, Window, declare_window, unravel
 from opweave.kernels.matmul.blocked import MatrixChoice, store_block
@@ -92,7 +93,7 @@ def _multiply(
                 (written + at).store(total.value + (added + at).load(lanes))
 
 
-def _multiply_panel(columns: Value, out: Matrix, *operands: object) -> None:
+def _multiply_panel(columns: Value, out: Matrix, *operands: Any) -> None:
     lanes = current_target().lanes(out.data.dtype)
     for vectors in range(1, widest_tile() + 1):
         with when(padded(columns, lanes) == vectors * lanes):
