@@ -2,6 +2,8 @@
 
 import importlib
 from functools import partial
+from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,8 @@ from torch.nn import functional as F
 from benchmarks.workloads import Inference, Run, Training, Workload, in_mode, noise
 
 PROMPT, NEW_TOKENS = "The lighthouse keeper", 32
-# For perplexity: the start of Lincoln's Gettysburg Address.
-TEXT = (
-    "Four score and seven years ago our fathers brought forth on this continent, a new nation, "
-    "conceived in Liberty, and dedicated to the proposition that all men are created equal. Now we "
-    "are engaged in a great civil war, testing whether that nation, or any nation so conceived and "
-    "so dedicated, can long endure. We are met on a great battle-field of that war. We have come "
-    "to dedicate a portion of that field, as a final resting place for those who here gave their "
-    "lives that that nation might live. It is altogether fitting and proper that we should do this."
-)
+# For perplexity: the start of Isaac Newton's Opticks (1730), which is in the public domain.
+TEXT, WINDOWS = Path(__file__).with_name("opticks.txt"), (8, 1, 512)
 
 
 def _pretrained(kind: str, name: str, **options: Any) -> Any:
@@ -98,6 +93,7 @@ class generation(Workload):
         self.traffic = NEW_TOKENS * sum(each.nbytes for each in weights)
 
     def prepare(self, mode: str) -> Run:
+        self.is_scored = mode != "compiled"
         if mode == "int8":
             self.model, self.traffic, mode = torch.quantize(self.model), 0, "compiled"
         self.model.forward = in_mode(self.model.forward, mode)
@@ -105,7 +101,10 @@ class generation(Workload):
         return partial(self.model.generate, **self.tokenize(PROMPT), **lengths, do_sample=False)
 
     def facts(self) -> dict[str, float]:
-        ids = self.tokenize(TEXT).input_ids
-        logits = self.model(ids, use_cache=False).logits[0, :-1]
-        perplexity = float(F.cross_entropy(logits, ids[0, 1:]).exp())
-        return super().facts() | {"tokens": NEW_TOKENS, "perplexity": perplexity}
+        facts = super().facts() | {"tokens": NEW_TOKENS}
+        if not self.is_scored:
+            return facts
+        ids = self.tokenize(" ".join(TEXT.read_text("utf-8").split())).input_ids
+        plain = partial(type(self.model).forward, self.model, use_cache=False)  # not compiled
+        losses = [plain(x, labels=x).loss for x in ids[0, : prod(WINDOWS)].view(WINDOWS)]
+        return facts | {"perplexity": float(torch.stack(losses).mean().exp())}

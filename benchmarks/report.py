@@ -96,7 +96,7 @@ def _generation(section: Section) -> str:
         "Tokens a second": lambda entry: f"{entry['tokens'] / seconds(entry):.0f}",
         "Speed": lambda entry: _ratio(speed(entry)),
         "Of memory bandwidth": lambda entry: _share(entry, section["peaks"]),
-        "Perplexity": lambda entry: f"{entry['perplexity']:.3f}",
+        "Perplexity": lambda entry: f"{entry['perplexity']:.2f}" if "perplexity" in entry else "",
     }
     rows = [
         [f"{name}, {CONTENDERS[who].title}", *(_cell(row[who], x) for x in columns.values())]
