@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -182,11 +183,14 @@ def _stream_weights(model: Any, file: IO[bytes], location: str) -> bytes:
             value.const_value = tensor
 
 
+_create = partial(replacing, is_precious=False)
+
+
 def write(
     model: Any,
     destination: Any,
     external_data: bool,
-    create: Callable[[str], AbstractContextManager[IO[bytes]]] = replacing,
+    create: Callable[[str], AbstractContextManager[IO[bytes]]] = _create,
 ) -> None:
     """Weights go beside a path, to `path.data`, if asked or if they are too large for one file."""
     is_large = stored_bytes(model) > LARGEST_INLINE

@@ -55,8 +55,11 @@ class Sink:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is completely on the disk."""
+def replacing(path: str, *, is_precious: bool = True) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is completely on the disk.
+
+    One that can be made again does not wait for the disk, unless it replaces another.
+    """
     old = os.stat(path) if os.path.exists(path) else None
     if old is not None and not stat.S_ISREG(old.st_mode):
         with open(path, "wb") as file:  # a pipe or a device, which can't be replaced
@@ -74,7 +77,8 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
                 os.chmod(draft, stat.S_IMODE(old.st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if is_precious or old is not None:
+                os.fsync(file.fileno())
         os.replace(draft, target)
     except BaseException:
         with contextlib.suppress(FileNotFoundError):
