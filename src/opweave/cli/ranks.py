@@ -10,16 +10,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
-# mpiexec reads some arguments of a program as its own, such as ":", so they travel as one word.
-AS_RANK = "--as-rank"
+from opweave.cli.launchers import AS_RANK, LAUNCHERS
+
 _TORCHRUN_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-# The same four in Open MPI, in MPICH and its kin, and in a step of Slurm. Either of the first two
-# may run inside the last.
-_LAUNCHERS = (
-    [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"],
-)
 
 
 def start_ranks(count: int, python: list[str], arguments: list[str]) -> NoReturn:
@@ -40,10 +33,6 @@ def start_ranks(count: int, python: list[str], arguments: list[str]) -> NoReturn
     os.execv(mpiexec, [mpiexec, "-n", str(count), *python, "-m", "opweave", "run", AS_RANK, word])
 
 
-def decode_arguments(word: str) -> list[str]:
-    return [*map(os.fsdecode, bytes.fromhex(word).split(b"\0"))]
-
-
 def _tasks_on_node(counts: str, node: int) -> int:
     """Slurm writes 4, 4, 4, 3 as "4(x3),3"."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
@@ -52,7 +41,7 @@ def _tasks_on_node(counts: str, node: int) -> int:
 
 def rank_variables(environment: Mapping[str, str], processors: int) -> dict[str, str]:
     """What torchrun would set, from what a launcher has. Nothing if there is no launcher."""
-    names = next((each for each in _LAUNCHERS if all(map(environment.get, each))), None)
+    names = next((each for each in LAUNCHERS if all(map(environment.get, each))), None)
     if names is None:
         return {}
     rank, size, local_rank, local_size = (environment[name] for name in names)

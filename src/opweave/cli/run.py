@@ -3,7 +3,7 @@
 import os
 import sys
 
-from opweave.cli import ranks
+from opweave.cli import launchers
 from opweave.compat.alias import alias_child_interpreters
 
 # Each of these stops Python from loading the `sitecustomize` that installs the alias.
@@ -52,8 +52,8 @@ def _take_nproc(arguments: list[str]) -> tuple[int | None, list[str]]:
 def run_program(arguments: list[str]) -> None:
     """Replace this process with `python ARGUMENTS`, or after `--nproc N` with N of them."""
     count, arguments = _take_nproc(arguments)
-    if is_own_rank := len(arguments) == 2 and arguments[0] == ranks.AS_RANK:
-        arguments = ranks.decode_arguments(arguments[1])
+    if is_own_rank := len(arguments) == 2 and arguments[0] == launchers.AS_RANK:
+        arguments = launchers.decode_arguments(arguments[1])
     inherited = _inherited_flags()
     for flag in [*inherited, *_split_flags(arguments)]:
         if len(flag) == 2 and flag[1] in _ISOLATING_FLAGS:
@@ -65,8 +65,13 @@ def run_program(arguments: list[str]) -> None:
             raise SystemExit(2)
     alias_child_interpreters()
     if count is not None:
-        ranks.start_ranks(count, [sys.executable, *inherited], arguments)
-    ranks.become_rank(even_alone=is_own_rank)
+        from opweave.cli.ranks import start_ranks  # which would cost every script 15 ms
+
+        start_ranks(count, [sys.executable, *inherited], arguments)
+    if launchers.is_launched():
+        from opweave.cli.ranks import become_rank
+
+        become_rank(even_alone=is_own_rank)
     os.execv(sys.executable, [sys.executable, *inherited, *arguments])
 
 
