@@ -84,6 +84,81 @@ def test_long_index_lists_and_large_batches_do_not_deadlock():
     assert sum(map(len, loader)) == 600_000
 
 
+class Scripted(IterableDataset):
+    """A stream or sampler that gives the script's numbers, and raises its exceptions."""
+
+    def __init__(self, *script):
+        self.script = script
+
+    def __iter__(self):
+        return OnlyNext(iter(self.script))
+
+
+class OnlyNext:
+    def __init__(self, script):
+        self.script = script
+
+    def __next__(self):
+        if isinstance(step := next(self.script), type):
+            raise step
+        return step
+
+
+class Rewinding(Scripted):
+    def __iter__(self):
+        self.reader = super().__iter__()
+        return self
+
+    def __next__(self):
+        return next(self.reader)
+
+
+def events(loader):
+    batches, seen = iter(loader), []
+    for _ in range(12):
+        try:
+            seen.append(next(batches))
+        except ValueError:
+            seen.append("error")
+        except StopIteration:
+            break
+    assert next(batches, None) is None
+    return seen
+
+
+FAULTY = 0, 1, 2, ValueError, 4, 5, 6
+RESUMING = 0, 1, 2, StopIteration, 4, 5
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("role", ["dataset", "sampler"])
+@pytest.mark.parametrize("kind", [Scripted, Rewinding])
+@pytest.mark.parametrize(
+    ("script", "options", "expected"),
+    [
+        (FAULTY, {"batch_size": 2}, [[0, 1], "error", [4, 5], [6]]),
+        (FAULTY, {"batch_size": 2, "drop_last": True}, [[0, 1], "error", [4, 5]]),
+        (FAULTY, {"batch_size": None}, [0, 1, 2, "error", 4, 5, 6]),
+        (RESUMING, {"batch_size": 2}, [[0, 1], [2]]),
+        (RESUMING, {"batch_size": None}, [0, 1, 2]),
+    ],
+)
+def test_an_iterator_is_started_once_and_outlives_errors(
+    workers, role, kind, script, options, expected
+):
+    source = {"dataset": range(9)} | {role: kind(*script)}
+    loader = DataLoader(**source, **options, num_workers=workers, collate_fn=lambda batch: batch)
+    assert events(loader) == expected
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_an_error_of_a_batch_sampler_loses_no_batch(in_order):
+    sampler = Scripted([0], [1], [2], [3], [4], ValueError, [5], ValueError, [6])
+    seen = events(forked(range(9), batch_sampler=sampler, collate_fn=sum, in_order=in_order))
+    expected = [0, 1, 2, 3, 4, "error", 5, "error", 6]
+    assert seen == expected if in_order else sorted(seen, key=str) == sorted(expected, key=str)
+
+
 def test_an_error_reaches_the_caller_who_may_go_on():
     batches = iter(forked(range(3), {0: "a", 2: "c"}.__getitem__))
     assert next(batches) == "a"

@@ -18,6 +18,7 @@ from opweave.utils.data.sampler import (
     SequentialSampler,
     count_batches,
     draw_seed,
+    until_exhausted,
 )
 from opweave.utils.data.worker import Recipe, get_worker_info
 
@@ -154,7 +155,7 @@ class _BaseDataLoaderIter:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._index_sampler = loader._index_sampler
-        self._items = iter(self._index_sampler)
+        self._items = until_exhausted(iter(self._index_sampler))
         # Drawn with or without workers, so that their number doesn't change later random numbers.
         seed = draw_seed(loader.generator)
         recipe = Recipe(
@@ -177,7 +178,7 @@ class _BaseDataLoaderIter:
         """Begin another epoch with the same workers, if they are still there."""
         if self._pool is None or not self._pool.is_usable:
             return False
-        self._pool.start_epoch(iter(self._index_sampler))
+        self._pool.start_epoch(until_exhausted(iter(self._index_sampler)))
         return True
 
     def __iter__(self) -> Self:

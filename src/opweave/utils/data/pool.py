@@ -25,6 +25,11 @@ class _Worker(NamedTuple):
     connection: socket.socket
 
 
+class _Task(NamedTuple):
+    worker: _Worker
+    error: Exception | None = None  # why it was not sent, to be raised in its turn
+
+
 def _end(workers: list[_Worker], owner: int, grace: float = _GRACE_SECONDS) -> None:
     """Hang up, and kill whichever worker has not finished its batch after `grace` seconds."""
     if os.getpid() != owner:  # a forked child holds a copy of its parent's pools
@@ -52,7 +57,7 @@ class WorkerPool:
         self._timeout, self._in_order = loader.timeout or None, loader.in_order
         self._depth, self._is_persistent = loader.prefetch_factor or 2, loader.persistent_workers
         self._workers: list[_Worker] = []
-        self._asked: deque[_Worker] = deque()
+        self._asked: deque[_Task] = deque()
         self._epoch, self._owner = 0, os.getpid()
         self.close = weakref.finalize(self, _end, self._workers, self._owner)
         context = loader.multiprocessing_context or multiprocessing
@@ -84,53 +89,67 @@ class WorkerPool:
             self._ask(worker)
 
     def _ask(self, worker: _Worker) -> None:
-        for item in self._items:
-            task = channel.encode((self._epoch, item))
-            with contextlib.suppress(ConnectionError):  # its death is reported on reading
-                worker.connection.sendall(task)
-            self._asked.append(worker)
-            break
+        try:
+            packet = channel.encode((self._epoch, next(self._items)))
+        except StopIteration:
+            return
+        except Exception as error:
+            self._asked.append(_Task(worker, error))
+            return
+        with contextlib.suppress(ConnectionError):  # its death is reported on reading
+            worker.connection.sendall(packet)
+        self._asked.append(_Task(worker))
 
     def __next__(self) -> Any:
         while self._asked:
             if not self.is_usable:
                 raise RuntimeError("the DataLoader's workers have ended: iterate it afresh")
-            worker, packet = self._next_answer()
+            if (error := self._asked[0].error) is not None:
+                self._ask(self._asked.popleft().worker)
+                raise error
+            worker = self._await_answer()
             try:
-                epoch, outcome, value = pickle.loads(packet)
-            except Exception:
+                outcome, value = self._take_answer(worker)
+            except BaseException:  # the tasks and the answers may no longer pair up
                 self.close()
                 raise
-            if epoch != self._epoch:
-                continue
-            self._asked.remove(worker)
-            if outcome is Outcome.EXHAUSTED:
-                continue
-            self._ask(worker)
             if outcome is Outcome.FAILED:
                 raise rebuild_error(*value)
-            return value
+            if outcome is Outcome.BATCH:
+                return value
         if not self._is_persistent:
             self.close()
         raise StopIteration
 
-    def _next_answer(self) -> tuple[_Worker, memoryview]:
-        awaited = [self._asked[0]] if self._in_order else list(self._asked)
+    def _await_answer(self) -> _Worker:
+        tasks = [self._asked[0]] if self._in_order else self._asked
+        awaited = [each.worker for each in tasks if each.error is None]
         sentinels = {each.process.sentinel: each for each in self._workers}
         ready = wait([*{each.connection for each in awaited}, *sentinels], self._timeout)
         for worker in awaited:
             if worker.connection in ready:
-                try:
-                    return worker, channel.receive(worker.connection)
-                except TimeoutError:  # it stalled in mid-message
-                    ready = []
-                except OSError:
-                    self._report_death(worker)
-                except BaseException:  # interrupted in mid-message, so the rest is unreadable
-                    self.close()
-                    raise
+                return worker
         if ready:
             self._report_death(sentinels[ready[0]])
+        self._report_timeout()
+
+    def _take_answer(self, worker: _Worker) -> tuple[Outcome | None, Any]:
+        """Read an answer and ask for the next. One from an earlier epoch has no outcome."""
+        try:
+            packet = channel.receive(worker.connection)
+        except TimeoutError:  # it stalled in mid-message
+            self._report_timeout()
+        except OSError:
+            self._report_death(worker)
+        epoch, outcome, value = pickle.loads(packet)
+        if epoch != self._epoch:
+            return None, None
+        self._asked.remove(_Task(worker))
+        if outcome is not Outcome.EXHAUSTED:
+            self._ask(worker)
+        return outcome, value
+
+    def _report_timeout(self) -> NoReturn:
         self._abort(f"DataLoader timed out after {self._timeout} seconds")
 
     def _report_death(self, worker: _Worker) -> NoReturn:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import opweave
 from opweave.core.generator import Generator
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -126,12 +127,24 @@ class WeightedRandomSampler(Sampler[int]):
         return self.num_samples
 
 
-def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    while len(batch := list(itertools.islice(remaining, size))) == size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
+def until_exhausted(iterator: Iterator[T]) -> Iterator[T]:
+    """What `next(iterator)` gives up to its first `StopIteration`. Other errors don't end it.
+
+    A user's iterator may rewind in `__iter__`, or lack one, so it never meets `for` or `islice`.
+    """
+    return itertools.chain(map(next, itertools.repeat(iterator)))
+
+
+class Batches(Iterator[list[T]]):
+    """Items in lists of `size`. An error costs one batch, where it would end a generator."""
+
+    def __init__(self, items: Iterator[T], size: int, drop_last: bool) -> None:
+        self._items, self._size, self._fewest = items, size, size if drop_last else 1
+
+    def __next__(self) -> list[T]:
+        if len(batch := list(itertools.islice(self._items, self._size))) < self._fewest:
+            raise StopIteration
+        return batch
 
 
 def count_batches(count: int, size: int, drop_last: bool) -> int:
@@ -147,7 +160,9 @@ class BatchSampler(Sampler[list[int]]):
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batched(self.sampler, self.batch_size, self.drop_last)
+        # The sampler starts with the first batch, so that it draws after the loader's seed.
+        started = (until_exhausted(iter(each)) for each in [self.sampler])
+        return Batches(itertools.chain.from_iterable(started), self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)

@@ -23,7 +23,7 @@ import opweave
 from opweave.utils.data import channel
 from opweave.utils.data.collation import only_stacks_tensors
 from opweave.utils.data.dataset import fetch_samples, gather_rows
-from opweave.utils.data.sampler import batched
+from opweave.utils.data.sampler import Batches, until_exhausted
 
 _PARENT_CHECK_SECONDS = 1.0
 
@@ -57,8 +57,8 @@ class Recipe(NamedTuple):
         """A function from a sampler's item to a batch. A stream ends with `StopIteration`."""
         dataset, collate = self.dataset, self.collate
         if self.is_stream:
-            items = iter(dataset)
-            items = batched(items, self.batch_size, self.drop_last) if self.is_batched else items
+            items = until_exhausted(iter(dataset))
+            items = Batches(items, self.batch_size, self.drop_last) if self.is_batched else items
             return lambda _: collate(next(items))
         if self.is_batched and only_stacks_tensors(collate):
             return lambda at: gather_rows(dataset, at) or collate(fetch_samples(dataset, at))
