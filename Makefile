@@ -4,7 +4,7 @@ PEER ?= .venv-peer
 LINKED ?= .venv-linked
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-capture fuzz lint stubs bench bench-serving parity coverage libraries
+.PHONY: demo test test-capture fuzz lint stubs bench bench-growth bench-serving parity coverage libraries
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -32,6 +32,9 @@ stubs: $(VENV)/.dev
 
 bench: $(VENV)/.demo $(VENV)/.distributed $(PEER)/.runtimes
 	$(BIN)/python -m benchmarks $(BENCH) --peer $(PEER)/bin/python
+
+bench-growth: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.growth $(GROWTH)
 
 bench-serving: $(VENV)/.serve $(PEER)/.installed
 	$(BIN)/pip install --quiet psutil

@@ -1,0 +1,1 @@
+"""Finds time and memory that grow faster than the job."""
