@@ -15,6 +15,7 @@ import numpy as np
 from opweave.core import dtypes, symbolic
 from opweave.core.symbolic import Expr, ShapeEnv, Symbolic, Term
 from opweave.native import math
+from opweave.onnx.schemas import refused_type
 from opweave.onnx.values import Complex, Value
 
 # Constants up to this many elements are stored once however they arise.
@@ -39,6 +40,7 @@ _ARITHMETIC = {
     *("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "CumSum"),
 }
 _RANDOM = ("Random", "Dropout", "Multinomial", "Bernoulli")
+_CONTROL_FLOW = ("If", "Loop", "Scan")
 _KINDS = {int: dtypes.int64, float: dtypes.float64, bool: dtypes.bool}
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = symbolic.OPERATIONS | {
     "max": lambda *values: functools.reduce(math.maximum, values),
@@ -62,6 +64,8 @@ class Node:
     outputs: list[Value]
     # The path of the module that it comes from.
     owner: str
+    # What to call it instead of its type. Runtimes quote this when the node fails.
+    label: str | None = None
 
 
 @dataclass(eq=False)
@@ -118,27 +122,45 @@ class Builder:
                 names = (f"{each.name}.{op_type.lower()}" for each in given if each.name)
                 return self.constant(array, name=next(names, None))
         if op_type in _ARITHMETIC and first.dtype.kind in "biu" and first.dtype.itemsize < 4:
-            outputs = self._widened(op_type, inputs, attributes, kinds)
-        else:
+            outputs = self._widened(op_type, inputs, attributes, kinds, first.dtype)
+        elif domain or not (refused := self._refused(op_type, inputs, kinds)):
             outputs = self._node(op_type, domain, inputs, attributes, kinds)
+        elif refused.itemsize < 4 and op_type not in ("Cast", *_CONTROL_FLOW):
+            outputs = self._widened(op_type, inputs, attributes, kinds, refused)
+        else:
+            raise NotImplementedError(f"{op_type} can't take {refused} at opset {self.opset}")
         return outputs if isinstance(dtype, list) else outputs[0]
 
+    def _refused(self, op_type: str, inputs: Sequence[Value | None], kinds: list[Any]) -> Any:
+        given = tuple(None if each is None else each.dtype for each in inputs)
+        return refused_type(op_type, self.opset, given, tuple(kinds))
+
     def _widened(
-        self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any], kinds: list[Any]
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+        kinds: list[Any],
+        narrow: dtypes.dtype,
     ) -> list[Value]:
-        start = int(op_type == "Where")
-        narrow = inputs[start].dtype
-        wide = [x.to(dtypes.int32) if x.dtype is narrow else x for x in inputs[start:]]
+        """The node with 32 bits in place of the `narrow` type."""
+        start, wide = (
+            int(op_type == "Where"),
+            dtypes.float32 if narrow.kind == "f" else dtypes.int32,
+        )
+        operands = [
+            x.to(wide) if x is not None and x.dtype is narrow else x for x in inputs[start:]
+        ]
         is_test = op_type.startswith(("Less", "Greater"))
-        results = [dtypes.int32 if each is narrow and not is_test else each for each in kinds]
-        outputs = self._node(op_type, "", [*inputs[:start], *wide], attributes, results)
+        results = [wide if each is narrow and not is_test else each for each in kinds]
+        outputs = self.op(op_type, *inputs[:start], *operands, dtype=results, **attributes)
         return [output.to(kind) for output, kind in zip(outputs, kinds, strict=True)]
 
     def _node(
         self, op_type: str, domain: str, inputs: Any, attributes: dict[str, Any], kinds: list[Any]
     ) -> list[Value]:
         key = op_type, *map(id, inputs), repr(attributes), len(kinds)
-        is_pure = not (domain or op_type.startswith(_RANDOM) or op_type in ("If", "Loop", "Scan"))
+        is_pure = not (domain or op_type.startswith(_RANDOM) or op_type in _CONTROL_FLOW)
         if is_pure and key in self._made:
             return self._made[key]
         outputs = self._made[key] = [Value(self, kind) for kind in kinds]
@@ -237,12 +259,27 @@ class Builder:
         finally:
             self.scope, self._made, self._sources, self.result = outer
 
+    def checked(self, value: Value, holds: Value, message: str) -> Any:
+        """`value`, but a run fails with `message` unless all of `holds` is true.
+
+        ONNX has no assertions, so this looks up the count of failures in a table of one row.
+        """
+        if holds.constant is not None and holds.constant.all():
+            return value
+        failures = self.op("ReduceSum", (~holds).to(dtypes.int64), keepdims=0)
+        one = self._node("Gather", "", (self.ints([1]), failures), {}, [dtypes.int64])[0]
+        one.node.label = message
+        sizes = self.op("Shape", value, dtype=dtypes.int64) * one
+        result = self.op("Reshape", value, sizes, allowzero=1)
+        result.shape, result.quantizer, result.is_checked = value.shape, value.quantizer, True
+        return result
+
     def reshape(self, value: Value, shape: Sequence[Any]) -> Any:
         sizes = [each.node.expr if isinstance(each, Symbolic) else each for each in shape]
         unknown = [each for each in sizes if isinstance(each, Expr)]
         if len(unknown) == 1 and 0 not in sizes and -1 not in sizes:
             shape, unknown = [-1 if isinstance(each, Expr) else each for each in sizes], []
-        while value.node is not None and value.node.op_type == "Reshape":
+        while value.node is not None and value.node.op_type == "Reshape" and not value.is_checked:
             value = value.node.inputs[0]
         # By default a zero would stand for the input's size.
         options: Any = {"allowzero": 1} if unknown or 0 in sizes else {}

@@ -90,7 +90,7 @@ class _Assembly:
             self.values[value] = self.new(value, inputs[index] if inputs else self.name("carried"))
         nodes, own = [], set()
         for node in _used(scope, set()):
-            label = self.name(f"{node.owner}/{node.op_type}".lstrip("/"))
+            label = self.name(f"{node.owner}/{node.label or node.op_type}".lstrip("/"))
             operands = [self.read(each) for each in node.inputs]
             attributes = {key: self._attribute(each) for key, each in node.attributes.items()}
             for index, value in enumerate(node.outputs):

@@ -52,6 +52,8 @@ class Value(math.Foreign):
         self.constant: np.ndarray | None = None
         # For a quantized tensor: the scale, the zero point, and the axis if there is one.
         self.quantizer: Any = None
+        # Whether it waits for a check, so that its node must not be bypassed.
+        self.is_checked = False
 
     @property
     def ndim(self) -> int:
