@@ -13,8 +13,10 @@ from typing import IO, Any
 from opweave.core import dtypes
 from opweave.core.storage import BYTE, UntypedStorage, allocate
 from opweave.operators import pickling
-from opweave.serialization.files import CHUNK, DamagedError, Sink, read_into
+from opweave.serialization import mappings
+from opweave.serialization.files import Sink
 from opweave.serialization.pickler import Contents
+from opweave.serialization.reading import DamagedError, Window, read_into
 from opweave.serialization.storages import MapLocation, Storages, swap_bytes
 
 SIGNATURE = b"PK\x03\x04"
@@ -22,6 +24,12 @@ _FOLDER = "archive"
 _ALIGNMENT = 64  # of each record's data, so that a mapped file serves as the tensors' memory
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # ends with the lengths of the name and the extra field
 _ZIP64_FIELD = 20
+_END_SIGNATURE = b"PK\x05\x06"
+_END = struct.Struct("<4s8xIIH")  # the directory's size and offset, and the length of a comment
+_ZIP64_LOCATOR = struct.Struct("<4s4xQ")  # and then a count of disks
+_ZIP64_END = 76  # the record that the locator points to, and the locator
+_TAIL = _ZIP64_LOCATOR.size + 4 + _END.size
+_PIECE = 1 << 19  # stays in the cache between its copy, its sum and its write
 _DEFLATE_LIMIT = 1032  # the greatest ratio that the method can reach
 
 
@@ -39,23 +47,55 @@ def write(sink: Sink, pickled: bytes, contents: Contents) -> None:
             padding = -(sink.tell() + header) % _ALIGNMENT
             entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
             with archive.open(entry, "w", force_zip64=is_large) as record:
-                for start in range(0, len(data), CHUNK):
-                    record.write(data[start : start + CHUNK])
+                for start in range(0, len(data), _PIECE):
+                    # A copy, so that what is summed is what is written, whoever changes the data.
+                    record.write(bytes(data[start : start + _PIECE]))
+
+
+def _ends_archive(tail: bytes, position: int) -> bool:
+    """Whether `tail` closes a zip archive that starts `position` bytes before its end."""
+    if len(tail) < _END.size:
+        return False
+    signature, size, offset, _ = _END.unpack(tail[-_END.size :])
+    position -= _END.size
+    locator = _ZIP64_LOCATOR.pack(b"PK\x06\x07", max(position - _ZIP64_END, 0))
+    is_zip64 = tail[: -_END.size].endswith(locator + tail[-_END.size - 4 : -_END.size])
+    return signature == _END_SIGNATURE and (is_zip64 or offset + size == position)
+
+
+def _length(rest: Window) -> int:
+    """That of the archive at the start. A zip reader looks at the end, and would find the last."""
+    rest.seek(max(rest.size - _TAIL, 0))
+    if _ends_archive(rest.read(), rest.size):
+        return rest.size
+    text, position = b"", rest.seek(0)
+    while piece := rest.read(_PIECE):
+        text, position, found = text[-_TAIL:] + piece, position + len(piece), -1
+        while (found := text.find(_END_SIGNATURE, found + 1)) >= 0:
+            stop = found + _END.size
+            end = position - len(text) + stop
+            if end <= position and _ends_archive(text[max(stop - _TAIL, 0) : stop], end):
+                return min(end + _END.unpack(text[found:stop])[-1], rest.size)
+    return rest.size
 
 
 class Archive(Storages):
-    """An open checkpoint. With `mapped`, the path of its file, storages are mapped and not read."""
+    """An open checkpoint. If it `is_mapped`, storages are views of its file."""
 
-    def __init__(self, file: IO[bytes], map_location: MapLocation, mapped: str | None) -> None:
+    def __init__(self, file: IO[bytes], map_location: MapLocation, is_mapped: bool) -> None:
         super().__init__(map_location)
-        self.file, self.size = file, file.seek(0, io.SEEK_END)
+        start = file.tell()
+        self.size = _length(Window(file, start, file.seek(0, io.SEEK_END) - start))
+        self.file = Window(file, start, self.size)
         try:
-            self.zip = zipfile.ZipFile(file)
+            self.zip = zipfile.ZipFile(self.file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise DamagedError(
                 f"it is truncated or damaged: its {self.size} bytes start a zip archive, but the "
                 f"directory that should end it is unreadable ({error})"
             ) from None
+        if min((each.header_offset for each in self.zip.infolist()), default=0) > 0:
+            raise DamagedError("it is truncated, and another archive follows it")
         listed = self.zip.namelist()
         pickles = [name for name in listed if name.partition("/")[2] == "data.pkl"]
         if not pickles:
@@ -64,9 +104,7 @@ class Archive(Storages):
         self.entries = {each.filename.removeprefix(folder): each for each in self.zip.infolist()}
         if "constants.pkl" in self.entries:
             raise DamagedError("it is a TorchScript program, which opweave can't run")
-        self.mapping = None
-        if mapped is not None:
-            self.mapping = UntypedStorage.from_file(mapped, nbytes=self.size)
+        self.mapping = mappings.private_view(file) if is_mapped else None
         order = self._text("byteorder") if "byteorder" in self.entries else b"little"
         if order not in (b"little", b"big"):
             raise DamagedError(f"its byte order is {order[:16]!r}")
@@ -74,7 +112,9 @@ class Archive(Storages):
         self.unswapped: set[UntypedStorage] = set()
 
     def load_with(self, unpickle: Callable[[IO[bytes], Storages], Any]) -> Any:
-        return unpickle(io.BytesIO(self._text("data.pkl")), self)
+        result = unpickle(io.BytesIO(self._text("data.pkl")), self)
+        self.file.seek(self.size)
+        return result
 
     def _text(self, name: str) -> bytes:
         return self._record(name)._data().tobytes()

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
-from opweave.serialization import archive, files, pickler, stream, unpicklers
-from opweave.serialization.files import DamagedError
+from opweave.serialization import archive, files, pickler, reading, stream, unpicklers
+from opweave.serialization.reading import DamagedError
 from opweave.serialization.storages import MapLocation, Storages
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -52,21 +52,21 @@ def _load_safely(file: IO[bytes], storages: Storages, **options: Any) -> Any:
 
 
 def _read(
-    file: IO[bytes], map_location: MapLocation, mapped: str | None, unpickle: Callable[..., Any]
+    file: IO[bytes], map_location: MapLocation, is_mapped: bool, unpickle: Callable[..., Any]
 ) -> Any:
     if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
         file = io.BytesIO(file.read())
-    start, head = file.tell(), file.read(files.HEAD)
+    start, head = file.tell(), file.read(reading.HEAD)
     if not isinstance(head, bytes):
         raise DamagedError("it is open as text: open it with 'rb'")
     if not head:
         raise EOFError("can't load the checkpoint: it is empty, or has been read to its end")
     file.seek(start)
     if archive.SIGNATURE.startswith(head[:4]):
-        return archive.Archive(file, map_location, mapped).load_with(unpickle)
+        return archive.Archive(file, map_location, is_mapped).load_with(unpickle)
     if not stream.is_start(head):
-        raise DamagedError(f"it is {files.identify(head)}")
-    if mapped is not None:
+        raise DamagedError(f"it is {reading.identify(head)}")
+    if is_mapped:
         raise DamagedError("mmap needs the zip format: load it without mmap, and save it again")
     return stream.Stream(file, map_location).load_with(unpickle)
 
@@ -100,9 +100,9 @@ def load(
     )
     try:
         if path is None:
-            return _read(f, map_location, None, unpickle)  # type: ignore[arg-type]
+            return _read(f, map_location, False, unpickle)  # type: ignore[arg-type]
         with open(path, "rb") as file:
-            return _read(file, map_location, path if mmap else None, unpickle)
+            return _read(file, map_location, bool(mmap), unpickle)
     except DamagedError as error:
         error.args = (f"can't load {path or 'the checkpoint'}: {error}",)
         raise

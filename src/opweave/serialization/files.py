@@ -1,34 +1,24 @@
-"""Opening, replacing and recognising files."""
+"""Writing files so that a failure loses nothing, and a success changes only their contents."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import os
-import pickle
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from opweave.core.storage import Array
+from opweave.native.locks import renewed_lock
+from opweave.serialization import mappings
 
 CHUNK = 1 << 22
-
-
-class DamagedError(RuntimeError, pickle.UnpicklingError):
-    """The file is not a whole checkpoint. PyTorch raises either class, depending on the fault."""
-
-
-def read_into(file: IO[bytes], data: Array) -> None:
-    view, done = data.data, 0
-    while done < data.size:
-        if hasattr(file, "readinto"):
-            count = file.readinto(view[done : done + CHUNK])
-        else:
-            part = file.read(min(CHUNK, data.size - done))
-            view[done : done + (count := len(part))] = part
-        if not count:
-            raise DamagedError("it is truncated in the middle of a tensor")
-        done += count
+# How a rename fails over a mounted file, out of another disk, or in a folder that forbids it.
+_CANNOT_RENAME = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
+_overwriting = renewed_lock()
 
 
 class Sink:
@@ -54,59 +44,133 @@ class Sink:
             self._file.flush()
 
 
-@contextlib.contextmanager
-def replacing(path: str, *, is_precious: bool = True) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is completely on the disk.
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
-    One that can be made again does not wait for the disk, unless it replaces another.
+
+def _extended_attributes(file: str | int) -> dict[str, bytes]:
+    """These include the access control list."""
+    try:
+        names = os.listxattr(file) if hasattr(os, "listxattr") else []
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        names = []
+    return {name: os.getxattr(file, name) for name in names}
+
+
+def _copy_attributes(source: str, descriptor: int) -> bool:
+    """Give an open file the owner and permissions of another. False if that is not allowed."""
+    try:
+        wanted, own = os.stat(source), os.fstat(descriptor)
+        if (wanted.st_uid, wanted.st_gid) != (own.st_uid, own.st_gid):
+            os.chown(descriptor, wanted.st_uid, wanted.st_gid)
+        attributes, inherited = _extended_attributes(source), _extended_attributes(descriptor)
+        for name in inherited.keys() - attributes.keys():
+            os.removexattr(descriptor, name)
+        for name, value in attributes.items() - inherited.items():
+            os.setxattr(descriptor, name, value)
+        os.chmod(descriptor, stat.S_IMODE(wanted.st_mode))
+    except OSError:
+        return False
+    return True
+
+
+def _is_held_for_writing(file: os.stat_result) -> bool:
+    """Whether this process or its parent has such a handle, as `NamedTemporaryFile` gives."""
+    for folder in ("/dev/fd", f"/proc/{os.getppid()}/fd"):
+        for number in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+            with contextlib.suppress(OSError):  # closed meanwhile
+                handle = f"{folder}/{number}"
+                # An entry's own permissions show how it was opened.
+                is_writable = os.lstat(handle).st_mode & stat.S_IWUSR
+                if is_writable and os.path.samestat(os.stat(handle), file):
+                    return True
+    return False
+
+
+def _is_known_by_name_only(file: os.stat_result) -> bool:
+    # An empty file has nothing to lose, and whoever made it may be waiting on a handle.
+    return file.st_nlink == 1 and file.st_size > 0 and not _is_held_for_writing(file)
+
+
+def _fill(target: IO[bytes], source: IO[bytes]) -> None:
+    source.seek(0)
+    target.seek(0)
+    shutil.copyfileobj(source, Sink(target), CHUNK)
+    target.truncate()
+
+
+def _overwrite(path: str, draft: str) -> None:
+    """Copy the draft into the file itself. After an error, the file has its old contents again."""
+    folder = os.path.dirname(draft)
+    with (
+        _overwriting,
+        open(path, "r+b", buffering=0) as target,
+        open(draft, "rb") as new,
+        tempfile.TemporaryFile(dir=folder) as old,
+    ):
+        with contextlib.suppress(OSError):  # Some file systems have no locks.
+            fcntl.lockf(target, fcntl.LOCK_EX)
+        mappings.detach(os.fstat(target.fileno()), folder)
+        _fill(old, target)
+        try:
+            _fill(target, new)
+            os.fsync(target.fileno())
+        except BaseException:
+            _fill(target, old)
+            raise
+
+
+def _renamed(draft: str, target: str) -> bool:
+    try:
+        os.replace(draft, target)
+    except OSError as error:
+        if error.errno not in _CANNOT_RENAME:
+            raise
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def replacing(
+    path: str, *, is_precious: bool = True, like: str | None = None
+) -> Iterator[IO[bytes]]:
+    """A draft, which becomes the contents of `path` if the block ends well.
+
+    It takes the path's place in one step, unless someone could tell that from a write to the old
+    file: then it is copied into that. A file that is not precious waits for the disk only if it
+    replaces another. A new file gets the owner and permissions of `like`, if that exists.
     """
-    old = os.stat(path) if os.path.exists(path) else None
+    old = _status(path)
     if old is not None and not stat.S_ISREG(old.st_mode):
-        with open(path, "wb") as file:  # a pipe or a device, which can't be replaced
+        with open(path, "wb") as file:  # a pipe or a device, which has nothing to keep
             yield file
         return
-    target = os.path.realpath(path)
-    if not os.path.isdir(folder := os.path.dirname(target)):
+    folder, name = os.path.split(target := os.path.realpath(path))
+    if old is None and not os.path.isdir(folder):
         raise RuntimeError(f"Parent directory {folder} does not exist.")
-    if old is not None:
-        os.close(os.open(target, os.O_WRONLY))  # a write-protected file stays protected
-    draft = os.path.join(folder, f".{os.path.basename(target)[:40]}.{os.urandom(6).hex()}.partial")
+    if old is not None and not os.access(path, os.W_OK, effective_ids=True):
+        raise PermissionError(errno.EACCES, "the file is write-protected", path)
+    if old is not None and not (old.st_nlink and os.access(folder, os.W_OK, effective_ids=True)):
+        folder = tempfile.gettempdir()
+    model = path if old is not None else like if like and os.path.isfile(like) else None
+    draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.partial")
+    mode = 0o666 if model is None else 0o600
     try:
-        with open(draft, "xb") as file:
-            if old is not None:
-                os.chmod(draft, stat.S_IMODE(old.st_mode))
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
+            is_alike = model is None or _copy_attributes(model, file.fileno())
             if is_precious or old is not None:
                 os.fsync(file.fileno())
-        os.replace(draft, target)
-    except BaseException:
+        if old is None:
+            os.replace(draft, target)
+        elif not (is_alike and _is_known_by_name_only(old) and _renamed(draft, target)):
+            _overwrite(path, draft)
+    finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
-        raise
-
-
-HEAD = 512
-_SIGNATURES = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself: run `git lfs pull`",
-    b"\x93NUMPY": "a NumPy array: use numpy.load",
-    b"GGUF": "a GGUF file",
-    b"\x89HDF": "an HDF5 file",
-    b"\x1f\x8b": "compressed with gzip: unpack it first",
-}
-
-
-def identify(head: bytes) -> str:
-    """What a file that is no checkpoint seems to be, going by its first `HEAD` bytes."""
-    for signature, kind in _SIGNATURES.items():
-        if head.startswith(signature):
-            return kind
-    if head[8:9] == b"{" and not any(head[4:8]):
-        return "a safetensors file: use safetensors.torch.load_file"
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
-        return "an HTML or XML page: the download probably saved an error or a sign-in page"
-    if head[257:262] == b"ustar":
-        return "a tar archive: unpack it first"
-    if head.startswith(b"\x80"):
-        return "a plain pickle, not the output of torch.save: use pickle.load if you trust it"
-    return f"in no known format: it starts with {head[:16]!r}"

@@ -8,7 +8,7 @@ from typing import Any
 from opweave.core import devices, dtypes
 from opweave.core.storage import Array, UntypedStorage
 from opweave.core.typed_storage import StorageType, TypedStorage, is_storage
-from opweave.serialization.files import DamagedError
+from opweave.serialization.reading import DamagedError
 
 MapLocation = Callable[[Any, str], Any] | Mapping[str, Any] | devices.device | str | None
 

@@ -15,8 +15,9 @@ from opweave.core import dtypes
 from opweave.core.storage import UntypedStorage
 from opweave.core.typed_storage import TypedStorage
 from opweave.operators import pickling
-from opweave.serialization.files import DamagedError, Sink, read_into
+from opweave.serialization.files import Sink
 from opweave.serialization.pickler import Contents
+from opweave.serialization.reading import DamagedError, read_into
 from opweave.serialization.storages import MapLocation, Storages, swap_bytes
 from opweave.serialization.unpicklers import SafeUnpickler
 

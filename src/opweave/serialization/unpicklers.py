@@ -16,7 +16,7 @@ import numpy as np
 from opweave.core.tensor import Tensor
 from opweave.operators import pickling
 from opweave.serialization import allowed, names
-from opweave.serialization.files import DamagedError
+from opweave.serialization.reading import DamagedError
 from opweave.serialization.storages import Storages
 
 # Hashing a tuple recurses without a limit, and visits a shared part each time that it appears.
