@@ -7,6 +7,10 @@ import random
 import pytest
 
 import opweave as torch
+from opweave.capture.faults import CompilerFaultWarning
+from opweave.compiler import aot
+from opweave.compiler.ir import UnsupportedGraphError
+from opweave.compiler.running import Runner
 from tests.capture import networks
 from tests.capture.programs import arguments, generate
 from tests.capture.support import plain
@@ -17,10 +21,32 @@ SHARES = {"eager": 1, "aot_eager": 0.2, "inductor": 0.04}
 NETWORKS = 0.04
 
 
+@pytest.fixture
+def runs(monkeypatch):
+    """The steps of each run of a traced graph. One that falls back is equal to eager for free."""
+    found, call = [], Runner.__call__
+
+    def noting(runner, *args):
+        result = call(runner, *args)
+        found.append(runner.kernels)
+        return result
+
+    monkeypatch.setattr(Runner, "__call__", noting)
+    return found
+
+
+def ran_compiled(runs):
+    """Whether there were any since the last time, and all of them had programs."""
+    steps, runs[:] = list(runs), []
+    return bool(steps) and not any(name.startswith("eager") for each in steps for name in each)
+
+
 def observed(function, args):
     torch.manual_seed(0)
     try:
         result = function(*args)
+    except Warning:
+        raise
     except Exception as error:
         return type(error)
     tensors = [each for each in (*args[:3], *result, *args[5]) if isinstance(each, torch.Tensor)]
@@ -35,15 +61,19 @@ def observed(function, args):
 
 @pytest.mark.parametrize("backend", SHARES)
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_programs(backend, shard, pytestconfig):
+def test_random_programs(backend, shard, pytestconfig, runs):
     count = max(round(pytestconfig.getoption("programs") * SHARES[backend]), SHARDS)
-    for seed in range(shard, count, SHARDS):
+    seeds, compiled = range(shard, count, SHARDS), 0
+    for seed in seeds:
         torch.compiler.reset()  # or the graphs of all the programs would stay in memory
         program, text = generate(seed)
         fast = torch.compile(program, backend=backend)
         for call in range(4):
             want, got = (observed(each, arguments(seed, call)) for each in (program, fast))
             assert got == want, f"call {call} of program {seed}:\n{text}"
+        compiled += ran_compiled(runs)
+    # A few programs do only what is refused, such as writing to inputs that overlap.
+    assert backend == "eager" or compiled >= 0.8 * len(seeds)
 
 
 def stepped(network, run, x, learns):
@@ -72,10 +102,10 @@ def assert_near(found, expected, message):
         )
 
 
-def check_network(seed):
+def check_network(seed, runs):
     rng, (plain_network, text) = random.Random(seed), networks.generate(seed)
     twins = plain_network, copy.deepcopy(plain_network)
-    runs = twins[0], torch.compile(twins[1], dynamic=rng.choice((None, None, True)))
+    both = twins[0], torch.compile(twins[1], dynamic=rng.choice((None, None, True)))
     trains = rng.random() < 0.4
     for call in range(6):
         x, message = networks.sample(seed, call), f"call {call} of network {seed}:\n{text}"
@@ -84,10 +114,11 @@ def check_network(seed):
             twin.train(learns and seed % 4 > 0)
             if call and choice < 0.5:
                 networks.change_a_weight(twin, random.Random(choice))
-        want, got = (stepped(*pair, x, learns) for pair in zip(twins, runs, strict=True))
+        want, got = (stepped(*pair, x, learns) for pair in zip(twins, both, strict=True))
         if want[1] is None or got[1] is None:
             assert got[0] is want[0], message
             return
+        assert ran_compiled(runs), message
         assert_near(got[0], want[0], message)
         assert_near(got[1], want[1], message)
         assert_near(list(got[2].values()), list(want[2].values()), message)
@@ -99,8 +130,21 @@ def check_network(seed):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_networks(shard, pytestconfig):
+def test_random_networks(shard, pytestconfig, runs):
     count = max(round(pytestconfig.getoption("programs") * NETWORKS), SHARDS)
     for seed in range(shard, count, SHARDS):
         torch.compiler.reset()
-        check_network(seed)
+        check_network(seed, runs)
+
+
+@pytest.mark.parametrize("error", [KeyError, RuntimeError, UnsupportedGraphError])
+def test_these_tests_fail_without_the_compiler(error, monkeypatch, pytestconfig, runs):
+    def broken(*_):
+        raise error("broken")
+
+    monkeypatch.setattr(aot, "trace_graph", broken)
+    failure = AssertionError if error is UnsupportedGraphError else CompilerFaultWarning
+    with pytest.raises(failure):
+        test_random_programs("inductor", 0, pytestconfig, runs)
+    with pytest.raises(failure):
+        test_random_networks(0, pytestconfig, runs)

@@ -3,6 +3,7 @@
 import pytest
 
 import opweave as torch
+from opweave.capture.faults import CompilerFaultWarning
 from opweave.compiler.aot import RUNS_BEFORE_PLANNING, aot_graph
 from opweave.nn import functional as F
 from opweave.utils._python_dispatch import TorchDispatchMode
@@ -72,6 +73,20 @@ def test_errors_are_those_of_eager():
     run, _ = traced(lambda x: x[5], torch.zeros(2))
     with pytest.raises(IndexError):
         run(torch.zeros(2))
+
+
+@pytest.mark.parametrize("stage", ["aot.trace_graph", "backend.read_graph", "backend.fuse"])
+def test_a_fault_in_the_compiler_warns_once_and_runs_eagerly(stage, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no such luck")
+
+    monkeypatch.setattr(f"opweave.compiler.{stage}", broken)
+    x, y = torch.zeros(3), torch.ones(3)
+    with pytest.warns(CompilerFaultWarning, match="no such luck") as caught:
+        run = compiled(bump, x, y)
+        sums = [run(x, y).sum().item() for _ in range(2 * RUNS_BEFORE_PLANNING)]
+    assert (sums[:2], len(caught)) == ([5, 7], 1)
+    assert run.kernels[0].startswith("eager: RuntimeError")
 
 
 def test_random_numbers_match_eager():

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from opweave.amp.autocast_mode import get_autocast_dtype
+from opweave.capture.faults import report_fault
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.plans import Plan, Specialise
 from opweave.compiler.program import below_autograd
@@ -94,6 +95,7 @@ class Compiled:
         # For each kind of call: its runner, why it has none, or how often it has been seen.
         self._plans: dict[Any, Runner | str | int] = {}
         self._latest: Runner | str = "not called yet"
+        self._fault: str | None = None
         self._lock = renewed_lock()
         if _obstacle(examples) is None:
             self._plan(self._key(examples), examples)
@@ -177,6 +179,8 @@ class Compiled:
 
     def _new_runner(self, kind: Any, args: Sequence[Any]) -> Runner | str:
         traces = self._traces.setdefault(kind, [])
+        if self._fault:
+            return self._fault
         if self._attempts[kind] >= _MOST_TRACES:
             return f"it has been traced {_MOST_TRACES} times"
         self._attempts[kind] += 1
@@ -185,9 +189,12 @@ class Compiled:
             mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=env, static_shapes=True)
             try:
                 trace = trace_graph(self._gm, models, mode)
-            except Exception as error:
+            except UnsupportedGraphError as error:
                 reason = str(error)
                 continue
+            except Exception as error:
+                self._fault = report_fault(error)
+                return self._fault
             if trace.backward is None:
                 trace.forward.weights = [i for i in self._weights if i not in trace.written]
                 trace.forward.updates = dict(enumerate(trace.written, trace.result_count))

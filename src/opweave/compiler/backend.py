@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from opweave.capture.faults import report_fault
 from opweave.capture.program import config
 from opweave.compiler.aot import Compiled
 from opweave.compiler.attention import share_heads, use_flash_attention
@@ -47,9 +48,15 @@ def _program(
     graph: Pass, sizes: Sizes, inputs: Sequence[Any], prepares: bool = True
 ) -> Callable[..., Any]:
     try:
-        function = read_graph(graph, sizes)
-    except UnsupportedGraphError:
-        return _interpreted(graph, len(inputs))
+        return _native(graph, sizes, inputs, prepares)
+    except UnsupportedGraphError as error:
+        return _Interpreted(graph, len(inputs), str(error))
+    except Exception as error:
+        return _Interpreted(graph, len(inputs), report_fault(error))
+
+
+def _native(graph: Pass, sizes: Sizes, inputs: Sequence[Any], prepares: bool) -> Callable[..., Any]:
+    function = read_graph(graph, sizes)
     for position in graph.weights if prepares and config.prepare_weights else ():
         if is_watchable(inputs[position]):
             buffer_of(function.inputs[position]).is_steady = True
@@ -61,12 +68,15 @@ def _program(
     return Prepared(Program(function), recipe, plain)
 
 
-def _interpreted(graph: Pass, count: int) -> Callable[..., Any]:
-    def run(*args: Any) -> Any:
-        with below_autograd():
-            return graph.module.forward(*args[:count])
+class _Interpreted:
+    """Stands in for a program that could not be made."""
 
-    return run
+    def __init__(self, graph: Pass, input_count: int, reason: str) -> None:
+        self._graph, self._input_count, self.kernels = graph, input_count, [f"eager: {reason}"]
+
+    def __call__(self, *args: Any) -> Any:
+        with below_autograd():
+            return self._graph.module.forward(*args[: self._input_count])
 
 
 def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Compiled:

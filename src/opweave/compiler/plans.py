@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,26 +20,24 @@ Specialise = Callable[[Pass, Sizes, Sequence[Any]], Callable[..., Any]]
 # A callable, and what to give it after the graph's inputs.
 Plan = tuple[Callable[..., Any], tuple[Numbers, ...]]
 
-log = logging.getLogger("opweave.compile")
 _MOST_PROGRAMS = 64
 
 
 class Plans:
     def __init__(self, graph: Pass, symbols: Sequence[Symbol], specialise: Specialise) -> None:
         self._graph, self._symbols, self._specialise = graph, symbols, specialise
-        # Each with its check, or else with the text of the only values that it serves.
-        self.programs: list[tuple[Callable[..., Any], Check | str]] = []
+        # Each with its check, if the graph has symbols.
+        self.programs: list[tuple[Callable[..., Any], Check | None]] = []
         self.latest: Callable[..., Any] | None = None
         self._lock = renewed_lock()
 
     def find(self, values: tuple[Any, ...]) -> Plan | None:
         """The plan for these values of the symbols, if there is one."""
         for run, check in self.programs:
-            if isinstance(check, str):
-                if check == repr(values):
-                    self.latest = run
-                    return run, ()
-            elif type(found := check.run(values)) is tuple:
+            if check is None:
+                self.latest = run
+                return run, ()
+            if type(found := check.run(values)) is tuple:
                 self.latest = run
                 return run, (Numbers(values, found),)
         return None
@@ -50,25 +47,13 @@ class Plans:
             if (plan := self.find(values)) is not None:
                 return plan
             bindings = dict(zip(self._symbols, values, strict=True))
-            program: Any = self._open(bindings, args) if bindings else None
-            if program is None:
-                program = self._specialise(self._graph, Sizes(bindings), args), repr(values)
+            variation = Variation(bindings) if bindings else None
+            run = self._specialise(self._graph, Sizes(bindings, variation), args)
+            program = run, variation.finish() if variation else None
             self.programs = [program, *self.programs[:_MOST_PROGRAMS]]
             plan = self.find(values)
             assert plan is not None
             return plan
-
-    def _open(self, bindings: dict[Symbol, Any], args: Sequence[Any]) -> tuple[Any, Check] | None:
-        """A program that leaves the sizes open, unless some pass insists on real ints."""
-        variation = Variation(bindings)
-        try:
-            run = self._specialise(self._graph, Sizes(bindings, variation), args)
-        except Exception:  # An error that has another cause comes again with those.
-            log.debug("a graph is planned for one size only", exc_info=True)
-            return None
-        finally:
-            check = variation.finish()
-        return run, check
 
 
 def plan_later(graph: Pass, sizes: Sizes, specialise: Specialise) -> Callable[..., Any]:

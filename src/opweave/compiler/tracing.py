@@ -136,6 +136,18 @@ def _refuse(condition: object, reason: str) -> None:
         raise UnsupportedGraphError(reason)
 
 
+@contextmanager
+def _refusing_errors() -> Iterator[None]:
+    """Operators raise these for bad arguments, and for data or rules that a fake tensor lacks.
+
+    Run as it is, the graph then works, or raises where eager mode does.
+    """
+    try:
+        yield
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise UnsupportedGraphError(str(error)) from error
+
+
 def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Output], list[Any]]:
     """Views of inputs, and of what other outputs show too, are made again after each run."""
     owners = {x.untyped_storage(): i for i, x in enumerate(inputs) if isinstance(x, Tensor)}
@@ -196,7 +208,8 @@ def _check_inputs(graph: Graph, inputs: Sequence[Any], returned: Sequence[Any]) 
 def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tuple[Trace, _Joint]:
     with _recording(mode, inputs) as tracer:
         keys, graph = state.keys, tracer.graph
-        leaves, structure = pytree.tree_flatten(gm.forward(*inputs))
+        with _refusing_errors():
+            leaves, structure = pytree.tree_flatten(gm.forward(*inputs))
         _refuse((keys ^ state.keys) & ~GRAD_MODE, "the graph leaves a mode switched on or off")
         _check_inputs(graph, inputs, [tracer.create_arg(each) for each in leaves])
         outputs, results = _sort_outputs(leaves, inputs)
@@ -225,7 +238,7 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
             for position, (seed, root) in enumerate(zip(seeds, roots, strict=True)):
                 seed._keys = _blank(root, mode)._keys
                 tracer.add_input(seed, f"gradient{position}")
-            with changed_keys(exclude=AUTOCAST):
+            with changed_keys(exclude=AUTOCAST), _refusing_errors():
                 found = grad(roots, [inputs[i] for i in trace.trained], seeds, allow_unused=True)
             joint.gradients.extend(tracer.create_arg(each) for each in found)
             second = [node for node in graph.nodes if node not in joint.forward]
