@@ -1,3 +1,4 @@
+import html
 from html.parser import HTMLParser
 
 import opweave as torch
@@ -50,3 +51,9 @@ def test_weights_are_named_beside_their_operator_and_a_residual_gets_a_rail():
     assert Tags(html).tags.count("g") == 5
     assert ">layer.weight, bias</text>" in html
     assert html.count('<path class="rail') == 1
+
+
+def test_a_notebook_shows_the_page_in_a_frame():
+    explanation = torch.explain(lambda x: x + 1, backend="eager")(torch.ones(2))
+    shown = explanation._repr_html_()
+    assert shown.count("<") == 2 and explanation.html() in html.unescape(shown)

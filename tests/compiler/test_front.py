@@ -24,6 +24,36 @@ def test_a_compiled_module_is_the_plain_one():
         assert twin._orig_mod is not model and plain(twin(X)) == plain(model(X))
 
 
+def test_keys_that_pytorch_saved_from_compiled_modules_load():
+    def model():
+        return nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
+
+    def wrapped(prefix):
+        return {prefix + key: value for key, value in saved.items()}
+
+    saved = model().state_dict()
+    for target, prefix in (
+        (torch.compile(model()), "_orig_mod."),
+        (nn.ModuleDict({"a": torch.compile(model())}), "a._orig_mod."),
+        (torch.compile(nn.ModuleDict({"a": torch.compile(model())})), "_orig_mod.a._orig_mod."),
+    ):
+        assert not any(target.load_state_dict(given := wrapped(prefix)))
+        assert plain([*target.state_dict().values()]) == plain([*saved.values()])
+        assert list(given) == list(wrapped(prefix))
+    both = torch.compile(model()).load_state_dict(saved | wrapped("_orig_mod."), strict=False)
+    assert both.unexpected_keys == list(wrapped("_orig_mod."))
+
+
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
+def test_a_cumulative_average_is_one_graph(backend):
+    norm, batches = nn.BatchNorm1d(3, momentum=None), torch.randn(4, 8, 3)
+    fast = torch.compile(norm, backend=backend, fullgraph=True)
+    for batch in batches:
+        fast(batch)
+    torch.testing.assert_close(norm.running_mean, batches.mean((0, 1)))
+    torch.testing.assert_close(norm.running_var, batches.var(1).mean(0))
+
+
 def test_module_compile_works_in_place():
     graphs, model = [], nn.Linear(3, 2)
     want = model(X)

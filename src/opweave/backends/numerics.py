@@ -10,13 +10,16 @@ _CUDA_MATMUL = flags.PRECISIONS["cuda", "matmul"]
 _MATMUL_PRECISIONS = {
     "highest": ("ieee", "ieee"),
     "high": ("tf32", "tf32"),
-    "medium": ("bf16", "tf32"),
+    "medium": (flags.BF16_IF_FASTER, "tf32"),
 }
 _DEBUG_MODES = ("default", "warn", "error")
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Choose "highest", "high" or "medium". On a CPU only "medium" rounds, to bfloat16."""
+    """Choose "highest", "high" or "medium". The last two allow rounding where that is faster.
+
+    It is not with these kernels, so all three compute in full float32.
+    """
     if precision not in _MATMUL_PRECISIONS:
         raise RuntimeError(f"expected one of {list(_MATMUL_PRECISIONS)}, but got {precision!r}")
     on_cpu, on_cuda = _MATMUL_PRECISIONS[precision]

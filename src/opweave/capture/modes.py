@@ -59,7 +59,8 @@ def is_intercepted() -> bool:
 
 
 def _settings() -> tuple[Any, ...]:
-    return state.default_device, dtypes.get_default_dtype(), *map(_shared, _FLAGS)
+    is_optional = flags.matmul_precision.shared is flags.BF16_IF_FASTER
+    return state.default_device, dtypes.get_default_dtype(), is_optional, *map(_shared, _FLAGS)
 
 
 def guard(guards: Guards) -> None:

@@ -6,6 +6,7 @@ import linecache
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,6 +115,11 @@ class Explanation:
     def html(self) -> str:
         """One page that loads nothing else."""
         return pages.page(self.title, self.summary, self.parts, self.break_reasons)
+
+    def _repr_html_(self) -> str:
+        """For a notebook. The frame keeps the page's styles to itself."""
+        style = "width: 100%; height: 40rem; border: 0"
+        return f'<iframe sandbox style="{style}" srcdoc="{escape(self.html())}"></iframe>'
 
     def save(self, path: str | PathLike[str]) -> None:
         Path(path).write_text(self.html(), encoding="utf-8")

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from opweave.nn.modules.module import Module
 
 _OWN = ("_orig_mod", "_compile", "forward")
+
+
+def _unwrap_keys(entries: dict[str, Any], prefix: str) -> None:
+    """Give their plain names to the entries that PyTorch saved from a compiled module."""
+    wrapped = f"{prefix}_orig_mod."
+    for key in [each for each in entries if f"{each}.".startswith(wrapped)]:
+        plain = (prefix + key[len(wrapped) :]).removesuffix(".")
+        if key == wrapped[:-1] or plain not in entries:  # The first is the module's own metadata.
+            entries[plain] = entries.pop(key)
 
 
 class OptimizedModule(Module):
@@ -72,8 +82,17 @@ class OptimizedModule(Module):
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._orig_mod.state_dict(*args, **kwargs)
 
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._orig_mod.load_state_dict(*args, **kwargs)
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if isinstance(state_dict, Mapping):
+            metadata = dict(getattr(state_dict, "_metadata", None) or {})
+            entries: Any = OrderedDict(state_dict)
+            _unwrap_keys(entries, "")
+            _unwrap_keys(metadata, "")
+            state_dict, entries._metadata = entries, metadata
+        return self._orig_mod.load_state_dict(state_dict, *args, **kwargs)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._orig_mod._load_from_state_dict(*args, **kwargs)
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        _unwrap_keys(state_dict, prefix)
+        self._orig_mod._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -33,7 +33,7 @@ class Flag(Generic[Value]):
         self.check(value)
         if self in state.flags:
             state.flags[self] = value
-        elif value != self.shared:
+        elif value is not self.shared:
             self.shared = value
             if self.picks_kernels:
                 forget_routes()
@@ -53,6 +53,14 @@ class Choice(Flag[str]):
     def check(self, value: str) -> None:
         if value not in self.choices:
             raise RuntimeError(f"{self.name} must be one of {self.choices}, but got {value!r}")
+
+
+class _Permission(str):
+    """Reads as its word, and is still only a permission when it is assigned again."""
+
+
+# No kernel multiplies in bfloat16, so rounding to it is never faster.
+BF16_IF_FASTER = _Permission("bf16")
 
 
 class Precision(Choice):
@@ -79,6 +87,10 @@ class Precision(Choice):
         if (value := self._nearest_set()) is None:
             return self.own()
         return value if value in self.choices else "none"
+
+    def rounds(self) -> bool:
+        """Whether float32 factors are rounded to bfloat16."""
+        return (chosen := self.effective()) == "bf16" and chosen is not BF16_IF_FASTER
 
 
 @contextmanager

@@ -93,8 +93,8 @@ class _BatchNorm(_NormBase):
             mean = variance = None
         elif self.training and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
-            momentum = 1 / float(self.num_batches_tracked) if momentum is None else momentum
-        return self._normalize(input, mean, variance, momentum or 0.0)
+            momentum = 1 / self.num_batches_tracked.item() if momentum is None else momentum
+        return self._normalize(input, mean, variance, 0.0 if momentum is None else momentum)
 
     def _normalize(self, input: Tensor, mean: Any, variance: Any, momentum: float) -> Tensor:
         from_batch = self.training or mean is None
