@@ -14,9 +14,10 @@ from tests.operators.harness import Sample, leaves
 from tests.operators.table import Entry, T, call, cases
 
 # Each stretch climbs through these numbers of elements, or pieces, until it is flagged or slow.
-_ELEMENTS = [2000 * FACTOR**power for power in range(3)]
+_ELEMENTS = [20 * FACTOR**power for power in range(5)]
 _PIECES = [200 * FACTOR**power for power in range(2)]
-_SLOW_SECONDS, _LARGE_BYTES = 0.05, 16 << 20
+_SLOW_SECONDS, _LARGE_BYTES = 0.05, 256 << 20
+_TENSOR_BYTES = 512  # besides its elements
 # An operator that refuses a stretched call raises one of these.
 _REFUSALS = (RuntimeError, ValueError, IndexError, TypeError)
 
@@ -66,7 +67,7 @@ def _repeated(given: call, pieces: int) -> call:
 
 def _nbytes(values: Any) -> int:
     tensors = [each for each in leaves(values) if isinstance(each, torch.Tensor)]
-    return sum(each.numel() * each.element_size() for each in tensors)
+    return sum(_TENSOR_BYTES + each.numel() * each.element_size() for each in tensors)
 
 
 def _job(entry: Entry, given: call, dtype: torch.dtype, power: float | None) -> Job:
@@ -108,7 +109,8 @@ def _climb(make: Callable[[int], Job], rungs: list[int]) -> tuple[int, list[str]
     for rung in rungs:
         cost = Cost.of(make(rung))
         found = dwarfing(cost) + (outgrowing(before, cost) if before else [])
-        if found or cost.seconds > _SLOW_SECONDS or cost.peak > _LARGE_BYTES:
+        next_peak = cost.peak * max(FACTOR, cost.peak / (before or cost).peak)
+        if found or cost.seconds > _SLOW_SECONDS or next_peak > _LARGE_BYTES:
             break
         before = cost
     return rung, found
