@@ -24,6 +24,9 @@ class qscheme(enum.Enum):
 
     __str__ = __repr__
 
+    def __reduce_ex__(self, protocol: object) -> str:
+        return self.name
+
 
 class Quantizer(NamedTuple):
     """An integer stands for `(integer - zero_point) * scale`.

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from opweave.core import dtypes
 from opweave.core.storage import UntypedStorage
+from opweave.core.storage_stream import HEADER, MAGIC, VERSION
 from opweave.core.typed_storage import TypedStorage
 from opweave.operators import pickling
 from opweave.serialization.files import Sink
@@ -21,26 +22,17 @@ from opweave.serialization.reading import DamagedError, read_into
 from opweave.serialization.storages import MapLocation, Storages, swap_bytes
 from opweave.serialization.unpicklers import SafeUnpickler
 
-_MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
-_MACHINE = {
-    "protocol_version": _VERSION,
-    "little_endian": True,
-    "type_sizes": {"short": 2, "int": 4, "long": 4},
-}
-
 
 def is_start(head: bytes) -> bool:
-    if pickle.dumps(_MAGIC, 2).startswith(head):
+    if pickle.dumps(MAGIC, 2).startswith(head):
         return True
-    return _MAGIC.to_bytes(10, "little") in head[:32] or str(_MAGIC).encode() in head[:32]
+    return MAGIC.to_bytes(10, "little") in head[:32] or str(MAGIC).encode() in head[:32]
 
 
 def write(sink: Sink, pickled: bytes, contents: Contents) -> None:
     if sys.byteorder != "little":
         raise NotImplementedError("a big-endian machine can write only the zip format")
-    for header in (_MAGIC, _VERSION, _MACHINE):
-        sink.write(pickle.dumps(header, 2))
-    sink.write(pickled + pickle.dumps(list(contents), 2))
+    sink.write(HEADER + pickled + pickle.dumps(list(contents), 2))
     for data, count in contents.values():
         sink.write(count.to_bytes(8, "little"))
         sink.write(data.data)
@@ -61,8 +53,8 @@ class Stream(Storages):
 
     def load_with(self, unpickle: Callable[[IO[bytes], Storages], Any]) -> Any:
         _, version, _ = (self._plain_value() for _ in range(3))
-        if version != _VERSION:
-            raise DamagedError(f"its format's version is not {_VERSION}")
+        if version != VERSION:
+            raise DamagedError(f"its format's version is not {VERSION}")
         result, keys = unpickle(self.file, self), self._plain_value()
         are_names = type(keys) is list and all(type(key) is str for key in keys)
         if not are_names or sorted(keys) != sorted(self.loaded):

@@ -11,6 +11,7 @@ from opweave.core.dispatch.descriptions import DESCRIPTIONS
 from opweave.core.dispatch.namespaces import find_packet
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.signatures import LazySignature
+from opweave.core.names import current_home
 from opweave.core.tensor_methods import TensorMethods
 
 Member = TypeVar("Member", bound=Callable[..., Any])
@@ -37,7 +38,7 @@ def bind(operator: str, name: str, style: Style) -> Callable[..., Any]:
     forms = Forms(public, name, partial(_overloads, operator), style)
     public.__name__ = name
     public.__qualname__ = name if style is Style.FUNCTION else f"Tensor.{name}"
-    public.__module__ = "opweave"
+    public.__module__ = current_home("opweave")
     public.__doc__ = DESCRIPTIONS.get(public.__qualname__)
     public._forms = forms
     if style in (Style.FUNCTION, Style.METHOD):
@@ -51,7 +52,7 @@ def function(operator: str) -> Callable[..., Any]:
     public = bind(operator, operator, Style.FUNCTION)
     family, _, name = operator.partition("_")
     if family in ("fft", "linalg", "special"):  # Pickles find a function by these two.
-        public.__module__, public.__qualname__ = f"opweave.{family}", name
+        public.__module__, public.__qualname__ = current_home(f"opweave.{family}"), name
     return public
 
 
