@@ -62,8 +62,11 @@ def test_a_checkpoint_of_pytorch():
 
 
 def test_what_is_not_supported_is_named():
-    with pytest.warns(UserWarning, match="stay as they are: LSTM"):
-        quantization.quantize_dynamic(nn.ModuleList([nn.LSTM(2, 2), nn.Linear(2, 2)]))
+    model = nn.ModuleList([nn.Linear(2, 2), nn.LSTM(2, 2)])
+    for spec in {nn.Linear, nn.LSTM}, {"0", "1"}:
+        with pytest.raises(NotImplementedError, match="LSTM at '1'"):
+            quantization.quantize_dynamic(model, spec, inplace=True)
+    assert type(model[0]) is nn.Linear and model.training
     with pytest.raises(ValueError, match="qint32"):
         quantization.quantize_dynamic(network(), dtype=torch.qint32)
     with pytest.raises(NotImplementedError, match="mapping"):

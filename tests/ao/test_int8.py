@@ -1,5 +1,7 @@
 import copy
+import ctypes
 import io
+import pickle
 
 import pytest
 
@@ -123,3 +125,107 @@ def test_a_refusal_changes_nothing():
     with pytest.raises(ValueError, match=r"1\.weight has values that are not finite"):
         torch.quantize(model)
     assert type(model[0]) is nn.Linear
+
+
+def assign_data(weight):
+    weight.data = weight.data.flip(0) * 2
+
+
+def add_to_data(weight):
+    weight.data += torch.linspace(-1, 1, weight.shape[1])
+
+
+WRITES = {
+    "zero": lambda weight: weight.data.zero_(),
+    "assign data": assign_data,
+    "add to data": add_to_data,
+    "row": lambda weight: weight.__setitem__(2, 9.0),
+    "rows by index": lambda weight: weight.__setitem__(torch.tensor([4, 0]), -3.0),
+    "mask": lambda weight: weight.masked_fill_(weight.sign() > 0, 0),
+    "column": lambda weight: weight.t()[1].add_(5),
+    "piece": lambda weight: weight.detach().flatten().chunk(4)[1].mul_(-2),
+    "itself": lambda weight: weight[1:].copy_(weight[:-1].clone()),
+    "out": lambda weight: torch.mul(weight, 3, out=weight),
+    "list": lambda weight: torch._foreach_add_([weight], 1.0),
+    "init": lambda weight: nn.init.eye_(weight),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_to_the_weight_is_rounded_and_kept(write, mode):
+    layer, x = torch.quantize(nn.Linear(7, 5, bias=False)), torch.eye(7)
+    earlier, expected, compiled = layer.weight, layer.weight.clone(), torch.compile(layer)
+    with mode():
+        compiled(x)
+        write(layer.weight)
+        write(expected)
+        step = expected.abs().amax(1) / 127
+        for found in layer(x), compiled(x), earlier.t():
+            assert ((found - expected.t()).abs() <= 0.52 * step + 1e-6).all()
+
+
+def test_a_write_leaves_other_rows_and_reaches_a_tied_layer():
+    model = torch.quantize(Tied())
+    before = model.head.weight.clone()
+    model.embed.weight[:, 3] = before[:, 3]
+    model.embed.weight[7] = before[7] = 0
+    assert torch.equal(model.head.weight, before)
+    assert model.head.weight.data_ptr() == model.embed.weight.data_ptr()
+    assert model.head.weight.data_ptr() != model.body[0].weight.data_ptr()
+    model.embed.weight.data = torch.ones(60, 70)
+    assert model(IDS).shape == (1, 4, 60)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight.div_(0),
+        lambda weight: weight.numpy().fill(1),
+        lambda weight: weight.t_(),
+        lambda weight: weight.requires_grad_(),
+        lambda weight: weight.untyped_storage().fill_(0),
+        lambda weight: weight.view(torch.int32).zero_(),
+        lambda weight: ctypes.memset(weight.data_ptr(), 0, 4),
+        lambda weight: setattr(weight[0], "data", torch.ones(3)),
+    ],
+)
+def test_a_write_that_cannot_be_kept_is_refused(write):
+    layer = torch.quantize(nn.Linear(3, 2))
+    before = layer.weight.tolist()
+    with pytest.raises((RuntimeError, ValueError, ctypes.ArgumentError)):
+        write(layer.weight)
+    assert layer.weight.tolist() == before
+
+
+def test_the_weight_reads_as_a_tensor_of_floats():
+    weight = torch.quantize(nn.Linear(3, 2)).weight
+    floats = weight.clone()
+    assert type(floats) is torch.Tensor and repr(weight) == repr(floats)
+    for twin in (
+        copy.deepcopy(weight),
+        pickle.loads(pickle.dumps(weight)),
+        torch.tensor(weight.numpy()),
+    ):
+        assert type(twin) is torch.Tensor and torch.equal(twin, floats)
+    assert float(weight[1, 2]) == floats[1, 2].item()
+
+
+def test_assigning_a_weight_ties_it_or_makes_the_layer_float():
+    first, second = (torch.quantize(nn.Linear(3, 2)) for _ in range(2))
+    second.weight = first.weight
+    assert second.weight_int8 is first.weight_int8
+    second.weight = learning = nn.Parameter(torch.ones(2, 3))
+    assert type(second) is nn.Linear and list(second.state_dict()) == ["weight", "bias"]
+    second(torch.ones(3)).sum().backward()
+    assert learning.grad.tolist() == [[1] * 3] * 2
+
+
+def test_states_of_float_and_quantized_models_never_pass_each_other_by():
+    exact, small = Tied(), torch.quantize(Tied())
+    with pytest.raises(RuntimeError, match=r"size mismatch for embed\.weight"):
+        exact.load_state_dict(small.state_dict(), strict=False)
+    small.load_state_dict(exact.state_dict())
+    assert torch.equal(small(IDS), torch.quantize(exact)(IDS))
+    released = {key: each for key, each in small.state_dict().items() if each.numel()}
+    assert not any(small.load_state_dict(released))

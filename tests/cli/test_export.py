@@ -40,6 +40,26 @@ got, want = program.module()(**call(1, 5)), model(**call(1, 5))
 assert type(got) is type(want) and got[1].get_seq_length() == 6
 torch.testing.assert_close(got.logits, want.logits)
 """
+QUANTIZED = """
+import pytest, safetensors.torch, torch, transformers
+from opweave.cli.commands import run_command
+
+config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
+model, ids = torch.quantize(transformers.GPT2LMHeadModel(config).eval()), torch.tensor([[3, 7]])
+model.tie_weights()
+model.save_pretrained("int8")
+with pytest.raises(RuntimeError, match="mismatched_sizes"):
+    type(model).from_pretrained("int8")
+with pytest.raises(SystemExit, match="did not load from int8"):
+    run_command(["export", "int8"])
+again = torch.quantize(type(model)(config).eval())
+again.load_state_dict(safetensors.torch.load_file("int8/model.safetensors"), strict=False)
+assert torch.equal(again(ids).logits, model(ids).logits)
+
+type(model)(config).save_pretrained("part", state_dict={"other": torch.ones(1)})
+with pytest.raises(SystemExit, match="did not load from part"):
+    run_command(["export", "part"])
+"""
 MODEL = """
 import torch
 
@@ -59,11 +79,21 @@ def test_a_decoder_generates_the_same_tokens_with_its_cache(tmp_path):
     assert "past_key_values.*.key" in result.stdout and "Largest error" in result.stdout
 
 
+def test_weights_that_did_not_load_are_never_taken_for_the_model(tmp_path):
+    result = opweave(tmp_path, "run", "-c", QUANTIZED)
+    assert result.returncode == 0, result.stderr
+    assert not (tmp_path / "model.onnx").exists()
+
+
 def test_a_callable_supplies_the_model(tmp_path):
     (tmp_path / "mine.py").write_text(MODEL)
     result = opweave(tmp_path, "export", "mine:build", "-o", "[b].onnx")
     assert "[batch, 2]" in result.stdout and "Wrote [b].onnx" in result.stdout, result.stderr
     assert onnxruntime.InferenceSession(tmp_path / "[b].onnx").get_inputs()[0].shape == ["batch", 3]
+    (tmp_path / "mine.py").rename(tmp_path / "my model.py")
+    assert opweave(tmp_path, "export", "./my model.py:build").returncode == 0
+    assert "neither" in opweave(tmp_path, "export", "./mine.py:build").stderr
+    (tmp_path / "mine.py").touch()
     result = opweave(tmp_path, "export", "mine:other")
     assert (result.returncode, result.stderr) == (
         1,

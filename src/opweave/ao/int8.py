@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from opweave.amp.autocast_mode import is_autocast_enabled
-from opweave.autograd.grad_mode import no_grad
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
-from opweave.core.type_info import finfo
 from opweave.nn import functional as F
 from opweave.nn.modules.linear import Linear
 from opweave.nn.modules.module import Module
 from opweave.nn.modules.sparse import Embedding
 from opweave.nn.parameter import Parameter
+from opweave.operators.int8_views import Int8View, int8_weight, rounded
 
 AnyModule = TypeVar("AnyModule", bound=Module)
-_LARGEST = 127
 _FLOATS = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
-_ELEMENTS_AT_ONCE = 1 << 20
+_CONV1D = "transformers.pytorch_utils.Conv1D"
 
 
 def int8_linear(input: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
@@ -37,17 +36,55 @@ def int8_linear(input: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
 class _Int8Layer(Module):
     weight_int8: Tensor
     weight_scale: Tensor
+    _is_transposed: ClassVar[bool] = False
+
+    @staticmethod
+    def _float_class() -> type[Module]:
+        raise NotImplementedError
 
     @property
     def weight(self) -> Tensor:
-        """A float copy, for code that reads the weight itself. Writing to it changes nothing."""
-        return self.weight_int8.to(self.weight_scale.dtype) * self.weight_scale.unsqueeze(1)
+        """The weight as floats. What is written to it, or to a view of it, is rounded and kept."""
+        return int8_weight(self.weight_int8, self.weight_scale, self._is_transposed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif isinstance(value, Int8View):
+            if value.requires_grad or not value.is_whole(self._is_transposed):
+                raise TypeError("only a whole quantized weight can be shared: clone() this one")
+            self.weight_int8, self.weight_scale = value.integers, value.scales
+        elif isinstance(value, Parameter):
+            # It may learn, or be tied to another layer, so only the parameter itself will do.
+            del self.weight_int8, self.weight_scale
+            object.__setattr__(self, "__class__", self._float_class())
+            self._parameters = {"weight": value, **self._parameters}
+        else:
+            raise TypeError(
+                f"cannot assign '{type(value).__name__}' as 'weight' "
+                "(a Parameter or another quantized weight expected)"
+            )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # Loaders forgive a missing weight, and leave a float model random. None forgives this size.
+        destination[f"{prefix}weight"] = self.weight_int8.new_empty(0)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
+    ) -> None:
+        weight = state_dict.get(key := f"{prefix}weight")
+        if isinstance(weight, Tensor) and weight.shape == (0,):
+            del state_dict[key]
+        elif isinstance(weight, Tensor) and f"{key}_int8" not in state_dict:
+            _check_matrix(state_dict.pop(key), key)
+            parts = rounded(weight.t() if self._is_transposed else weight, key)
+            state_dict[f"{key}_int8"], state_dict[f"{key}_scale"] = parts
+        super()._load_from_state_dict(state_dict, prefix, *rest, **named)
 
 
-class Int8Linear(_Int8Layer):
-    """What `quantize` makes of `nn.Linear`."""
-
-    bias: Tensor | None
+class _Int8Product(_Int8Layer):
+    bias: Any
 
     def forward(self, input: Tensor) -> Tensor:
         scales = self.weight_scale
@@ -61,23 +98,34 @@ class Int8Linear(_Int8Layer):
         return f"in_features={depth}, out_features={columns}, bias={self.bias is not None}"
 
 
-class Int8TransposedLinear(Int8Linear):
+class Int8Linear(_Int8Product, Linear):  # type: ignore[misc]
+    """What `quantize` makes of `nn.Linear`."""
+
+    @staticmethod
+    def _float_class() -> type[Module]:
+        return Linear
+
+
+class Int8TransposedLinear(_Int8Product):
     """What `quantize` makes of transformers' `Conv1D`, whose `weight` is [in, out]."""
 
-    @property
-    def weight(self) -> Tensor:
-        return super().weight.t()
+    _is_transposed = True
+
+    @staticmethod
+    def _float_class() -> type[Module]:
+        return pkgutil.resolve_name(_CONV1D)
 
 
-class Int8Embedding(_Int8Layer):
+class Int8Embedding(_Int8Layer, Embedding):  # type: ignore[misc]
     """What `quantize` makes of `nn.Embedding`."""
+
+    @staticmethod
+    def _float_class() -> type[Module]:
+        return Embedding
 
     def forward(self, input: Tensor) -> Tensor:
         scales = F.embedding(input, self.weight_scale.unsqueeze(1))
         return F.embedding(input, self.weight_int8).to(scales.dtype) * scales
-
-    def extra_repr(self) -> str:
-        return "{}, {}".format(*self.weight_int8.shape)
 
 
 def _replacement(layer: Module) -> type[_Int8Layer] | None:
@@ -89,21 +137,16 @@ def _replacement(layer: Module) -> type[_Int8Layer] | None:
         return Int8Linear
     if kind is Embedding and layer.max_norm is None:
         return Int8Embedding
-    if (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D"):
+    if f"{kind.__module__}.{kind.__name__}" == _CONV1D:
         return Int8TransposedLinear
     return None
 
 
-def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
-    integers = aten.zeros(weight.shape, dtype=dtypes.int8, device=weight.device)
-    scales = weight.new_ones(len(weight))
-    limits, step = finfo(weight.dtype), _ELEMENTS_AT_ONCE // (weight.shape[1] + 1) + 1
-    for start in range(0, len(weight) if weight.numel() and not weight.is_meta else 0, step):
-        part = slice(start, start + step)
-        rows = weight[part].to(dtypes.accumulator(weight.dtype))
-        scales[part] = (rows.abs().amax(1) / _LARGEST).clamp_min(limits.tiny * limits.eps)
-        integers[part] = (rows / scales[part, None]).round().clamp(-_LARGEST, _LARGEST)
-    return integers, scales
+def _check_matrix(weight: Tensor, label: str) -> None:
+    if weight.dtype not in _FLOATS or weight.dim() != 2:
+        raise ValueError(
+            f"{label} is {weight.dtype} of size {list(weight.shape)}, not a float matrix"
+        )
 
 
 def _chosen(model: Module, skip: Iterable[str]) -> dict[Module, str]:
@@ -130,16 +173,10 @@ def quantize(model: AnyModule, *, skip: Iterable[str] = ()) -> AnyModule:
     for layer, name in layers.items():
         kind, weight = _replacement(layer), layer.weight
         label = f"{name}.weight".lstrip(".")
-        if weight.dtype not in _FLOATS or weight.dim() != 2:
-            raise ValueError(
-                f"{label} is {weight.dtype} of size {list(weight.shape)}, not a float matrix"
-            )
+        _check_matrix(weight, label)
         key = id(weight), kind is Int8TransposedLinear
         if key not in made:
-            with no_grad():
-                made[key] = _rounded(weight.t() if key[1] else weight)
-            if not (weight.is_meta or made[key][1].isfinite().all()):
-                raise ValueError(f"{label} has values that are not finite")
+            made[key] = rounded(weight.t() if key[1] else weight, label)
         changes.append((layer, kind, *made[key]))
     for layer, kind, integers, scales in changes:
         del layer.weight

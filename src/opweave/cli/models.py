@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import inspect
 import os
 import sys
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from opweave.autograd import no_grad
@@ -115,16 +118,30 @@ def _examples(model: Any, accepted: Any) -> dict[str, tuple[Tensor, dict[int, st
     return inputs
 
 
+def _loaded(kind: Any, name: str) -> Any:
+    """transformers gives random values to whatever it does not find."""
+    refusal = f"the weights of {kind.__name__} did not load from {name}"
+    try:
+        model, report = kind.from_pretrained(
+            name, dtype=dtypes.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except RuntimeError as error:  # as for a folder that was saved after `quantize`
+        raise ValueError(f"{refusal}: {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"{refusal}: {len(missing)} are missing, such as {missing[0]}")
+    return model.eval()
+
+
 def _pretrained(name: str) -> Job:
     try:
         transformers = importlib.import_module("transformers")
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"{error}: pip install 'opweave[demo]'") from error
+        raise ModuleNotFoundError(f"{error}: pip install transformers") from error
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     kinds = (getattr(transformers, each, None) for each in config.architectures or ())
     kind = next(filter(None, kinds), transformers.AutoModel)
-    model = kind.from_pretrained(name, dtype=dtypes.float32, trust_remote_code=False).eval()
+    model = _loaded(kind, name)
     accepted = inspect.signature(model.forward).parameters
     is_decoder = model.can_generate() and not config.is_encoder_decoder
     if is_decoder and _cache_argument(model) in accepted:
@@ -137,10 +154,25 @@ def _pretrained(name: str) -> Job:
     return Job(_ByKeyword(model, list(inputs), **fixed), args, options)
 
 
+def _module(name: str) -> ModuleType:
+    """A module by its dotted name, or by the path of its file."""
+    if not name.endswith(".py") and all(part.isidentifier() for part in name.split(".")):
+        sys.path.insert(0, os.getcwd())
+        return importlib.import_module(name)
+    path = Path(name).resolve()
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise ValueError(f"{name} is neither a module's name nor a Python file")
+    sys.path.insert(0, str(path.parent))
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _from_callable(name: str) -> Job:
-    module, _, member = name.partition(":")
-    sys.path.insert(0, os.getcwd())
-    if not callable(make := getattr(importlib.import_module(module), member, None)):
+    module, _, member = name.rpartition(":")
+    if not callable(make := getattr(_module(module), member, None)):
         raise ValueError(f"{module} has no function {member!r}")
     made = make()
     if not (isinstance(made, tuple) and len(made) in (2, 3)):

@@ -37,6 +37,8 @@ class ThreadState(threading.local):
         self.exporting = False
         # Whether `compile` is turning bytecode into a graph.
         self.capturing = False
+        # A trace's copies of what only Python can alias. A write to one would be lost.
+        self.stand_ins: list[Any] | None = None
 
 
 state = ThreadState()

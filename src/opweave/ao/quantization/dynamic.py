@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,8 @@ from opweave import nn
 from opweave.ao.nn.quantized import dynamic
 from opweave.core import dtypes
 
-_RECURRENT = (nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell, nn.RNNCell)
+# What PyTorch would convert too. Neither library converts other classes, such as convolutions.
+_UNSUPPORTED = (nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell, nn.RNNCell, nn.Embedding, nn.EmbeddingBag)
 
 
 class _Rounding(NamedTuple):
@@ -34,11 +34,16 @@ def _configs(spec: Any, dtype: Any) -> Mapping[Any, Any]:
     if not isinstance(spec, Mapping):
         if dtype not in _DEFAULTS:
             raise ValueError(f"dtype can be torch.qint8 or torch.float16, not {dtype}")
-        return dict.fromkeys((nn.Linear, *_RECURRENT) if spec is None else spec, _DEFAULTS[dtype])
+        return dict.fromkeys([nn.Linear] if spec is None else spec, _DEFAULTS[dtype])
     for key, each in spec.items():
         if not (each is None or isinstance(each, _DynamicConfig)):
             raise NotImplementedError(f"the qconfig for {key!r} is not one of the dynamic ones")
     return spec
+
+
+def _is_named(module: nn.Module, name: str, configs: Mapping[Any, Any]) -> bool:
+    """Whether a module is asked for itself, and not only as a part of another."""
+    return hasattr(module, "qconfig") or name in configs or type(module) in configs
 
 
 def quantize_dynamic(
@@ -54,9 +59,10 @@ def quantize_dynamic(
     """
     if mapping is not None:
         raise NotImplementedError("quantize_dynamic takes no mapping")
-    configs, left = _configs(qconfig_spec, dtype), set[str]()
-    model = (model if inplace else copy.deepcopy(model)).eval()
+    configs = _configs(qconfig_spec, dtype)
+    model = model if inplace else copy.deepcopy(model)
     made: dict[Any, nn.Module] = {}
+    changes: list[tuple[nn.Module, str, nn.Module]] = []
 
     def config_of(module: nn.Module, name: str, inherited: Any) -> Any:
         return getattr(module, "qconfig", configs.get(name, configs.get(type(module), inherited)))
@@ -68,16 +74,18 @@ def quantize_dynamic(
                 if (child, config) not in made:
                     layer = made[child, config] = dynamic.Linear.converted(child, config)
                     vars(layer).update({k: v for k, v in vars(child).items() if "_forward_" in k})
-                parent._modules[name] = made[child, config]
+                changes.append((parent, name, made[child, config]))
+            elif (
+                config and type(child) in _UNSUPPORTED and _is_named(child, prefix + name, configs)
+            ):
+                raise NotImplementedError(
+                    f"quantize_dynamic converts only nn.Linear, and not the "
+                    f"{type(child).__name__} at {prefix + name!r}: leave it out of qconfig_spec"
+                )
             elif child is not None:
-                is_asked = type(child) in (*_RECURRENT, *configs) and not child._modules
-                left.update([type(child).__name__] if config and is_asked else [])
                 visit(child, f"{prefix}{name}.", config)
 
     visit(model, "", config_of(model, "", None))
-    if left:
-        names = ", ".join(sorted(left))
-        warnings.warn(
-            f"only nn.Linear is quantized, so these stay as they are: {names}", stacklevel=2
-        )
-    return model
+    for parent, name, layer in changes:
+        parent._modules[name] = layer
+    return model.eval()
