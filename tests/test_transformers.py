@@ -40,3 +40,11 @@ def test_cached_generation_equals_uncached(seen):
     for name in ("gpt2", "llama", "t5"):
         assert seen[name]["cached"] == seen[name]["uncached"], name
         assert len(np.unique(np.array(seen[name]["cached"])[:, -6:])) > 1, name
+
+
+def test_a_pipeline_answers_each_item_however_it_is_given():
+    script = Path(__file__).with_name("pipeline_checks.py")
+    offline = environment(script.parents[1]) | {"HF_HUB_OFFLINE": "1"}
+    process = python("-m", "opweave", "run", script, env=offline)
+    assert process.returncode == 0, process.stderr
+    assert "token-classification in chunks" in process.stdout
