@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,10 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Mul": np.multiply,
     "Or": np.logical_or,
     "Not": np.logical_not,
+    "Equal": np.equal,
+    "Less": np.less,
     "Where": np.where,
-    "Cast": lambda x, to: x.astype(to.numpy),
+    "Cast": lambda x, to, **_: x.astype(to.numpy),
     "Transpose": lambda x, perm: x.transpose(perm),
     "Gather": lambda x, indices, axis: x.take(indices, axis),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
@@ -258,6 +261,43 @@ class Builder:
             yield self.scope
         finally:
             self.scope, self._made, self._sources, self.result = outer
+
+    def branch(
+        self,
+        condition: Any,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """The results of one of two functions. The file has both unless the condition is known."""
+        if not isinstance(condition, Value):
+            if symbolic.statically_known_true(condition):
+                return then()
+            if symbolic.statically_known_true(symbolic.sym_not(condition)):
+                return otherwise()
+        branches = {}
+        for name, function in (("then_branch", then), ("else_branch", otherwise)):
+            with self.subgraph() as branches[name]:
+                branches[name].outputs = results = list(function())
+        truth, kinds = self.tensor(condition, dtypes.bool), [each.dtype for each in results]
+        return list(self.op("If", truth, dtype=kinds, **branches))
+
+    def repeat(self, count: Any, step: Callable[..., Sequence[Value]], *state: Value) -> Any:
+        """The state after `count` calls of `step(index, *state)`.
+
+        Results of `step` beyond the state are stacked, and follow it.
+        """
+        with self.subgraph() as body:
+            index, goes_on = Value(self, dtypes.int64), Value(self, dtypes.bool)
+            index.shape = goes_on.shape = ()
+            body.inputs = [index, goes_on, *(Value(self, each.dtype) for each in state)]
+            body.outputs = [goes_on, *step(index, *body.inputs[2:])]
+        kinds, count = [each.dtype for each in body.outputs[1:]], self.tensor(count, dtypes.int64)
+        return self.op("Loop", count, self.constant(True), *state, dtype=kinds, body=body)
+
+    def has_finite(self, op_type: str, *values: Value) -> Any:
+        """Whether a reduction of all elements is finite. A sum is the quickest search for NaN."""
+        totals = (self.op(op_type, x.to(dtypes.accumulator(x.dtype)), keepdims=0) for x in values)
+        return abs(functools.reduce(operator.add, totals)) < inf
 
     def checked(self, value: Value, holds: Value, message: str) -> Any:
         """`value`, but a run fails with `message` unless all of `holds` is true.

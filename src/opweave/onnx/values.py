@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from math import inf, log, pi
 from typing import Any
 
 import numpy as np
 
 from opweave.core import dtypes
 from opweave.native import math
+from opweave.onnx import formulas
 
 
 def _binary(op_type: str, dtype: dtypes.dtype | None = None, reflected: bool = False) -> Any:
@@ -36,6 +36,18 @@ def _bitwise(op_type: str) -> Any:
     return method
 
 
+def _computed(function: Callable[[Any, Any], Any]) -> Any:
+    def method(self: Value, other: Any) -> Any:
+        is_complex = isinstance(other, Complex | complex)
+        return NotImplemented if is_complex else function(self, self.like(other))
+
+    return method
+
+
+def _divide(x: Value, y: Value) -> Any:
+    return x.graph.op("Div", x, y) if x.dtype.kind == "f" else formulas.quotient(x, y)
+
+
 def _reflected(function: Callable[[Any, Any], Any]) -> Any:
     return lambda self, other: function(self.like(other), self)
 
@@ -54,6 +66,8 @@ class Value(math.Foreign):
         self.quantizer: Any = None
         # Whether it waits for a check, so that its node must not be bypassed.
         self.is_checked = False
+        # A faster value for use as a gate, whose error is small but not relative to it.
+        self.as_gate: Value | None = None
 
     @property
     def ndim(self) -> int:
@@ -65,15 +79,21 @@ class Value(math.Foreign):
     def to(self, dtype: dtypes.dtype) -> Value:
         if dtype.numpy == self.element:
             return self
-        cast: Value = self.graph.op("Cast", self, to=dtype, dtype=dtype)
+        source, options = self, {}
+        if self.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+            source = self.to(dtypes.int64)  # only a cast between integers is sure to wrap
+        elif dtype.kind == "f" and dtype.itemsize == 1:
+            options["saturate"] = int(dtype is dtypes.float8_e4m3fn)
+        cast: Value = self.graph.op("Cast", source, to=dtype, dtype=dtype, **options)
         cast.shape = self.shape if cast.shape is None else cast.shape
         return cast
 
     __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
-    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", reflected=True)
+    __truediv__, __rtruediv__ = _computed(_divide), _reflected(operator.truediv)
+    __floordiv__, __mod__ = _computed(formulas.floor_quotient), _computed(formulas.remainder)
+    __pow__, __rpow__ = _computed(formulas.power), _reflected(operator.pow)
     __lt__, __le__ = _binary("Less", dtypes.bool), _binary("LessOrEqual", dtypes.bool)
     __gt__, __ge__ = _binary("Greater", dtypes.bool), _binary("GreaterOrEqual", dtypes.bool)
     __eq__ = _binary("Equal", dtypes.bool)
@@ -97,38 +117,28 @@ class Value(math.Foreign):
     def __abs__(self) -> Any:
         return self.graph.op("Abs", self)
 
-    def __mod__(self, other: Any) -> Any:
-        if self.dtype.kind != "f":
-            return self.graph.op("Mod", self, self.like(other))
-        rest = math.fmod(self, other := self.like(other))
-        return math.where((rest != 0) & ((rest < 0) ^ (other < 0)), rest + other, rest)
-
-    def __floordiv__(self, other: Any) -> Any:
-        quotient = (self - self % other) / other
-        if self.dtype.kind != "f":
-            return quotient
-        return math.where(self.like(other) == 0, self / other, math.rint(quotient))
-
     def __lshift__(self, count: Any) -> Any:
         bits, count = self.to(dtypes.uint64), self.like(count).to(dtypes.uint64)
         shifted = self.graph.op("BitShift", bits, count, direction="LEFT")
         return self.like(shifted) * (count < 64)
 
     def __rshift__(self, count: Any) -> Any:
-        count = math.minimum(self.like(count).to(dtypes.int64), 62)
-        return self.like(self.to(dtypes.int64) // (2 ** count.to(dtypes.float64)))
+        wide, count = self.to(dtypes.int64), self.like(count).to(dtypes.int64)
+        is_past = (count < 0) | (count > 62)
+        shifted = wide // (wide.like(1) << math.where(is_past, 0, count))
+        return self.like(math.where(is_past, -wide.like(wide < 0), shifted))
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         if function is math.cast_like:
             return self.to(dtypes.from_numpy(operands[1]))
         if function is math.where:
             return _where(*operands)
-        if (op_type := _OPERATORS.get(function)) is not None:
-            is_kept = function in _ROUNDINGS and self.dtype.kind != "f"
+        if (op_type := formulas.OPERATORS.get(function)) is not None:
+            is_kept = function in formulas.ROUNDINGS and self.dtype.kind != "f"
             return self if is_kept else self.graph.op(op_type, *map(self.like, operands))
-        if function not in _FORMULAS:
+        if function not in formulas.FORMULAS:
             raise NotImplementedError("ONNX lacks a function in its formula")
-        return _FORMULAS[function](*map(self.like, operands))
+        return formulas.FORMULAS[function](*map(self.like, operands))
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -141,79 +151,6 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     graph = model.graph
     operands = graph.tensor(condition, dtypes.bool), model.like(x), model.like(y)
     return graph.op("Where", *operands, dtype=model.dtype)
-
-
-def _on_floats(formula: Callable[[Value], Any]) -> Callable[[Value], Any]:
-    return lambda x: formula(x) if x.dtype.kind == "f" else x != x
-
-
-def _log1p(x: Value) -> Any:
-    # The quotient makes up for the rounding of the sum.
-    total = x + 1
-    return math.where((total == 1) | (x == inf), x, math.log(total) * (x / (total - 1)))
-
-
-def _atan2(y: Value, x: Value) -> Any:
-    ratio = math.where(
-        y == 0, y, math.where(abs(x) == abs(y), math.copysign(x.like(1), x * y), y / x)
-    )
-    return math.atan(ratio) + math.where(math.signbit(x), math.copysign(x.like(pi), y), 0)
-
-
-def _tan(x: Value) -> Any:
-    return math.sin(x) / math.cos(x) if x.dtype is dtypes.float64 else x.graph.op("Tan", x)
-
-
-def _lgamma(x: Value) -> Any:
-    """Stirling's series from 8 steps further up, reflected for negative arguments."""
-    wide = x.to(dtypes.float64)
-    near = math.where(wide < 0, 1 - wide, wide)
-    far, square = near + 8, (near + 8) * (near + 8)
-    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / square) / square) / square) / far
-    value = (far - 0.5) * math.log(far) - far + log(2 * pi) / 2 + series
-    for step in range(8):
-        value = value - math.log(near + step)
-    mirrored = log(pi) - math.log(abs(math.sin((wide - math.rint(wide)) * pi))) - value
-    return x.like(math.where(abs(wide) == inf, inf, math.where(wide < 0, mirrored, value)))
-
-
-def _hypot(x: Value, y: Value) -> Any:
-    large, small = math.maximum(abs(x), abs(y)), math.minimum(abs(x), abs(y))
-    ratio = math.where(large == small, 1, small / large)
-    return large * math.sqrt(1 + ratio * ratio)
-
-
-_SAME_NAMES = (
-    *("abs", "sqrt", "exp", "log", "erf", "pow", "sin", "cos", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
-_ROUNDINGS = {math.floor: "Floor", math.ceil: "Ceil", math.rint: "Round"}
-_OPERATORS: dict[Any, str] = {
-    **_ROUNDINGS,
-    **{getattr(math, name): name.capitalize() for name in _SAME_NAMES},
-    math.exp_nonpositive: "Exp",
-    math.minimum: "Min",
-    math.maximum: "Max",
-}
-_FORMULAS: dict[Any, Callable[..., Any]] = {
-    math.trunc: lambda x: math.where(x < 0, math.ceil(x), math.floor(x)),
-    math.tan: _tan,
-    math.lgamma: _lgamma,
-    math.exp2: lambda x: 2**x,
-    math.expm1: lambda x: math.tanh(x * 0.5) * (math.exp(x) + 1),
-    math.log2: lambda x: math.log(x) / log(2),
-    math.log10: lambda x: math.log(x) / log(10),
-    math.log1p: _log1p,
-    math.erfc: lambda x: 1 - math.erf(x),
-    math.atan2: _atan2,
-    math.hypot: _hypot,
-    math.fmod: lambda x, y: x.graph.op("Mod", x, y, fmod=1),
-    math.signbit: lambda x: (x < 0) | (1 / x < 0) if x.dtype.kind == "f" else x < 0,
-    math.copysign: lambda x, y: abs(x) * math.where(math.signbit(y), x.like(-1), 1),
-    math.isnan: _on_floats(lambda x: x.graph.op("IsNaN", x, dtype=dtypes.bool)),
-    math.isinf: _on_floats(lambda x: abs(x) == inf),
-    math.isfinite: lambda x: abs(x) < inf if x.dtype.kind == "f" else x == x,
-}
 
 
 class Complex(math.Foreign):
@@ -240,7 +177,7 @@ class Complex(math.Foreign):
         return Complex(-self.real, -self.imag)
 
     def __abs__(self) -> Any:
-        return math.sqrt(self.real * self.real + self.imag * self.imag)
+        return math.hypot(self.real, self.imag)
 
     def __add__(self, other: Any) -> Complex:
         other = self.like(other)
@@ -254,9 +191,13 @@ class Complex(math.Foreign):
         return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
     def __truediv__(self, other: Any) -> Complex:
+        # Scaled by the divisor's larger part, so that no square overflows.
         other = self.like(other)
-        top, size = self * other.conjugate(), other.real * other.real + other.imag * other.imag
-        return Complex(top.real / size, top.imag / size)
+        is_real = abs(other.real) >= abs(other.imag)
+        a, b = (math.where(is_real, x, Complex(x.imag, -x.real)) for x in (self, other))
+        ratio = math.where(b.real == 0, 0, b.imag / b.real)
+        size = b.real + b.imag * ratio
+        return Complex((a.real + a.imag * ratio) / size, (a.imag - a.real * ratio) / size)
 
     def __eq__(self, other: Any) -> Any:
         other = self.like(other)
@@ -276,7 +217,8 @@ class Complex(math.Foreign):
             return abs(self)
         if function is math.exp:
             size = math.exp(self.real)
-            return Complex(size * math.cos(self.imag), size * math.sin(self.imag))
+            turned = Complex(size * math.cos(self.imag), size * math.sin(self.imag))
+            return math.where((self.imag == 0) | (size == 0), size, turned)
         if function is math.log:
             return Complex(math.log(abs(self)), math.atan2(self.imag, self.real))
         raise NotImplementedError("it is not supported for complex tensors")

@@ -13,4 +13,5 @@ from opweave.onnx.lowerings import (  # noqa: F401
     reductions,
     resizing,
     shapes,
+    sums,
 )

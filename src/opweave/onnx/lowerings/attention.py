@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import copysign, inf, sqrt
 from typing import Any
 
@@ -61,8 +63,18 @@ def _fits_operator(query: Value, key: Value, value: Value, enable_gqa: bool, sca
     )
 
 
+def _scores(graph: Builder, query: Value, transposed_key: Value, scale: Any) -> Any:
+    if scale is None:
+        scale = 1 / sym_sqrt(sym_max(query.shape[-1], 1))
+    if isinstance(scale, Symbolic):
+        return graph.op("MatMul", query * scale, transposed_key)
+    # Each factor takes half of the scale, which keeps 16-bit products from overflowing.
+    root = sqrt(abs(scale))
+    return graph.op("MatMul", query * copysign(root, scale), transposed_key * root)
+
+
 @lowering("scaled_dot_product_attention")
-def _(
+def attend(
     graph: Builder, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
 ) -> Any:
     dropout_p, is_causal, scale, enable_gqa = options
@@ -71,30 +83,35 @@ def _(
         bias, attends = _bias(
             graph, mask, _causal(graph, *sizes) if is_causal else None, query.dtype
         )
-        is_causal = False
-    if graph.opset >= 23 and not dropout_p and _fits_operator(query, key, value, enable_gqa, scale):
-        attributes: Any = {"is_causal": int(is_causal)} | (
-            {} if scale is None else {"scale": float(scale)}
-        )
-        masks = [] if bias is None else [graph.expand(bias, sizes)]
-        out = graph.op("Attention", query, key, value, *masks, **attributes)
-        return out if attends is None else out * attends
-    if is_causal:
+    elif is_causal:
         bias = math.where(_causal(graph, *sizes), query.like(0), -inf)
-    order = [*range(key.ndim - 2), key.ndim - 1, key.ndim - 2]
-    if enable_gqa:
-        key, value = (_repeat_heads(graph, each, query.shape[-3]) for each in (key, value))
-    if scale is None:
-        scale = 1 / sym_sqrt(sym_max(query.shape[-1], 1))
-    # Each factor takes half of the scale, which keeps 16-bit products from overflowing.
-    if isinstance(scale, Symbolic):
-        query, key = query * scale, graph.transpose(key, order)
+
+    def spelled_out(weigh: Callable[[Value], Value]) -> Any:
+        keys, values = key, value
+        if enable_gqa:
+            keys, values = (_repeat_heads(graph, each, query.shape[-3]) for each in (key, value))
+        keys = graph.transpose(keys, [*range(key.ndim - 2), key.ndim - 1, key.ndim - 2])
+        weights = weigh(_scores(graph, query, keys, scale))
+        if dropout_p:
+            weights = dropout(graph, weights, dropout_p) if dropout_p < 1 else weights * 0
+        return graph.op("MatMul", weights, values)
+
+    softmax = partial(graph.op, "Softmax", axis=-1)
+    if graph.opset >= 23 and not dropout_p and _fits_operator(query, key, value, enable_gqa, scale):
+        # Runtimes disagree on where the triangle of other sizes lies.
+        is_square = is_causal and mask is None and known(sizes[0] == sizes[1])
+        masks = [] if bias is None or is_square else [graph.expand(bias, sizes)]
+        attributes: Any = {} if scale is None else {"scale": float(scale)}
+        out = graph.op(
+            "Attention", query, key, value, *masks, is_causal=int(is_square), **attributes
+        )
     else:
-        root = sqrt(abs(scale))
-        query, key = query * copysign(root, scale), graph.transpose(key, order) * root
-    scores = graph.op("MatMul", query, key)
-    weights = graph.op("Softmax", scores if bias is None else scores + bias, axis=-1)
-    if dropout_p:
-        weights = dropout(graph, weights, dropout_p) if dropout_p < 1 else weights * 0
-    out = graph.op("MatMul", weights, value)
+        out = spelled_out(lambda scores: softmax(scores if bias is None else scores + bias))
+    if is_causal and mask is None:
+        # Adding the bias does not hide a later key that is not finite. Choosing does, more slowly.
+        return graph.branch(
+            graph.has_finite("ReduceSum", out),
+            lambda: [out],
+            lambda: [spelled_out(lambda x: softmax(math.where(_causal(graph, *sizes), x, -inf)))],
+        )[0]
     return out if attends is None else out * attends

@@ -53,10 +53,12 @@ def _along(graph: Builder, x: Any, shape: Shape, dim: int, count: int, forward: 
         signal = graph.concat(
             [graph.reshape(each, (prod(shape) // size, size, 1)) for each in parts], 2
         )
+        if not isinstance(size, int) or size.bit_count() > 1:
+            signal = signal.to(dtypes.float64)  # runtimes lose digits to a chirp at such sizes
         spectrum = graph.unpacked(graph.slice(graph.op("DFT", signal), 1, 0, count))
         sizes = [*(shape[each] for each in order[:-1]), count]
         real, imag = graph.reshape(spectrum.real, sizes), graph.reshape(spectrum.imag, sizes)
-        imag = imag if forward else -imag
+        real, imag = parts[0].like(real), parts[0].like(imag if forward else -imag)
     return Complex(graph.transpose(real, order), graph.transpose(imag, order))
 
 
@@ -94,6 +96,10 @@ def _(graph: Builder, x: Complex, dims: Shape, normalization: int, size: int) ->
     # The upper half of the spectrum mirrors the lower.
     is_upper = steps * 2 > size
     places = math.where(is_upper, steps.like(size) - steps, steps)
-    signs = graph.unsqueeze(math.where(is_upper, x.real.like(-1), 1), *range(1, len(shape) - dim))
-    whole = Complex(graph.gather(x.real, places, dim), graph.gather(x.imag, places, dim) * signs)
+    across = range(1, len(shape) - dim)
+    signs = graph.unsqueeze(math.where(is_upper, x.real.like(-1), 1), *across)
+    # What is its own mirror is real, whatever its imaginary part holds.
+    is_real = graph.unsqueeze((steps == 0) | (steps * 2 == size), *across)
+    imag = math.where(is_real, 0, graph.gather(x.imag, places, dim) * signs)
+    whole = Complex(graph.gather(x.real, places, dim), imag)
     return _scaled(_along(graph, whole, shape, dim, size, False), shape, dims, normalization).real

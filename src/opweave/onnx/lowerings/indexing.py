@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import inf, prod
+from math import inf, nan, prod
 from typing import Any
 
 from opweave.core import dtypes, geometry
@@ -14,6 +14,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import iinfo
+from opweave.native import math
 from opweave.onnx.builder import Builder
 from opweave.onnx.lowerings.shapes import broadcast
 from opweave.onnx.registry import lowering, rewrite
@@ -41,18 +42,29 @@ def _layout(indices: Sequence[Any], rank: int) -> tuple[list[int], list[int], in
     return chosen, [dim for dim in range(rank) if dim not in chosen], chosen[0] if is_block else 0
 
 
+def _from_start(graph: Builder, index: Value) -> Any:
+    """`index` with what is negative out of range. ONNX would count that from the end."""
+    source = index.node and index.node.op_type
+    if source in ("ArgMax", "ArgMin", "TopK") and index is index.node.outputs[-1]:
+        return index
+    if source == "Expand":
+        result = graph.op("Expand", _from_start(graph, index.node.inputs[0]), index.node.inputs[1])
+    else:
+        result = math.where(index < 0, iinfo(dtypes.int64).max, index.to(dtypes.int64))
+    result.shape = index.shape
+    return result
+
+
 @lowering("embedding", complex="parts")
 def _(graph: Builder, weight: Value, indices: Value, *_: Any) -> Any:
-    return graph.op("Gather", weight, indices, axis=0)
+    return graph.op("Gather", weight, _from_start(graph, indices), axis=0)
 
 
 @lowering("index_select", complex="parts")
 def _(graph: Builder, x: Value, dim: int, index: Value) -> Any:
     if not x.ndim:
         return x
-    return graph.gather(
-        x, index if index.ndim else graph.unsqueeze(index, 0), wrap_dim(dim, x.ndim)
-    )
+    return graph.gather(x, _as_vector(graph, _from_start(graph, index)), wrap_dim(dim, x.ndim))
 
 
 @lowering("index.Tensor", when=_has_no_mask, complex="parts")
@@ -102,9 +114,13 @@ def _(self: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool) ->
     chosen, others, place = _layout(indices, self.ndim)
     common = geometry.broadcast_shapes(*(indices[dim]._shape for dim in chosen))
     places: Any = 0
+    fits: Any = True
     for dim in chosen:
         index, size = indices[dim].long(), self._shape[dim]
         places = places * size + aten.where(index < 0, index + size, index)
+        fits = (index >= -size) & (index < size) & fits
+    # An index that is out of range must not land in another row.
+    places = aten.where(fits, places, iinfo(dtypes.int64).max)
     rest = [self._shape[dim] for dim in others]
     shape = (*rest[:place], *common, *rest[place:])
     values = values.reshape(values._shape[sym_max(values.ndim - len(shape), 0) :]).expand(shape)
@@ -125,7 +141,7 @@ def _as_vector(graph: Builder, x: Value) -> Any:
 
 @lowering("gather", complex="parts")
 def _(graph: Builder, x: Value, dim: int, index: Value, _: bool) -> Any:
-    operands = _as_vector(graph, x), _as_vector(graph, index)
+    operands = _as_vector(graph, x), _as_vector(graph, _from_start(graph, index))
     result = graph.op("GatherElements", *operands, axis=wrap_dim(dim, x.ndim))
     return result if index.ndim else graph.squeeze(result, 0)
 
@@ -136,11 +152,14 @@ def _scatter(
     updates = _as_vector(graph, source)
     for axis, (size, available) in enumerate(zip(index.shape, source.shape, strict=False)):
         updates = updates if known(size == available) else graph.slice(updates, axis, 0, size)
-    operands = _as_vector(graph, x), _as_vector(graph, index), updates
+    target, places = _as_vector(graph, x), _as_vector(graph, _from_start(graph, index))
     if options:  # runtimes can't combine 16-bit floats
-        wide = dtypes.accumulator(x.dtype)
-        operands = operands[0].to(wide), operands[1], updates.to(wide)
-    result = graph.op("ScatterElements", *operands, axis=wrap_dim(dim, x.ndim), **options)
+        target, updates = (each.to(dtypes.accumulator(x.dtype)) for each in (target, updates))
+    scatter = partial(graph.op, "ScatterElements", axis=wrap_dim(dim, x.ndim))
+    result = scatter(target, places, updates, **options)
+    if options.get("reduction") in ("max", "min") and x.dtype.kind == "f":
+        before, incoming = (math.isnan(each).to(dtypes.int64) for each in (target, updates))
+        result = math.where(scatter(before, places, incoming, reduction="add") > 0, nan, result)
     return result if x.ndim else graph.squeeze(result, 0)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,26 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape, wrap_dim
 from opweave.core.symbolic import Symbolic
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.onnx.builder import Builder
+from opweave.onnx.lowerings.pointwise import fits_attributes
+from opweave.onnx.lowerings.sums import LONGEST_ROW, average, is_float_dot
 from opweave.onnx.registry import lowering, rewrite
 from opweave.onnx.values import Value
 
 _PRODUCTS = ("matmul", "mm", "bmm", "_broadcast_bmm")
+# A softmax sums numbers of at most 1, so float32 serves it for longer. This covers vocabularies.
+_LONGEST_SOFTMAX = 2**18
+_LONGEST_GROUP = 2**18
 
 
 def per_axis(sizes: Shape, rank: int) -> list[int]:
     return [int(each) for each in sizes] * (rank if len(sizes) == 1 else 1)
 
 
-@lowering(*_PRODUCTS)
+@lowering(*_PRODUCTS, when=lambda x, y: not is_float_dot(x, y))
 def _(graph: Builder, x: Value, y: Value) -> Any:
     return graph.op("MatMul", x, y)
 
@@ -47,7 +54,8 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None) -> Any:
 @lowering(
     "addmm",
     when=lambda x, a, b, *factors: (
-        x._dtype.kind == "f" and not any(isinstance(each, Symbolic) for each in factors)
+        fits_attributes(x, *factors)
+        or (x._dtype.kind == "f" and all(known(n == 1) for n in factors))
     ),
 )
 def _(graph: Builder, x: Value, first: Value, second: Value, beta: float, alpha: float) -> Any:
@@ -80,11 +88,22 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None, *options: Any
     return graph.op(op_type, x, weight, *[bias][: bias is not None], **attributes)
 
 
-for _name, _op_type in (("_softmax", "Softmax"), ("_log_softmax", "LogSoftmax")):
+@lowering("_softmax", when=lambda x, *_: x.ndim)
+def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
+    dim = wrap_dim(dim, x.ndim)
+    dtype = dtypes.float64 if known(x.shape[dim] > _LONGEST_SOFTMAX) else graph.result._dtype
+    return graph.op("Softmax", x.to(dtype), axis=dim)
 
-    @lowering(_name, when=lambda x, *_: x.ndim)
-    def _(graph: Builder, x: Value, dim: int, _: bool, op_type: str = _op_type) -> Any:
-        return graph.op(op_type, x.to(graph.result._dtype), axis=wrap_dim(dim, x.ndim))
+
+@lowering(
+    "_log_softmax",
+    when=lambda x, dim, _: (
+        # In float64, runtimes lose NaN.
+        x.ndim and x._dtype is not dtypes.float64 and not known(x._shape[dim] > _LONGEST_SOFTMAX)
+    ),
+)
+def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
+    return graph.op("LogSoftmax", x.to(graph.result._dtype), axis=wrap_dim(dim, x.ndim))
 
 
 def _or_filled(graph: Builder, given: Value | None, number: int, x: Value, shape: Shape) -> Any:
@@ -100,39 +119,58 @@ def _scaled(unit: Value, weight: Value | None, bias: Value | None) -> Any:
     return unit if bias is None else unit + bias
 
 
-def _by_root_mean_square(graph: Builder, x: Value, axes: Any, eps: float) -> Any:
-    return x / math.sqrt(graph.reduce("ReduceMean", x**2, axes, True) + eps)
+def _normalised(
+    graph: Builder, x: Value, shape: Shape, rank: int, eps: float, *, centred: bool = True
+) -> Any:
+    """`x`, of `shape`, divided by the root mean square over its last `rank` dimensions."""
+    dims = range(len(shape) - rank, len(shape))
+    x = x - average(graph, x, shape, dims) if centred else x
+    # Runtimes fuse the form with a power into an operator whose epsilon has 32 bits.
+    squares = x * x if x.dtype is dtypes.float64 else x**2
+    return x / math.sqrt(average(graph, squares, shape, dims) + eps)
+
+
+def _fits_norm(x: Value, eps: float) -> bool:
+    return x.dtype is not dtypes.float64 and not isinstance(eps, Symbolic)
 
 
 @lowering("layer_norm")
 def _(graph: Builder, x: Value, shape: Shape, weight: Any, bias: Any, eps: float, _: bool) -> Any:
-    if graph.opset >= 17:
+    if graph.opset >= 17 and _fits_norm(x, eps):
         scale, rest = _or_filled(graph, weight, 1, x, shape), [] if bias is None else [x.like(bias)]
         return graph.op("LayerNormalization", x, scale, *rest, axis=-len(shape), epsilon=float(eps))
-    wide, axes = x.to(dtypes.accumulator(x.dtype)), range(-len(shape), 0)
-    centred = wide - graph.reduce("ReduceMean", wide, axes, True)
-    return _scaled(_by_root_mean_square(graph, centred, axes, eps), weight, bias)
+    wide = x.to(dtypes.accumulator(x.dtype))
+    return _scaled(_normalised(graph, wide, x.shape, len(shape), eps), weight, bias)
 
 
 @lowering("rms_norm")
 def _(graph: Builder, x: Value, shape: Shape, weight: Any, eps: float | None) -> Any:
     wide = dtypes.accumulator(x.dtype)
-    eps = float(np.finfo(wide.numpy).eps if eps is None else eps)
-    if graph.opset >= 23:
+    eps = float(np.finfo(wide.numpy).eps) if eps is None else eps
+    if graph.opset >= 23 and _fits_norm(x, eps) and known(prod(shape) <= LONGEST_ROW):
         scale = _or_filled(graph, weight, 1, x, shape)
-        return graph.op("RMSNormalization", x, scale, axis=-len(shape), epsilon=eps)
-    return _scaled(
-        _by_root_mean_square(graph, x.to(wide), range(-len(shape), 0), eps), weight, None
-    )
+        return graph.op("RMSNormalization", x, scale, axis=-len(shape), epsilon=float(eps))
+    unit = _normalised(graph, x.to(wide), x.shape, len(shape), eps, centred=False)
+    return _scaled(unit, weight, None)
 
 
 @lowering("group_norm")
 def _(graph: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: float, _: bool) -> Any:
-    neutral = (_or_filled(graph, None, number, x, (groups,)) for number in (1, 0))
-    grouped = graph.op("Reshape", x, graph.ints((0, groups, -1)))
-    unit = graph.reshape(
-        graph.op("InstanceNormalization", grouped, *neutral, epsilon=float(eps)), x.shape
-    )
+    shape = x.shape[0], groups, x.shape[1] // groups * prod(x.shape[2:])
+    grouped = graph.op("Reshape", x, graph.ints(shape), allowzero=1)
+
+    def by_operator() -> list[Value]:
+        neutral = (_or_filled(graph, None, number, x, (groups,)) for number in (1, 0))
+        return [graph.op("InstanceNormalization", grouped, *neutral, epsilon=float(eps))]
+
+    def in_float64() -> list[Value]:
+        return [x.like(_normalised(graph, grouped.to(dtypes.float64), shape, 1, eps))]
+
+    def if_short() -> Any:
+        return graph.branch(graph.has_finite("ReduceSumSquare", x), by_operator, in_float64)
+
+    is_short = _fits_norm(x, eps) and (shape[2] > 0) & (shape[2] <= _LONGEST_GROUP)
+    unit = graph.reshape(*graph.branch(is_short, if_short, in_float64), x.shape)
     across = (
         None if each is None else graph.unsqueeze(each, *range(1, x.ndim - 1))
         for each in (weight, bias)
@@ -142,14 +180,14 @@ def _(graph: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: float,
 
 @lowering(
     "batch_norm",
-    when=lambda x, weight, bias, mean, *_: mean is not None,
+    when=lambda x, weight, bias, mean, *rest: mean is not None and fits_attributes(x, *rest[2:4]),
     results=lambda x, *_: aten.empty_like(x),
 )
-def _(
+def batch_norm(
     graph: Builder, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, *options: Any
 ) -> Any:
     training, momentum, eps, _ = options
-    x, channels = x.to(mean.dtype), mean.shape
+    x, rank, channels = x.to(mean.dtype), x.ndim, mean.shape
     operands = _or_filled(graph, weight, 1, x, channels), _or_filled(graph, bias, 0, x, channels)
     attributes: Any = {
         "epsilon": float(eps),
@@ -158,7 +196,7 @@ def _(
     }
     if training:
         # Runtimes update the statistics in place, and may have merged them with equal weights.
-        zero = graph.reduce("ReduceMean", x, range(len(graph.result._shape)), False) * 0
+        zero = graph.reduce("ReduceMean", x, range(rank), False) * 0
         mean, variance = mean + zero, variance - zero
     results = [x.dtype] * (3 if training else 1)
     return graph.op(

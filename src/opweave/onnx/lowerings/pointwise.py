@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import pi, sqrt
+from math import inf, pi, sqrt
 from typing import Any
+
+import numpy as np
 
 from opweave.core import dtypes
 from opweave.core.dispatch.overload import OpOverload
@@ -14,11 +16,22 @@ from opweave.onnx.builder import Builder
 from opweave.onnx.registry import lowering
 from opweave.onnx.values import Complex, Value
 
-# These round once, so they lose nothing by working in a 16-bit float.
-_ONE_STEP = {
-    *("add", "sub", "mul", "div", "neg", "abs"),
-    *("where", "masked_fill", "clamp", "maximum", "minimum"),
-}
+# These lose nothing by working in a 16-bit float: the first round once, the others only choose.
+_ONE_STEP = {"add", "sub", "mul", "div"}
+_CHOICES = {"neg", "abs", "where", "masked_fill", "clamp", "maximum", "minimum"}
+
+
+def _is_exact_in(dtype: dtypes.dtype, operand: Any) -> bool:
+    if isinstance(operand, Value):
+        return operand.dtype in (dtype, dtypes.bool)
+    with np.errstate(all="ignore"):
+        return isinstance(operand, int | float) and float(dtype.numpy.type(operand)) == operand
+
+
+def _as_factor(operand: Any) -> Any:
+    return (
+        operand.as_gate if isinstance(operand, Value) and operand.as_gate is not None else operand
+    )
 
 
 def by_formula(graph: Builder, op: OpOverload, fakes: Sequence[Any], args: Sequence[Any]) -> Any:
@@ -26,10 +39,19 @@ def by_formula(graph: Builder, op: OpOverload, fakes: Sequence[Any], args: Seque
     if declared.numpy_only:
         raise NotImplementedError("it has no lowering")
     plan, values = declared.plan(op._schema.arguments, fakes), list(args)
-    stays_narrow = declared.name in _ONE_STEP and plan.dtype.kind == "f"
+    if declared.name == "mul":
+        values = [_as_factor(each) for each in values]
+    stays_narrow = plan.dtype.kind == "f" and (
+        declared.name in _CHOICES
+        or (
+            declared.name in _ONE_STEP
+            and len(plan.operands) == 2
+            and all(_is_exact_in(plan.dtype, args[index]) for index in plan.operands)
+        )
+    )
     for index, dtype in plan.operands.items():
         values[index] = graph.tensor(
-            args[index], plan.dtype if stays_narrow and dtype.kind == "f" else dtype
+            values[index], plan.dtype if stays_narrow and dtype.kind == "f" else dtype
         )
     return declared.formula(*values)
 
@@ -42,33 +64,45 @@ def _has_fixed_options(x: Any, *options: Any) -> bool:
     return _is_float(x) and not any(isinstance(each, Symbolic) for each in options)
 
 
+def fits_attributes(x: Any, *options: Any) -> bool:
+    """Whether a node's attributes can hold the options. They are fixed, and have 32 bits."""
+    return _has_fixed_options(x, *options) and x._dtype is not dtypes.float64
+
+
 def _activation(name: str, op_type: str, *attributes: str, **fixed: float) -> None:
-    @lowering(name, when=_has_fixed_options)
+    @lowering(name, when=fits_attributes)
     def lower(graph: Builder, x: Value, *options: float) -> Any:
         given = dict(zip(attributes, map(float, options), strict=True))
         return graph.op(op_type, x, **given, **fixed)
 
 
-_activation("relu", "Relu")
-_activation("sigmoid", "Sigmoid")
+lowering("relu", when=_is_float)(lambda graph, x: graph.op("Relu", x))
 _activation("hardswish", "HardSwish")
 _activation("hardsigmoid", "HardSigmoid", alpha=1 / 6, beta=0.5)
 _activation("leaky_relu", "LeakyRelu", "alpha")
 
 
-@lowering("elu", when=lambda x, *options: _has_fixed_options(x, *options) and options[2] == 1)
+@lowering("elu", when=lambda x, *options: fits_attributes(x, *options) and options[2] == 1)
 def _(graph: Builder, x: Value, alpha: float, scale: float, _: float) -> Any:
     if scale == 1:
         return graph.op("Elu", x, alpha=float(alpha))
     return graph.op("Selu", x, alpha=float(alpha), gamma=float(scale))
 
 
-@lowering("silu")
+@lowering("sigmoid", when=fits_attributes)
+def _(graph: Builder, x: Value) -> Any:
+    # Runtimes round the operator's small results to 0, whose logarithm is infinite.
+    result = x.like(1 / (1 + math.exp(-x.to(dtypes.float32))))
+    result.as_gate = graph.op("Sigmoid", x)
+    return result
+
+
+@lowering("silu", when=fits_attributes)
 def _(graph: Builder, x: Value) -> Any:
     return x * graph.op("Sigmoid", x)
 
 
-@lowering("gelu")
+@lowering("gelu", when=fits_attributes)
 def _(graph: Builder, x: Value, approximate: str) -> Any:
     if graph.opset >= 20:
         return graph.op("Gelu", x, approximate=approximate)
@@ -78,9 +112,15 @@ def _(graph: Builder, x: Value, approximate: str) -> Any:
     return x * (math.erf(x / sqrt(2)) + 1) * 0.5
 
 
-@lowering("hardtanh", "clamp.default", when=_is_float)
-def _(graph: Builder, x: Value, *bounds: Any) -> Any:
-    return graph.op("Clip", x, *(None if each is None else x.like(each) for each in bounds))
+def _has_ordered_bounds(x: Any, *bounds: Any) -> bool:
+    return _is_float(x) and not any(isinstance(each, float) and each != each for each in bounds)
+
+
+@lowering("hardtanh", "clamp.default", when=_has_ordered_bounds)
+def _(graph: Builder, x: Value, low: Any, high: Any) -> Any:
+    # A missing bound would be the largest finite number.
+    bounds = -inf if low is None else low, inf if high is None else high
+    return graph.op("Clip", x, *map(x.like, bounds))
 
 
 @lowering(
@@ -106,8 +146,12 @@ _division("_trunc_divide", lambda x, y: math.trunc(x / y))
 
 @lowering("ldexp")
 def _(graph: Builder, x: Value, exponent: Value) -> Any:
-    x = x.to(graph.result._dtype)
-    return x * math.exp2(x.like(exponent))
+    # In three steps, because the power alone may overflow where the product does not.
+    x = graph.tensor(x, dtypes.accumulator(graph.result._dtype))
+    widest = 3 * (np.finfo(x.element).maxexp - 4)
+    exponent = math.clamp(x.like(exponent), -widest, widest)
+    third = math.trunc(exponent / 3)
+    return x * math.exp2(third) * math.exp2(third) * math.exp2(exponent - 2 * third)
 
 
 @lowering("complex")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import inf, prod
+from math import inf, nan, prod
 from typing import Any
 
 from opweave.core import dtypes
@@ -13,8 +13,10 @@ from opweave.core.geometry import Shape
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import iinfo
+from opweave.native import math
 from opweave.onnx.builder import Builder
 from opweave.onnx.lowerings.layers import per_axis
+from opweave.onnx.lowerings.sums import LONGEST_ROW, average
 from opweave.onnx.registry import lowering, rewrite
 from opweave.onnx.values import Value
 
@@ -41,12 +43,26 @@ def _is_plain_maximum(rank: int, x: Tensor, *options: Any) -> bool:
 
 
 def _maximum(rank: int, graph: Builder, x: Value, *options: Any) -> Any:
-    rest: Any = {"dilations": per_axis(options[3], rank), "ceil_mode": int(options[4])}
-    return graph.op("MaxPool", x, **_attributes(rank, *options[:3]), **rest)
+    """Runtimes skip NaN, and start from the lowest finite number."""
+    window, dilations = _attributes(rank, *options[:3]), per_axis(options[3], rank)
+    pool = partial(graph.op, "MaxPool", **window, dilations=dilations, ceil_mode=int(options[4]))
+    is_rectified = x.node is not None and x.node.op_type == "Relu"
+    if is_rectified and max(dilations) == 1 and x.dtype is not dtypes.float64:
+        # Its means are NaN or at least 0. A branch would cost the runtime its blocked layout.
+        means = graph.op("AveragePool", x, **window, ceil_mode=int(options[4]))
+        return pool(x) + graph.op("Relu", -means)
+
+    def carefully() -> list[Value]:
+        has_nan, has_number = (pool(x.like(each)) > 0 for each in (math.isnan(x), x > -inf))
+        return [math.where(has_nan, nan, math.where(has_number, pool(x), -inf))]
+
+    return graph.branch(graph.has_finite("ReduceSum", x), lambda: [pool(x)], carefully)[0]
 
 
 def _is_plain_mean(rank: int, x: Tensor, *options: Any) -> bool:
-    return x.ndim == rank + 2 and x._dtype.kind == "f" and not options[3] and options[5] is None
+    is_short = known(prod(per_axis(options[0], rank)) <= LONGEST_ROW)
+    is_simple = x.ndim == rank + 2 and not options[3] and options[5] is None
+    return is_short and is_simple and x._dtype.kind == "f" and x._dtype is not dtypes.float64
 
 
 def _mean(rank: int, graph: Builder, x: Value, *options: Any) -> Any:
@@ -91,8 +107,11 @@ def _maxima(self: Tensor, axes: Sequence[Windows]) -> Any:
     places, exists = aten.where(exists, places, 0).flatten(rank), exists.flatten(rank)
     lowest = -inf if self._dtype.kind == "f" else iinfo(self._dtype).min
     taken = aten.where(exists, self.flatten(-rank)[..., places], lowest)
-    best = taken.argmax(-1, keepdim=True)
-    return taken.amax(-1), places.expand(taken._shape).gather(-1, best).squeeze(-1)
+    # The last NaN wins, or else the first of the largest that are not padding.
+    values, steps = taken.amax(-1, True), aten.arange(taken._shape[-1])
+    ranks = aten.where(taken.isnan(), steps + 2, (exists & (taken == values)).long())
+    best = ranks.argmax(-1, keepdim=True)
+    return values.squeeze(-1), places.expand(taken._shape).gather(-1, best).squeeze(-1)
 
 
 def _slid(name: str, rank: int, self: Tensor, options: Sequence[Any], count: int) -> list[Windows]:
@@ -142,12 +161,20 @@ def _is_global(rank: int, x: Tensor, counts: Shape) -> bool:
     return x.ndim == rank + 2 and x._dtype is not dtypes.float64 and known(prod(counts) == 1)
 
 
+def _global_mean(graph: Builder, x: Value, _: Shape) -> Any:
+    # Outside the branch, where runtimes keep it in their blocked layout.
+    pooled, count = graph.op("GlobalAveragePool", x), prod(x.shape[2:])
+    return graph.branch(
+        count <= LONGEST_ROW,
+        lambda: [pooled],
+        lambda: [average(graph, x, x.shape, range(2, x.ndim))],
+    )[0]
+
+
 for _rank in (2, 3):
     lowering(f"max_pool{_rank}d", when=partial(_is_plain_maximum, _rank))(partial(_maximum, _rank))
     lowering(f"avg_pool{_rank}d", when=partial(_is_plain_mean, _rank))(partial(_mean, _rank))
-    lowering(f"adaptive_avg_pool{_rank}d", when=partial(_is_global, _rank))(
-        lambda graph, x, _: graph.op("GlobalAveragePool", x)
-    )
+    lowering(f"adaptive_avg_pool{_rank}d", when=partial(_is_global, _rank))(_global_mean)
     rewrite(f"max_pool{_rank}d_with_indices")(partial(_general_maximum, _rank))
     rewrite(f"avg_pool{_rank}d")(partial(_general_mean, _rank))
     rewrite(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive_mean, _rank))

@@ -1,39 +1,26 @@
-"""Reductions, scans and sorting."""
+"""Extremes, sorting and searching. ONNX leaves open what these make of NaN."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import inf
+from math import inf, prod
 from typing import Any
+
+import numpy as np
 
 from opweave.control_flow import scan
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
+from opweave.core.promotion import promote_types
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
-from opweave.core.type_info import finfo
 from opweave.native import math
 from opweave.onnx.builder import Builder
 from opweave.onnx.registry import lowering, rewrite
-from opweave.onnx.values import Value
+from opweave.onnx.values import Complex, Value
 from opweave.operators.declare.reducing import reduced_dims
-
-
-def _reduce(op_type: str, graph: Builder, x: Value, dim: Any, keepdim: bool, *_: Any) -> Any:
-    # Counted from the end, which is how runtimes expect the axes of a norm.
-    dims = (
-        [each - x.ndim for each in reduced_dims(dim, x.ndim)]
-        if op_type == "ReduceMean"
-        else reduced_dims(dim, x.ndim)
-    )
-    return graph.reduce(op_type, x.to(graph.result._dtype.to_real()), dims, keepdim)
-
-
-lowering("sum.dim_IntList", complex="parts")(partial(_reduce, "ReduceSum"))
-lowering("mean.dim", complex="parts")(partial(_reduce, "ReduceMean"))
-lowering("prod.dim_int")(partial(_reduce, "ReduceProd"))
 
 
 def _count(graph: Builder, flags: Value, dims: Any, keepdim: bool) -> Any:
@@ -44,7 +31,6 @@ def _extreme(op_type: str, graph: Builder, x: Value, dim: Any, keepdim: bool) ->
     result = graph.reduce(op_type, x, dims := reduced_dims(dim, x.ndim), keepdim)
     if x.dtype.kind != "f":
         return result
-    # ONNX leaves open what becomes of NaN.
     return math.where(_count(graph, math.isnan(x), dims, keepdim) > 0, float("nan"), result)
 
 
@@ -78,53 +64,9 @@ lowering("argmax")(partial(_position, "ArgMax"))
 lowering("argmin")(partial(_position, "ArgMin"))
 
 
-@rewrite("linalg_vector_norm")
-def _(self: Tensor, order: float, dim: Any, keepdim: bool, dtype: Any) -> Any:
-    sizes = (self if dtype is None else self.to(dtype)).abs()
-    dims = reduced_dims(dim, self.ndim)
-    if order in (inf, -inf):
-        return (aten.amax if order > 0 else aten.amin)(sizes, dims, keepdim)
-    if order == 0:
-        return (sizes != 0).sum(dims, keepdim).to(sizes._dtype)
-    wide = sizes.to(dtypes.accumulator(sizes._dtype))
-    return ((wide**order).sum(dims, keepdim) ** (1 / order)).to(sizes._dtype)
-
-
 @rewrite("equal")
 def _(self: Tensor, other: Tensor) -> Any:
     return self._shape == other._shape and (self == other).all().item()
-
-
-@lowering("cumsum", complex="parts")
-def _(graph: Builder, x: Value, dim: int, _: Any) -> Any:
-    if not x.ndim:
-        return x
-    return graph.op(
-        "CumSum", x.to(graph.result._dtype.to_real()), graph.constant(wrap_dim(dim, x.ndim))
-    )
-
-
-def _running(combine: Callable[..., Any], start: float, self: Tensor, dim: int) -> Any:
-    if not self.ndim:
-        return self.clone()
-    rows = self.movedim(dim, 0)
-    totals = scan(
-        lambda total, row: (combine(total, row),) * 2, rows.new_full(rows._shape[1:], start), rows
-    )
-    return totals[1].movedim(0, dim).contiguous()
-
-
-rewrite("logcumsumexp")(partial(_running, aten.logaddexp, -inf))
-
-
-@rewrite("cumprod")
-def _(self: Tensor, dim: int, dtype: Any) -> Any:
-    return _running(
-        aten.mul,
-        1,
-        self.to(dtype or (self._dtype if self._dtype.kind in "fc" else dtypes.int64)),
-        dim,
-    )
 
 
 def _records(beats: Callable[..., Any], self: Tensor, dim: int) -> Any:
@@ -149,14 +91,21 @@ rewrite("cummin")(partial(_records, aten.le))
 def _topk(graph: Builder, x: Value, count: int, dim: int, largest: bool, _: bool = True) -> Any:
     if not x.ndim:
         return x, graph.constant(0)
-    axis, results = wrap_dim(dim, x.ndim), [x.dtype, dtypes.int64]
-    keys = x
-    if x.dtype.kind == "f":  # NaN ranks above infinity
-        keys = math.where(math.isnan(x), inf, math.minimum(x, finfo(x.dtype).max))
-    found = graph.op(
-        "TopK", keys, graph.ints([count]), dtype=results, axis=axis, largest=int(largest)
-    )
-    return found if keys is x else (graph.op("GatherElements", x, found[1], axis=axis), found[1])
+    axis = wrap_dim(dim, x.ndim)
+
+    def ranked(keys: Value, count: int) -> Any:
+        results, sizes = [keys.dtype, dtypes.int64], graph.ints([count])
+        return graph.op("TopK", keys, sizes, dtype=results, axis=axis, largest=int(largest))
+
+    def with_nan() -> list[Value]:
+        # Ties keep their order, so a second sort can move NaN past infinity.
+        is_nan, taken = math.isnan(x), partial(graph.op, "GatherElements", axis=axis)
+        order = ranked(math.where(is_nan, inf, x), x.shape[axis])[1]
+        order = taken(order, ranked(taken(is_nan, order), count)[1])
+        return [taken(x, order), order]
+
+    is_plain = x.dtype.kind != "f" or _count(graph, math.isnan(x), range(x.ndim), False) == 0
+    return graph.branch(is_plain, lambda: ranked(x, count), with_nan)
 
 
 @lowering("sort.stable")
@@ -166,8 +115,28 @@ def _(graph: Builder, x: Value, stable: Any, dim: int, descending: bool) -> Any:
 
 @lowering("unique_dim")
 def _(graph: Builder, x: Value, dim: int, *_: Any) -> Any:
-    results = [x.dtype, *[dtypes.int64] * 3]
-    values, _, inverse, counts = graph.op("Unique", x, axis=dim, dtype=results)
+    dim = wrap_dim(dim, x.ndim)
+    others = [each for each in range(x.ndim) if each != dim]
+    length, width = x.shape[dim], prod(x.shape[each] for each in others)
+    rows = graph.reshape(graph.transpose(x, [dim, *others]), (length, width))
+    tie_break = graph.expand(graph.constant(0), (length, 1))
+    if x.dtype.kind == "f":
+        # Each element ranks by whether it is NaN and then by its value. A row with NaN equals none.
+        rows = rows.to(dtypes.float64)
+        is_nan = math.isnan(rows)
+        pairs = graph.packed(Complex(rows.like(is_nan), math.where(is_nan, 0, rows)))
+        places = graph.unsqueeze(graph.arange(length), 1)
+        tie_break = math.where(_count(graph, is_nan, [1], True) > 0, places, 0)
+        rows = graph.reshape(pairs, (length, 2 * width))
+    else:
+        rows = rows.to(dtypes.int64)
+    keys = graph.concat([rows, rows.like(tie_break)], 1)
+    firsts, inverse, counts = graph.branch(
+        length > 0,
+        lambda: graph.op("Unique", keys, axis=0, dtype=[keys.dtype, *[dtypes.int64] * 3])[1:],
+        lambda: [graph.ints(())] * 3,
+    )
+    values = graph.gather(x, firsts, dim)
     # A result that was not asked for may be empty.
     pairs = zip((inverse, counts), graph.result[1:], strict=True)
     return values, *(graph.ints(()) if known(fake.numel() == 0) else each for each, fake in pairs)
@@ -196,11 +165,23 @@ def _(self: Tensor, inverse: bool, counts: bool, dim: int | None) -> Any:
     return _runs(self.reshape(-1), None, self._shape, inverse, counts)
 
 
-@rewrite("searchsorted.Tensor")
-def _(edges: Tensor, values: Tensor, narrow: bool, right: bool, side: Any, sorter: Any) -> Any:
-    # Counting needs no order, so the sorter is of no use.
-    edges = edges if edges.ndim == 1 else edges.unsqueeze(-2)
-    beyond = (
-        edges > values.unsqueeze(-1) if right or side == "right" else edges >= values.unsqueeze(-1)
-    )
-    return (~beyond).sum(-1, dtype=dtypes.int32 if narrow else dtypes.int64)
+@lowering("searchsorted.Tensor")
+def _(graph: Builder, edges: Value, values: Value, *options: Any) -> Any:
+    _, right, side, sorter = options
+    length, common = edges.shape[-1], promote_types(edges.dtype, values.dtype)
+    take = partial(graph.op, "Gather" if edges.ndim == 1 else "GatherElements", axis=edges.ndim - 1)
+    zeros = graph.expand(graph.constant(0), values.shape)
+    edges, values = (edges if sorter is None else take(edges, sorter)).to(common), values.to(common)
+
+    def precedes(x: Value, y: Value) -> Any:
+        return (x < y) | (math.isnan(y) & ~math.isnan(x))
+
+    def halve(_: Value, counts: Value, stride: Value) -> list[Value]:
+        trial = math.minimum(counts + stride, length)
+        last = take(edges, trial - 1)
+        passes = ~precedes(values, last) if right or side == "right" else precedes(last, values)
+        return [math.where(passes, trial, counts), stride / 2]
+
+    bits = graph.constant(2 ** np.arange(63)) <= length
+    steps = _count(graph, bits, [0], False)
+    return graph.repeat(steps, halve, zeros, (steps.like(1) << steps) / 2)[0]

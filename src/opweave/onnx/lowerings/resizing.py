@@ -60,20 +60,30 @@ def _resized_rows(
     old, dtype = x._shape[-1], x._dtype if x._dtype is dtypes.float64 else dtypes.float32
     span, count = (old - 1, sym_max(new - 1, 1)) if corners else (old, new)
     pace = aten.full((), span, dtype=dtype) / count
-    pace = aten.full((), 1 / factor, dtype=dtype) if factor and not corners else pace
+    if factor and not corners:
+        # Most modes ignore the factor where the size stays, and "nearest" where it doubles too.
+        growth = aten.full((), new - old, dtype=dtypes.int64)
+        ignores = (growth == 0) & (antialias or mode in ("nearest", "linear"))
+        pace = aten.where(ignores | (growth == old) & (mode == "nearest"), pace, 1 / factor)
     steps = aten.arange(new, dtype=dtype)
     if mode.startswith("nearest"):
         places = (steps + 0.5 * (mode == "nearest-exact")) * pace
         return x.index_select(-1, places.long().clamp(max=old - 1))
+    radius = {"linear": 1, "cubic": 2, "lanczos": 3}[mode]
     if antialias:
-        distance = (aten.arange(old, dtype=dtype).unsqueeze(1) + 0.5 - (steps + 0.5) * pace).abs()
-        weights = _filter(mode, distance / pace.clamp(min=1), -0.5)
-        return x @ (weights / weights.sum(0))
-    places = steps * pace if corners else (steps + 0.5) * pace - 0.5
-    radius, places = (1, places.clamp(min=0)) if mode == "linear" else (2, places)
-    taps = places.floor().unsqueeze(1) + aten.arange(1 - radius, radius + 1)
-    weights = _filter(mode, (taps - places.unsqueeze(1)).abs(), -0.75)
-    return (x[..., taps.long().clamp(0, old - 1)] * weights).sum(-1)
+        centres, stretch = (steps.unsqueeze(1) + 0.5) * pace, pace.clamp(min=1)
+        most = sym_max(old // sym_max(new - 1, 1) + 1, int(1 / factor) + 1 if factor else 1)
+        first = (centres - radius * stretch + 0.5).floor().clamp(min=0)
+        taps = first + aten.arange(2 * radius * most + 1)
+        weights = _filter(mode, (taps + 0.5 - centres).abs() / stretch, -0.5) * (taps < old)
+        weights = weights / weights.sum(1, True)
+    else:
+        places = steps * pace if corners else (steps + 0.5) * pace - 0.5
+        places = places.clamp(min=0) if mode == "linear" else places
+        taps = places.floor().unsqueeze(1) + aten.arange(1 - radius, radius + 1)
+        weights = _filter(mode, (taps - places.unsqueeze(1)).abs(), -0.75)
+    # An unused tap must not spread an infinity or a NaN.
+    return (aten.where(weights == 0, 0, x[..., taps.long().clamp(0, old - 1)]) * weights).sum(-1)
 
 
 def _resized(mode: str, antialias: bool, self: Tensor, sizes: Shape, *options: Any) -> Any:
