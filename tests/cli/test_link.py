@@ -90,4 +90,4 @@ def test_commands_need_no_extra(bare):
     assert "Linked as torch  no" in bare.opweave("info").stdout
     result = bare.opweave("export", "a:b")
     assert result.returncode == 1
-    assert "opweave[onnx]" in result.stderr
+    assert "pip install onnx" in result.stderr

@@ -218,4 +218,4 @@ def test_the_extra_loads_late_and_is_named_when_missing():
         "sys.modules['onnx_ir'] = None; opweave.onnx.export(abs, opweave.ones(1))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stderr.endswith("pip install 'opweave[onnx]'\n")
+    assert result.stderr.endswith("pip install onnx onnx-ir onnxruntime\n")

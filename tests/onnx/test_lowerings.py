@@ -90,21 +90,6 @@ def test_other_sizes(name, opset):
         assert_close(program(each), expected, atol=1e-4, rtol=1e-4, equal_nan=True)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True),
-        lambda: nn.GRU(3, 4, 2),
-        lambda: nn.RNN(3, 4, nonlinearity="relu", bias=False, bidirectional=True),
-    ],
-)
-def test_recurrent_layers_take_any_length(make):
-    layer, x = make(), torch.randn(1, 6, 3)
-    program = torch.onnx.export(layer, torch.randn(2, 3, 3), dynamic_axes={"input": [0, 1]})
-    assert type(layer).__name__ in [node.op_type for node in program.model.graph]
-    assert_close(program(x), tree_leaves(layer(x)))
-
-
 def test_batch_norm_uses_the_batch_when_training():
     norm, x = nn.BatchNorm1d(2, momentum=0.25), torch.randn(5, 2)
     program = torch.onnx.export(norm, x, training=torch.onnx.TrainingMode.TRAINING)

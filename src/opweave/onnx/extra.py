@@ -9,5 +9,5 @@ def load(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"ONNX export needs {error.name}: pip install 'opweave[onnx]'", name=error.name
+            f"ONNX export needs {error.name}: pip install onnx onnx-ir onnxruntime", name=error.name
         ) from error

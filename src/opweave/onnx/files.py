@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import stat
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -183,15 +184,36 @@ def _stream_weights(model: Any, file: IO[bytes], location: str) -> bytes:
             value.const_value = tensor
 
 
-_create = partial(replacing, is_precious=False)
+def _keep_as_private(path: str, other: str) -> None:
+    """Take from the group and others what `other`, which may hold the old weights, denies them."""
+    if os.path.isfile(path) and os.path.isfile(other):
+        mode = stat.S_IMODE(os.stat(path).st_mode)
+        if excess := mode & ~os.stat(other).st_mode & 0o044:
+            os.chmod(path, mode & ~(excess | excess >> 1))
 
 
-def write(
-    model: Any,
-    destination: Any,
-    external_data: bool,
-    create: Callable[[str], AbstractContextManager[IO[bytes]]] = _create,
-) -> None:
+@contextmanager
+def _pair(model: Any, path: str, data: str, like: str) -> Iterator[None]:
+    """Drafts of a graph and its weights. After the block the weights land, and then the graph."""
+    with (
+        replacing(path, is_precious=False) as graph,
+        replacing(data, is_precious=os.path.exists(path), like=like) as weights,
+    ):
+        graph.write(_stream_weights(model, weights, os.path.basename(data)))
+        graph.flush()
+        yield
+
+
+def _write_with_weights(model: Any, path: str, data: str) -> None:
+    """Two files can't be replaced in one step, so the graph first moves to interim weights."""
+    _keep_as_private(data, path)
+    with _pair(model, path, data, like=path):
+        if os.path.isfile(path) and os.path.isfile(data):
+            with _pair(model, path, f"{data}.{os.urandom(4).hex()}.interim", like=data):
+                pass
+
+
+def write(model: Any, destination: Any, external_data: bool) -> None:
     """Weights go beside a path, to `path.data`, if asked or if they are too large for one file."""
     is_large = stored_bytes(model) > LARGEST_INLINE
     if not isinstance(destination, str | os.PathLike):
@@ -201,10 +223,13 @@ def write(
         return
     path, weights = os.fsdecode(destination), model.graph.initializers.values()
     has_weights = any(each.const_value.nbytes >= _SMALLEST_EXTERNAL for each in weights)
-    with create(path) as file:
-        if not (is_large or (external_data and has_weights)):
+    data = f"{path}.data"
+    if is_large or (external_data and has_weights):
+        _write_with_weights(model, path, data)
+    else:
+        _keep_as_private(path, data)
+        with replacing(path, is_precious=False) as file:
             file.write(serialized(model))
-            return
-        with create(f"{path}.data") as data:
-            file.write(_stream_weights(model, data, f"{os.path.basename(path)}.data"))
-            file.flush()
+    # Also those of an export that was killed.
+    for interim in glob.glob(f"{glob.escape(data)}.{'[0-9a-f]' * 8}.interim"):
+        os.unlink(interim)

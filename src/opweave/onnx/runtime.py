@@ -28,7 +28,7 @@ class Session:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "model.onnx")
-            files.write(model, path, True, lambda name: open(name, "wb"))  # noqa: SIM115
+            files.write(model, path, True)
             try:
                 self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
             except Exception as error:  # its errors have no common base

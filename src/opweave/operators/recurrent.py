@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.symbolic import expect_true
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
-from opweave.operators import lstm
+from opweave.operators import lstm, predicates
 from opweave.operators.declare import composite
 
 # Below this, packing the weights costs more than a fused loop saves.
@@ -168,20 +170,24 @@ def _dense(cell: _Cell, input: Tensor, hx: Any, *options: Any) -> Any:
     return output.transpose(0, 1) if batch_first else output, *finals
 
 
-def _descending(name: str, counts: Tensor) -> list[int]:
-    """The values of lengths or batch sizes."""
-    if counts.ndim != 1 or counts._dtype is not dtypes.int64 or not counts.numel():
+def _check_descending(name: str, counts: Tensor) -> None:
+    """Lengths or batch sizes. Their values are not read, so that a trace can keep them free."""
+    if counts.ndim != 1 or counts._dtype is not dtypes.int64 or known(counts.numel() == 0):
         raise RuntimeError(f"{name} must be a 1D int64 tensor with elements, not {counts.shape}")
-    values: list[int] = counts.tolist()
-    if min(values) < 1:
-        raise RuntimeError(f"{name} must all be greater than 0, but one is {min(values)}")
-    if values != sorted(values, reverse=True):
-        raise RuntimeError(f"{name} must be sorted in decreasing order: see enforce_sorted")
-    return values
+    aten._assert_async(counts.amin() > 0, f"{name} must all be greater than 0")
+    message = f"{name} must be sorted in decreasing order: see enforce_sorted"
+    aten._assert_async((counts[1:] <= counts[:-1]).all(), message)
+
+
+def _first_count(counts: Tensor) -> Any:
+    """The longest of sorted lengths, or the number of sequences that batch sizes describe."""
+    predicates._check((count := counts[0].item()) > 0, lambda: "a count must be greater than 0")
+    return count
 
 
 def _packed(cell: _Cell, data: Tensor, batch_sizes: Tensor, hx: Any, *options: Any) -> Any:
-    return _stack(cell, data, _descending("batch_sizes", batch_sizes), hx, *options)
+    _check_descending("batch_sizes", batch_sizes)
+    return _stack(cell, data, batch_sizes.tolist(), hx, *options)
 
 
 for _name, _cell in _CELLS.items():
@@ -213,13 +219,16 @@ def _presence(counts: Tensor, largest: int) -> Any:
     "_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)"
 )
 def _pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> Any:
-    values = _descending("lengths", lengths)
-    input = input.transpose(0, 1) if batch_first else input
-    if input.size(1) != len(values) or input.size(0) < values[0]:
+    _check_descending("lengths", lengths)
+    input, longest = input.transpose(0, 1) if batch_first else input, _first_count(lengths)
+    if not (
+        expect_true(input.size(1) == lengths.size(0)) and expect_true(input.size(0) >= longest)
+    ):
         raise RuntimeError(
-            f"{input.size(1)} sequences of {input.size(0)} steps can't have the lengths {values}"
+            f"{input.size(1)} sequences of {input.size(0)} steps can't have "
+            f"{lengths.size(0)} lengths of up to {longest}"
         )
-    present = _presence(lengths, values[0]).t()
+    present = _presence(lengths, longest).t()
     places = present.flatten().nonzero().squeeze(1).to(input.device)
     return input.flatten(0, 1).index_select(0, places), present.sum(1)
 
@@ -232,13 +241,18 @@ def _pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> 
 def _pad_packed_sequence(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, padding: Any, total_length: int
 ) -> Any:
-    counts, features = _descending("batch_sizes", batch_sizes), data._shape[1:]
-    if sum(counts) != data.size(0) or 0 < total_length < len(counts):
-        raise RuntimeError(
-            f"batch_sizes {counts} do not suit {data.size(0)} rows and {total_length=}"
-        )
-    present, length = _presence(batch_sizes, counts[0]), max(total_length, len(counts))
+    _check_descending("batch_sizes", batch_sizes)
+    steps, samples, features = batch_sizes.size(0), _first_count(batch_sizes), data._shape[1:]
+    present = _presence(batch_sizes, samples)
     places = present.flatten().nonzero().squeeze(1).to(data.device)
-    rows = data.new_full((length * counts[0], *features), padding).index_copy(0, places, data)
-    padded = aten._unsafe_view(rows, (length, counts[0], *features))
+    if not expect_true(places.size(0) == data.size(0)) or (
+        total_length > 0 and not expect_true(total_length >= steps)
+    ):
+        raise RuntimeError(
+            f"batch_sizes of {steps} steps and {places.size(0)} rows do not suit "
+            f"{data.size(0)} rows and {total_length=}"
+        )
+    length = total_length if total_length > 0 else steps
+    rows = data.new_full((length * samples, *features), padding).index_copy(0, places, data)
+    padded = aten._unsafe_view(rows, (length, samples, *features))
     return padded.transpose(0, 1) if batch_first else padded, present.sum(0)

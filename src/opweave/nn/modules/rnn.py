@@ -13,7 +13,7 @@ from opweave.nn import init
 from opweave.nn.base.layers import add_optional, describe, new_parameter
 from opweave.nn.functional.dropouts import check_probability
 from opweave.nn.modules.module import Module
-from opweave.nn.utils.rnn import PackedSequence
+from opweave.nn.utils.rnn import PackedSequence, sequence_count
 
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -111,7 +111,11 @@ class RNNBase(_Recurrent):
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
             data, batch_sizes, order, inverse = input
-            state = self._start(data, int(batch_sizes[0])) if hx is None else _reordered(hx, order)
+            state = (
+                self._start(data, sequence_count(batch_sizes))
+                if hx is None
+                else _reordered(hx, order)
+            )
             data, state = self._run((data, batch_sizes), state)
             return PackedSequence(data, batch_sizes, order, inverse), _reordered(state, inverse)
         if input.ndim not in (2, 3):

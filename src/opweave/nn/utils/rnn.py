@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import opweave
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.symbolic import SymInt, expect_true, sym_max
 from opweave.core.tensor import Tensor
 
 
@@ -19,6 +21,12 @@ class _Fields(NamedTuple):
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     return None if permutation is None else permutation.argsort()
+
+
+def sequence_count(batch_sizes: Tensor) -> Any:
+    """The first of the batch sizes. In a trace, it is the size of the batch that was packed."""
+    count = getattr(batch_sizes, "_traced_count", None)
+    return batch_sizes[0].item() if count is None else count
 
 
 class PackedSequence(_Fields):
@@ -78,12 +86,14 @@ def pack_padded_sequence(
     lengths, order = opweave.as_tensor(lengths, dtype=opweave.int64, device="cpu"), None
     if not enforce_sorted:
         batch_dim = 0 if batch_first else 1
-        if lengths.shape != (input.size(batch_dim),):
+        if lengths.ndim != 1 or not expect_true(lengths.size(0) == input.size(batch_dim)):
             raise RuntimeError(f"expected {input.size(batch_dim)} lengths, not {lengths.shape}")
         lengths, order = lengths.sort(descending=True, stable=True)
         order = order.to(input.device)
         input = input.index_select(batch_dim, order)
     data, batch_sizes = aten._pack_padded_sequence(input, lengths, batch_first)
+    if isinstance(batch_sizes.size(0), SymInt):
+        batch_sizes._traced_count = input.size(0 if batch_first else 1)
     return PackedSequence(data, batch_sizes, order)
 
 
@@ -95,11 +105,16 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The padded batch in its original order, and the lengths."""
     data, batch_sizes, _, order = sequence
-    if total_length is not None and total_length < len(batch_sizes):
-        raise ValueError(f"{total_length=} is less than the longest length, {len(batch_sizes)}")
-    padded, lengths = aten._pad_packed_sequence(
-        data, batch_sizes, batch_first, padding_value, total_length or 0
-    )
+    padded, lengths = aten._pad_packed_sequence(data, batch_sizes, False, padding_value, 0)
+    opweave._check(padded.size(1) == sequence_count(batch_sizes))
+    if total_length is not None:
+        # Here, because the operator's schema would fix a symbolic length.
+        longest = batch_sizes.size(0)
+        if not expect_true(total_length >= longest):
+            raise ValueError(f"{total_length=} is less than the longest length, {longest}")
+        rest = padded.new_full((total_length - longest, *padded.shape[1:]), padding_value)
+        padded = aten.cat([padded, rest])
+    padded = padded.transpose(0, 1) if batch_first else padded
     if order is None:
         return padded, lengths
     return padded.index_select(0 if batch_first else 1, order), lengths[order.cpu()]
@@ -117,7 +132,7 @@ def pad_sequence(
         raise RuntimeError(f"padding_side must be 'left' or 'right', not {padding_side!r}")
     if not sequences:
         raise RuntimeError("received an empty list of sequences")
-    first, longest = sequences[0], max(each.size(0) for each in sequences)
+    first, longest = sequences[0], reduce(sym_max, (each.size(0) for each in sequences))
     filler = first.new_full((longest, *first.shape[1:]), padding_value)
     pieces = [[each.to(first.dtype), filler[each.size(0) :]] for each in sequences]
     way = 1 if padding_side == "right" else -1
