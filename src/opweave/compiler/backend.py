@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from opweave.compiler.hoisting import hoist, mark_steady
 from opweave.compiler.ir import Function, UnsupportedGraphError, buffer_of
 from opweave.compiler.layouts import choose_layouts
 from opweave.compiler.lowering import lower
+from opweave.compiler.overwriting import overwrite
 from opweave.compiler.placement import drop_copies
 from opweave.compiler.plans import plan_later
 from opweave.compiler.preparation import Prepared, is_watchable
@@ -29,7 +30,7 @@ from opweave.core import flags
 from opweave.fx import GraphModule
 
 
-def _optimised(function: Function) -> Function:
+def _optimised(function: Function, updates: Mapping[int, int]) -> Function:
     mark_steady(function)
     if flags.flash_attention.get():
         use_flash_attention(function)
@@ -37,6 +38,7 @@ def _optimised(function: Function) -> Function:
     function.drop_dead_code()
     fold_into_weights(function)
     choose_layouts(function)
+    overwrite(function, updates)
     lower(function)
     drop_copies(function)
     fuse(function)
@@ -60,7 +62,7 @@ def _native(graph: Pass, sizes: Sizes, inputs: Sequence[Any], prepares: bool) ->
     for position in graph.weights if prepares and config.prepare_weights else ():
         if is_watchable(inputs[position]):
             buffer_of(function.inputs[position]).is_steady = True
-    recipe = hoist(_optimised(function))
+    recipe = hoist(_optimised(function, graph.updates))
     update_in_place(function, graph.updates)
     if recipe is None:
         return Program(function)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import bisect
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -18,6 +18,7 @@ from opweave.native.steps import MOST_ARGUMENTS
 
 _MOST_OPERANDS = MOST_ARGUMENTS - 8
 _MOST_LOOPS = 64
+_MOST_HELD = 8
 _SMALLEST_TRANSPOSE = 8192
 _BITS = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
 
@@ -28,14 +29,17 @@ class _Group:
     Each has the group's shape, or one value for each of its rows, or a single value.
     """
 
-    def __init__(self, root: Loop) -> None:
+    def __init__(self, root: Loop, held: set[Buffer]) -> None:
+        self.held = held  # the temporaries that must all last until it runs
         self.root, self.loops, self.operands = root, [root], len(root.operands)
         self.reduces = isinstance(root.term, Reduce)
         self.shape = _domain(root)
 
-    def admit(self, loop: Loop) -> bool:
+    def admit(self, loop: Loop, held: set[Buffer]) -> bool:
         shape, rows = _domain(loop), (*self.shape[:-1], 1)
         if len(self.loops) == _MOST_LOOPS or self.operands + len(loop.operands) > _MOST_OPERANDS:
+            return False
+        if len(held := held | self.held) > max(_MOST_HELD, len(self.held)):
             return False
         if isinstance(loop.term, Reduce):
             if not self.shape or loop.out.shape != rows or self.shape not in (shape, rows):
@@ -43,13 +47,14 @@ class _Group:
             self.shape, self.reduces = shape, True
         elif shape != self.shape and shape != rows and loop.out.numel > 1:
             return False
+        self.held = held
         self.loops.insert(0, loop)
         self.operands += len(loop.operands) - 1
         return True
 
     @property
     def reads(self) -> list[Ref]:
-        inside = {loop.out for loop in self.loops}
+        inside = {loop.out for loop in self.loops[:-1]}
         found = (each for loop in self.loops for each in loop.reads if each not in inside)
         return list(dict.fromkeys(found))
 
@@ -116,20 +121,53 @@ def _arranged(refs: Sequence[Ref], keeps_rows: bool, columns: int | None) -> lis
     ]
 
 
-def _groups(function: Function, uses: dict[Buffer, Any], writers: Counter[Buffer]) -> Any:
+class _Schedule:
+    """Fusing delays a step. This tells when its operands would no longer hold what it needs."""
+
+    def __init__(self, function: Function) -> None:
+        self.body = function.body
+        self.times = {item: time for time, item in enumerate(function.body)}
+        self.writes: dict[Buffer, list[int]] = {}
+        for item, time in self.times.items():
+            for each in item.writes:
+                self.writes.setdefault(buffer_of(each), []).append(time)
+
+    def is_written_once(self, ref: Ref) -> bool:
+        return len(self.writes[ref.buffer]) == 1
+
+    def is_computed(self, ref: Ref) -> bool:
+        """Whether a step that can't be fused makes it, so that it takes memory until it is read."""
+        times = () if ref.is_fixed else self.writes.get(ref.buffer, ())
+        return len(times) > 1 or any(type(self.body[time]) is not Loop for time in times)
+
+    def can_wait(self, item: Loop | Launch, root: Loop, *, reads_first: bool) -> bool:
+        """`reads_first` says that each element is read before `root` writes to that place."""
+        start, end = self.times[item], self.times[root]
+        for ref in item.reads:
+            times = self.writes.get(ref.buffer, ())
+            if (place := bisect(times, start)) < len(times) and times[place] <= end:
+                is_safe = (reads_first and ref == root.out) or not ref.may_overlap(root.out)
+                if times[place] < end or not is_safe:
+                    return False
+        return True
+
+
+def _groups(function: Function, uses: dict[Buffer, Any], schedule: _Schedule) -> Any:
     """The group of each loop. A loop joins its readers if they are all in one group."""
     groups: dict[Loop, _Group] = {}
     for loop in reversed(function.body):
         if isinstance(loop, Loop):
             readers = uses[loop.out.buffer]
             group = groups.get(readers[0][0])
+            held = {each.buffer for each in loop.reads if schedule.is_computed(each)}
             joins = (
                 group is not None
-                and writers[loop.out.buffer] == 1
+                and schedule.is_written_once(loop.out)
                 and all(groups.get(item) is group and ref == loop.out for item, ref in readers)
-                and group.admit(loop)
+                and schedule.can_wait(loop, group.root, reads_first=True)
+                and group.admit(loop, held)
             )
-            groups[loop] = group if group is not None and joins else _Group(loop)
+            groups[loop] = group if group is not None and joins else _Group(loop, held)
     return groups
 
 
@@ -139,6 +177,8 @@ def _with_epilogue(product: Launch, operand: Ref, group: _Group) -> Launch | Non
     is_alike = operand[1:3] == out[1:3] and same_layout(out.shape, operand.strides, out.strides)
     if group.reduces or not is_alike or not operand.fills_buffer:
         return None
+    if any(each.buffer is out.buffer and each.may_overlap(out) for each in group.reads):
+        return None  # The product would have written over it.
     if (epilogue := group.launch(product.columns, (operand, out))) is None:
         return None
 
@@ -169,9 +209,8 @@ def _alone(group: _Group) -> Launch:
 
 def fuse(function: Function) -> None:
     """Leave only launches and Python's calls."""
-    uses = function.uses()
-    writers = Counter(buffer_of(each) for item in function.body for each in item.writes)
-    groups = _groups(function, uses, writers)
+    uses, schedule = function.uses(), _Schedule(function)
+    groups = _groups(function, uses, schedule)
     body: list[Any] = []
     products: dict[Buffer, int] = {}  # where in the body those are that could take an epilogue
     for item in function.body:
@@ -184,7 +223,11 @@ def fuse(function: Function) -> None:
             for operand in reversed(group.reads):
                 if launch is None and operand.buffer in products:
                     readers, place = uses[operand.buffer], products[operand.buffer]
-                    if all(groups.get(x) is group and ref == operand for x, ref in readers):
+                    if (
+                        all(groups.get(x) is group and ref == operand for x, ref in readers)
+                        and schedule.is_written_once(operand)
+                        and schedule.can_wait(body[place], item, reads_first=False)
+                    ):
                         launch = _with_epilogue(body[place], operand, group)
                         body[place] = None if launch else body[place]
             body.append(launch or _alone(group))

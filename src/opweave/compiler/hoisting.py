@@ -8,6 +8,9 @@ from opweave.compiler.ir import Buffer, Call, Function, Ref, buffer_of, values_i
 
 # A result may be larger than its arguments up to this size.
 _SMALL_BYTES = 4 << 20
+# All results together may take this many times the weights, and this much more. A loop would
+# otherwise have each of its stages kept.
+_MOST_COPIES, _SPARE_BYTES = 8, 32 << 20
 
 
 @dataclass
@@ -29,6 +32,8 @@ def mark_steady(function: Function) -> None:
     exposed = values_in(function.outputs)
     exposed += [x for call in function.body if not call.takes_any_layout for x in call.reads]
     private = set(map(buffer_of, exposed))
+    weights = [each for each in values_in(function.inputs) if buffer_of(each).is_steady]
+    room = _MOST_COPIES * _size(weights) + _SPARE_BYTES
     for call in function.body:
         if (
             call.takes_any_layout
@@ -36,8 +41,9 @@ def mark_steady(function: Function) -> None:
             and any(buffer_of(each).is_steady for each in call.reads)
             and all(type(each) is Ref and each.buffer not in private for each in call.writes)
             and not call.varies
-            and _size(call.writes) <= max(_size(call.reads) * 17 // 16, _SMALL_BYTES)
+            and _size(call.writes) <= min(room, max(_size(call.reads) * 17 // 16, _SMALL_BYTES))
         ):
+            room -= _size(call.writes)
             for each in call.writes:
                 buffer_of(each).is_steady = True
 

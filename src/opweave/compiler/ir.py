@@ -103,6 +103,23 @@ class Ref(NamedTuple):
     def moved(self, elements: int) -> Ref:
         return self._replace(offset=self.offset + elements * self.dtype.itemsize)
 
+    def may_overlap(self, other: Ref) -> bool:
+        """Whether two windows on one buffer may share memory. Rows and columns are told apart."""
+
+        def extent(ref: Ref, period: int | None) -> tuple[int, int]:
+            """The bytes that it reaches, in all or within each period."""
+            width = ref.dtype.itemsize
+            strides = [0 if period and step * width % period == 0 else step for step in ref.strides]
+            start = ref.offset % period if period else ref.offset
+            return start, start + span(ref.shape, tuple(strides)) * width
+
+        for period in (None, *[step * self.dtype.itemsize for step in self.strides if step > 1]):
+            (start, stop), (other_start, other_stop) = extent(self, period), extent(other, period)
+            is_apart = stop <= other_start or other_stop <= start
+            if is_apart and (period is None or (stop <= period and other_stop <= period)):
+                return False
+        return True
+
     def stand_in(self) -> Tensor:
         """A meta tensor for operators' rules to look at."""
         shape, strides = (tuple(map(as_symbolic, each)) for each in self[2:4])
@@ -207,8 +224,16 @@ class Call:
     @property
     def takes_any_layout(self) -> bool:
         """Whether it only reads its arguments' values, wherever those lie."""
-        is_plain = self.is_pure and self.is_builtin and not self.is_view
-        return is_plain and not self.name.startswith("as_strided")
+        return self.is_pure and not self.may_keep_arguments
+
+    @property
+    def may_keep_arguments(self) -> bool:
+        """Whether it may show or hold their memory afterwards, or look at what lies around them."""
+        return not self.is_builtin or self.is_view or self.name.startswith("as_strided")
+
+    @property
+    def is_in_place(self) -> bool:
+        return bool(self.args) and self.results is self.args[0]
 
     @property
     def is_builtin(self) -> bool:

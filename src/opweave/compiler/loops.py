@@ -9,9 +9,8 @@ import numpy as np
 
 from opweave import native
 from opweave.compiler.ir import Call, Loop, Ref
-from opweave.compiler.varying import Varying, as_planned, as_symbolic
+from opweave.compiler.varying import Varying
 from opweave.core import dtypes
-from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import meta_tensor
 from opweave.kernels.elementwise import converts_like_numpy, identity
 from opweave.kernels.fused import Apply, Reduce
@@ -125,17 +124,6 @@ def _pad(out: Ref, source: Ref, pad: tuple[int, ...], value: Any) -> list[Loop] 
     return [*fills, copy_loop(inside, source)]
 
 
-def _scatter(view: str) -> Callable[..., list[Loop] | None]:
-    def lower(out: Ref, whole: Ref, part: Ref, *where: Any) -> list[Loop] | None:
-        shown = getattr(aten, view)(out.stand_in(), *map(as_symbolic, where))
-        window = Ref.like(shown)._replace(buffer=out.buffer, offset=out.offset)
-        window = window.moved(as_planned(shown._offset))
-        rest = [(out, whole)] if window.numel < out.numel else []
-        return _copies(*rest, (window, part))
-
-    return lower
-
-
 def _reduction(fold: str) -> Callable[..., list[Loop] | None]:
     def lower(out: Ref, x: Ref, dim: Any, *_: Any) -> list[Loop] | None:
         rank = len(x.shape)
@@ -172,8 +160,6 @@ RULES: dict[str, Callable[..., list[Loop] | None]] = {
     "new_full": lambda out, _, __, value, *___: _fill(out, value),
     "cat": _cat,
     "constant_pad_nd": _pad,
-    "slice_scatter": _scatter("slice"),
-    "select_scatter": _scatter("select"),
     "sum.dim_IntList": _reduction("sum"),
     "mean.dim": _reduction("mean"),
     "amax": _reduction("amax"),

@@ -142,9 +142,9 @@ class Program:
         exposed: dict[Buffer, list[Any]] = {}
         for item in body:
             if isinstance(item, Call):
-                if not item.is_builtin or item.is_view or item.name.startswith("as_strided"):
+                if item.may_keep_arguments:
                     outputs = outputs + item.reads
-                for value in item.writes:
+                for value in () if item.is_in_place else item.writes:
                     self._add_slot(buffer_of(value))
         for value in outputs:
             exposed.setdefault(buffer_of(value), []).append(value)
@@ -211,24 +211,37 @@ class Program:
 
     def _call(self, call: Call, dead: Any, run: _Run) -> None:
         args, kwargs, results = run.filled((call.args, call.kwargs, call.results))
-        args, kwargs = substitute((args, kwargs), partial(self._value, run))
+        given: list[Any] = []
+
+        def value(wanted: Ref | Buffer) -> Any:
+            given.append(self._value(run, wanted))
+            return given[-1]
+
+        args, kwargs = substitute((args, kwargs), value)
         with below_autograd():
-            self._keep(results, call.target(*args, **kwargs), run)
+            made = call.target(*args, **kwargs)
+            if not call.is_in_place:
+                self._keep(results, made, run, () if call.may_keep_arguments else given)
         run.free(dead)
 
-    def _keep(self, place: Any, result: Any, run: _Run) -> None:
+    def _keep(self, place: Any, result: Any, run: _Run, reused: Sequence[Any] = ()) -> None:
+        """`reused` has the tensors whose memory later steps may write to."""
         if type(place) is Ref:
             slot = self._slots[place.buffer]
             tensor = conformed(result, place)
-            arena = run.values[self._arena]
-            if arena is not None and tensor._storage is arena.untyped_storage():
-                tensor = conformed(tensor.clone(), place)  # the operator returned its argument
+            storage = tensor._storage
+            for each in reused:
+                if each is tensor or (
+                    storage is not None and storage is getattr(each, "_storage", None)
+                ):
+                    tensor = conformed(tensor.clone(), place)  # the operator returned its argument
+                    break
             run.values[slot], run.arrays[slot] = tensor, tensor._array
         elif type(place) is Buffer:
             run.values[self._slots[place]] = result
         elif type(place) is tuple and place:
             for part, each in zip(place, result, strict=True):
-                self._keep(part, each, run)
+                self._keep(part, each, run, reused)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         values = [*inputs, *self._initial]

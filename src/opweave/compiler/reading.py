@@ -6,19 +6,17 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from opweave.compiler.constants import fold_constants
 from opweave.compiler.ir import (
     Buffer,
     Call,
     Function,
     Ref,
     UnsupportedGraphError,
-    buffer_of,
     frozen,
     span,
-    substitute,
 )
 from opweave.compiler.sizes import Sizes
-from opweave.compiler.tensors import conformed, tensor_at
 from opweave.compiler.tracing import Pass, written_by
 from opweave.core import pytree
 from opweave.core.symbolic import Symbolic
@@ -26,14 +24,13 @@ from opweave.core.tensor import Tensor
 from opweave.fx import Node
 from opweave.operators.declare.spec import Spec
 
-_MOST_FOLDED_BYTES = 4 << 20
-
 
 class _Reader:
     def __init__(self, traced: Pass, sizes: Sizes) -> None:
         self.traced, self.sizes, self.function = traced, sizes, Function()
         self.values: dict[Node, Any] = {}
         self.made: dict[Any, Any] = {}
+        self.shared: set[Call] = set()  # whose results may serve any number of readers and runs
         # Memory that the caller gets or an operator writes to can't stand in for other memory.
         nodes = traced.graph.nodes
         private = [each for node in nodes for each in written_by(node)]
@@ -55,6 +52,7 @@ class _Reader:
             self.function.numbers = Buffer()
             self.function.inputs.append(self.function.numbers)
         self.function.drop_dead_code()
+        fold_constants(self.function, self.shared)
         return self.function
 
     def _arguments(self, tree: Any) -> Any:
@@ -118,10 +116,11 @@ class _Reader:
             if key in self.made:
                 return self.made[key]
             self.made[key] = call.results
-        if key is None and is_known and self._is_void(call):
-            return call.results
-        if key is None or not self._fold(call):
+            self.shared.add(call)
+        if not (is_known and self._is_void(call)):
             self.function.body.append(call)
+        elif key is not None:
+            call.results.buffer.constant = Spec(call.results.shape, call.results.dtype).realize([])
         return call.results
 
     def _is_private(self, value: Any) -> bool:
@@ -135,27 +134,6 @@ class _Reader:
         if not (call.is_builtin and call.is_pure and type(made) is Ref and made.buffer.nbytes == 0):
             return False
         return not made.varies and not any(x.numel for x in call.reads if type(x) is Ref)
-
-    def _fold(self, call: Call) -> bool:
-        """Make the call now, if its arguments are the same in every run."""
-        made = call.results
-        if type(made) is not Ref:
-            return False
-        if self._is_void(call):
-            made.buffer.constant = Spec(made.shape, made.dtype).realize([])
-            return True
-        if any(buffer_of(each).constant is None for each in call.reads) or call.varies:
-            return False
-        if (made.buffer.nbytes or 0) > _MOST_FOLDED_BYTES:
-            return False
-        args, kwargs = substitute(
-            (call.args, call.kwargs), lambda ref: tensor_at(ref.buffer.constant, ref)
-        )
-        try:
-            made.buffer.constant = conformed(call.target(*args, **kwargs), made)
-        except (RuntimeError, IndexError, ValueError):
-            return False  # it raises when its turn comes
-        return True
 
 
 def read_graph(traced: Pass, sizes: Sizes) -> Function:

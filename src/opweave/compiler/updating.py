@@ -1,7 +1,4 @@
-"""Computes an input's new value in the input's own memory, where nothing still needs the old one.
-
-A key-value cache of fixed size then costs only the entries that are written.
-"""
+"""Computes an input's new value in the input's own memory, once nothing needs the old one."""
 
 from __future__ import annotations
 
@@ -31,7 +28,8 @@ def _moved(value: Any, homes: Mapping[Buffer, Buffer]) -> Any:
         return replace(value, arguments=arguments, writes=writes, fallback=fallback)
     if type(value) is Call and any(buffer_of(each) in homes for each in value.reads):
         args, kwargs = substitute((value.args, value.kwargs), lambda each: _moved(each, homes))
-        return replace(value, args=args, kwargs=kwargs)
+        results = args[0] if value.is_in_place else value.results
+        return replace(value, args=args, kwargs=kwargs, results=results)
     return value
 
 
@@ -67,10 +65,8 @@ def update_in_place(function: Function, updates: Mapping[int, int]) -> None:
         first = body[after[0]]
         if type(first) is not Launch or all(each.buffer is not new.buffer for each in first.writes):
             continue
-        # Python's results may show their arguments' memory.
-        if any(time >= 0 and type(body[time]) is Call for time in before):
-            continue
-        if any(type(body[time]) is Call and not body[time].takes_any_layout for time in after):
+        calls = (body[time] for time in (*before, *after) if time >= 0 and type(body[time]) is Call)
+        if any(call.may_keep_arguments for call in calls):
             continue
         if before[-1] == after[0] and _reads_where_it_writes(first, old.buffer, new.buffer):
             idle.update([after[0]] * (first.name == "copy"))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
-from opweave.compiler.ir import Launch, Ref
+from opweave.compiler.ir import Launch, Loop, Ref
 from opweave.compiler.loops import copy_loop
 from opweave.compiler.lowering.rules import Prelude, Rule
 from opweave.compiler.varying import Varying
 from opweave.core import dtypes
-from opweave.kernels.indexing import lookup_kernel, pick_kernel
+from opweave.kernels.elementwise import converts_like_numpy
+from opweave.kernels.indexing import Inner, lookup_kernel, pick_kernel, scatter_kernel
 from opweave.kernels.placing import count_kernel, place_kernel
 from opweave.native.steps import MOST_ARGUMENTS
 
@@ -62,32 +64,27 @@ def _index(_: Prelude, out: Ref, source: Ref, indices: Sequence[Ref | None]) -> 
     return _pick("index", out, source, (0,) * (len(out.shape) - len(whole)) + whole, spread)
 
 
-def _place(
-    before: Prelude, name: str, out: Ref, whole: Ref, window: Ref, dim: int, index: Ref, source: Ref
-) -> Launch | None:
-    """`whole`, with `source` stored in `window` after `index` has moved that along `dim`."""
+def _place(name: str, out: Ref, window: Ref, dim: int, index: Ref, source: Ref) -> Launch | None:
+    """Store `source` in a `window` of `out`, after `index` has moved that along `dim`."""
     if index.dtype is not dtypes.int64 or source.dtype is not out.dtype:
         return None
     if index.strides[-1] and index.numel > _MOST_PICKED:
         return None
-    before.append(copy_loop(out, whole))
     kernel = place_kernel(out.dtype.numpy, len(index.shape), name == "index_put")
     arguments = [out, window, source, index, out.shape[dim], out.strides[dim]]
     return Launch(name, kernel, arguments, [out])
 
 
-def _scatter(before: Prelude, out: Ref, whole: Ref, dim: int, index: Ref, source: Ref) -> Any:
-    if not len(whole.shape) == len(index.shape) == len(source.shape) > 0:
+def _scatter(_: Prelude, out: Ref, __: Ref, dim: int, index: Ref, source: Ref) -> Any:
+    if not len(out.shape) == len(index.shape) == len(source.shape) > 0:
         return None
     steps = list(out.strides)
     steps[dim] = 0
     window = out._replace(shape=index.shape, strides=tuple(steps))
-    return _place(
-        before, "scatter", out, whole, window, dim, index, source._replace(shape=index.shape)
-    )
+    return _place("scatter", out, window, dim, index, source._replace(shape=index.shape))
 
 
-def _index_put(before: Prelude, out: Ref, whole: Ref, indices: Any, source: Ref, adds: bool) -> Any:
+def _index_put(_: Prelude, out: Ref, __: Ref, indices: Any, source: Ref, adds: bool) -> Any:
     given = [dim for dim, each in enumerate(indices) if each is not None]
     if adds or len(given) != 1:
         return None
@@ -99,7 +96,36 @@ def _index_put(before: Prelude, out: Ref, whole: Ref, indices: Any, source: Ref,
     steps = (*out.strides[:dim], *[0] * len(index.shape), *out.strides[dim + 1 :])
     index = index._replace(shape=index.shape + (1,) * later, strides=index.strides + (0,) * later)
     window, index = out._replace(shape=shape, strides=steps), index.expanded(shape)
-    return _place(before, "index_put", out, whole, window, dim, index, source.expanded(shape))
+    return _place("index_put", out, window, dim, index, source.expanded(shape))
+
+
+def _scatter_add(
+    before: Prelude, out: Ref, _: Ref, dim: int, index: Ref, source: Ref
+) -> Launch | None:
+    """Such as the gradient of an embedding, or of `gather`."""
+    rank = len(out.shape)
+    if out.dtype not in (dtypes.float32, dtypes.float64) or index.dtype is not dtypes.int64:
+        return None
+    if not rank or not len(index.shape) == len(source.shape) == rank:
+        return None
+    dim %= rank
+    outer, inner = prod(index.shape[:dim]), prod(index.shape[dim + 1 :])
+    covered = out._replace(shape=(*index.shape[:dim], out.shape[dim], *index.shape[dim + 1 :]))
+    if (table := covered.reshaped((outer, out.shape[dim], inner))) is None:
+        return None
+    places, values = (
+        before.reshaped(each, outer, index.shape[dim], inner)
+        for each in (index, source._replace(shape=index.shape))
+    )
+    by_rows = (places.strides[2], table.strides[2], values.strides[2]) == (0, 1, 1)
+    kind = Inner.ROW if by_rows else Inner.ANYTHING
+    kernel = scatter_kernel(out.dtype.numpy, kind, "sum")
+    return Launch("scatter_add", kernel, [table, places, values], [out])
+
+
+def _copy(_: Prelude, out: Ref, __: Ref, source: Ref, *___: Any) -> Loop | None:
+    is_exact = converts_like_numpy(source.dtype.numpy, out.dtype.numpy)
+    return copy_loop(out, source) if is_exact else None
 
 
 def _arange(_: Prelude, out: Ref, start: Any, __: Any, step: Any, *___: Any) -> Launch | None:
@@ -113,7 +139,9 @@ RULES: dict[str, Rule] = {
     "arange.start_step": _arange,
     "embedding": _embedding,
     "gather": _gather,
-    "scatter.src": _scatter,
-    "index_put": _index_put,
+    "copy_": _copy,
+    "scatter_.src": _scatter,
+    "scatter_add_": _scatter_add,
+    "index_put_": _index_put,
     "index.Tensor": _index,
 }

@@ -12,7 +12,7 @@ from opweave.compiler.ir import Launch, Loop, Ref
 from opweave.compiler.lowering.rules import Prelude, Rule, constant, zeros
 from opweave.compiler.lowering.spatial import normalised
 from opweave.core import dtypes
-from opweave.kernels import channel_norms, cross_entropy, indexing
+from opweave.kernels import channel_norms, cross_entropy
 from opweave.kernels.fused import Apply
 from opweave.kernels.norms import norm_backward_kernel
 from opweave.native import Value, fma
@@ -142,31 +142,6 @@ def _batch_norm_backward(
     return _by_channel("batch_norm backward", _input_gradient, of_input, terms, x, grad)
 
 
-def _scatter_add(
-    before: Prelude, out: Ref, start: Ref, dim: int, index: Ref, source: Ref
-) -> Launch | None:
-    """Such as the gradient of an embedding, or of `gather`."""
-    rank = len(out.shape)
-    if out.dtype not in (dtypes.float32, dtypes.float64) or index.dtype is not dtypes.int64:
-        return None
-    if not rank or not len(index.shape) == len(source.shape) == rank:
-        return None
-    dim %= rank
-    outer, inner = prod(index.shape[:dim]), prod(index.shape[dim + 1 :])
-    covered = out._replace(shape=(*index.shape[:dim], out.shape[dim], *index.shape[dim + 1 :]))
-    if (table := covered.reshaped((outer, out.shape[dim], inner))) is None:
-        return None
-    places, values = (
-        before.reshaped(each, outer, index.shape[dim], inner)
-        for each in (index, source._replace(shape=index.shape))
-    )
-    by_rows = (places.strides[2], table.strides[2], values.strides[2]) == (0, 1, 1)
-    kind = indexing.Inner.ROW if by_rows else indexing.Inner.ANYTHING
-    before.append(loops.copy_loop(out, start))
-    kernel = indexing.scatter_kernel(out.dtype.numpy, kind, "sum")
-    return Launch("scatter_add", kernel, [table, places, values], [out])
-
-
 RULES: dict[str, Rule] = {
     "_fused_cross_entropy": _cross_entropy,
     "_fused_cross_entropy_backward": _cross_entropy_backward,
@@ -174,5 +149,4 @@ RULES: dict[str, Rule] = {
     "_fused_rms_norm_backward": _rms_norm_backward,
     "_batch_norm_by_batch": _batch_norm,
     "native_batch_norm_backward": _batch_norm_backward,
-    "scatter_add": _scatter_add,
 }
