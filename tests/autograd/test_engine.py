@@ -118,14 +118,14 @@ def test_a_gradient_is_copied_only_if_something_else_can_see_it():
             @staticmethod
             def backward(ctx, grad):
                 result = grad * 2
-                places.append(result.data_ptr())
+                places.append(result.const_data_ptr())
                 kept.append(keep(result))
                 return result
 
         x = torch.ones(3, requires_grad=True)
         Doubling.apply(x).backward(torch.ones(3))
         assert x.grad.tolist() == [2, 2, 2]
-        return x.grad.data_ptr() == places[0]
+        return x.grad.const_data_ptr() == places[0]
 
     assert gradient_at(lambda grad: None)
     for keep in (lambda grad: grad, lambda grad: grad[1:], torch.detach, torch.Tensor.numpy):

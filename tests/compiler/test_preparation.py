@@ -7,6 +7,7 @@ import pytest
 import opweave as torch
 from opweave import nn
 from opweave.compiler import preparation
+from opweave.utils._python_dispatch import TorchDispatchMode
 from tests.compiler.graphs import Lambda, Model, assert_same
 
 PACKED, PLAIN = ["packed matmul"], ["matmul"]
@@ -31,9 +32,14 @@ def in_inference_mode(weight):
         weight.data.mul_(2)
 
 
-def through_a_pointer(weight):
-    ctypes.memset(weight.data_ptr(), 0, 64)
-    torch.autograd.graph.increment_version(weight)
+def inside_a_mode(weight):
+    class Writing(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            weight.mul_(2)
+            return func(*args, **kwargs)
+
+    with Writing():
+        torch.ones(1)
 
 
 WRITES = {
@@ -58,7 +64,15 @@ WRITES = {
     "adam": step_with(torch.optim.AdamW),
     "fused adam": step_with(torch.optim.Adam, fused=True),
     "inference mode": in_inference_mode,
-    "pointer": through_a_pointer,
+    "inside a mode": inside_a_mode,
+    "pointer": lambda w: ctypes.memset(w.data_ptr(), 0, 64),
+    "buffer": lambda w: memoryview(w.detach().numpy()).cast("B").__setitem__(3, 0),
+    "typed storage": lambda w: w.storage().fill_(0.5),
+    "an element of a storage": lambda w: w.storage().__setitem__(0, 9.0),
+    "copy to a storage": lambda w: w.storage().copy_(torch.ones(w.shape).storage()),
+    "byteswap": lambda w: w.untyped_storage()[1:3].byteswap(torch.int16),
+    "resized storage": lambda w: w.untyped_storage().resize_(0).resize_(w.nbytes).fill_(0),
+    "swap": lambda w: torch.utils.swap_tensors(w, nn.Parameter(torch.ones(w.shape))),
 }
 
 
@@ -95,11 +109,53 @@ def test_memory_from_numpy_is_never_packed(x):
 
 def test_weights_that_keep_changing_are_packed_again_once_they_rest(x):
     model = Model(nn.Linear(24, 16))
-    model.kernels(x)
-    for _ in range(3):
+    for expected in [PACKED] * 3 + [PLAIN] * 2:
         model.module.bias.data.add_(1)
-        assert model.kernels(x) == PLAIN
+        assert model.kernels(x) == expected
     assert [model.kernels(x) for _ in range(9)][-1] == PACKED
+
+
+def test_deterministic_mode_always_runs_one_program(x):
+    model = Model(nn.Linear(24, 16))
+    model.kernels(x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        for _ in range(6):
+            model.module.weight.data.add_(1)
+            assert model.kernels(x) == PACKED
+        array = model.module.weight.detach().numpy()
+        for value in (1, 2):
+            array[0] = value
+            assert model.kernels(x) == PACKED
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        lambda w: w.data_ptr(),
+        lambda w: w[1].data_ptr() + 8,
+        lambda w: 8 + w.untyped_storage().data_ptr() - 4,
+        lambda w: w.storage().data_ptr(),
+    ],
+)
+def test_weights_are_read_in_place_while_python_holds_their_pointer(x, pointer):
+    model = Model(nn.Linear(24, 16))
+    model.kernels(x)
+    held = pointer(model.module.weight)
+    for value in (0, 1):
+        ctypes.memset(held, value, 64)
+        assert model.kernels(x) == PLAIN
+    del held
+    assert model.kernels(x) == PACKED
+
+
+def test_looking_at_pointers_does_not_stop_packing(x):
+    layer = nn.Linear(24, 16)
+    assert len({each.data_ptr() for each in layer.parameters()}) == 2
+    model, address = Model(layer), layer.weight.const_data_ptr()
+    assert model.kernels(x) == PACKED and address == layer.weight.data_ptr()
 
 
 def test_sizes_share_one_copy_which_goes_with_the_weights(x):

@@ -11,7 +11,7 @@ ELSEWHERE = {
     "uninitialised": {"empty_permuted", "empty_strided", "new_empty_strided"},
     "about layout": {
         *("resize", "resize_as", "set", "is_set_to", "as_strided_copy", "view_as_complex"),
-        *("sym_stride", "sym_storage_offset"),
+        *("sym_stride", "sym_storage_offset", "_conj", "_neg_view"),
     },
     "only in place": {
         *("_fused_adam", "_fused_adamw", "_fused_sgd", "_scale_each", "_native_batch_norm_legit"),

@@ -12,11 +12,12 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from opweave.autograd.function import Function, run_forward
-from opweave.core import pytree
+from opweave.core import geometry, pytree
 from opweave.core.dispatch.arguments import is_inexact, map_tensors, tensors_in
 from opweave.core.dispatch.mode_stacks import TorchDispatchMode, stack_for
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.signs import flipped, signs_of
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import GRAD_MODE, Key
 from opweave.core.state import changed_keys, state
@@ -41,16 +42,51 @@ class UnpackedDualTensor(NamedTuple):
 
 def _window(shadow: Tensor, tensor: Tensor) -> Tensor:
     """The part of a shadow that belongs to `tensor`. Shadows are real, for `view_as_real`."""
-    if not tensor.is_complex():
-        return shadow.as_strided(tensor.shape, tensor.stride(), tensor._offset)
-    strides = [*(2 * step for step in tensor.stride()), 1]
-    return aten.view_as_complex(shadow.as_strided((*tensor.shape, 2), strides, 2 * tensor._offset))
+    if tensor.is_complex():
+        strides = [*(2 * step for step in tensor.stride()), 1]
+        pairs = shadow.as_strided((*tensor.shape, 2), strides, 2 * tensor._offset)
+        window = aten.view_as_complex(pairs)
+    else:
+        window = shadow.as_strided(tensor.shape, tensor.stride(), tensor._offset)
+    return flipped(window, signs_of(tensor))
+
+
+def _fills_storage(tensor: Tensor) -> bool:
+    order = geometry.memory_order(tensor.ndim, (tensor._shape, tensor.stride()))
+    is_dense = geometry.is_dense_in(tensor._shape, tensor._strides, order)
+    return is_dense and not signs_of(tensor) and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def _can_be_shadow(tangent: Tensor, tensor: Tensor) -> bool:
+    """Whether the memory of `tangent` has the places that that of `tensor` has."""
+    first, second = ((x.dtype, x.device, x.stride()) for x in (tangent, tensor))
+    return first == second and _fills_storage(tangent) and _fills_storage(tensor)
+
+
+class _SameCount(list[int]):
+    """A version counter that is another in all but identity."""
+
+    def __init__(self, cell: list[int]) -> None:
+        super().__init__(cell)
+        self.cell: list[int] = cell.cell if isinstance(cell, _SameCount) else cell
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.cell[index]
+
+    def __setitem__(self, index: Any, version: Any) -> None:
+        self.cell[index] = version
+
+
+def _without_tangent(alias: Tensor) -> Tensor:
+    """Part a new alias from the tangent of its source, but not from its values or its version."""
+    alias._version_cell = _SameCount(version_cell(alias))
+    return alias
 
 
 class _Level(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__(Key.PreDispatch)
-        # By storage and then by version counter, which views share and `.data` does not.
+        # By storage and then by version counter, which views share. A dual's primal has another.
         self._shadows: weakref.WeakKeyDictionary[
             UntypedStorage, dict[int, tuple[list[int], Tensor]]
         ] = weakref.WeakKeyDictionary()
@@ -74,11 +110,15 @@ class _Level(TorchDispatchMode):
         with changed_keys(include=GRAD_MODE):
             return _window(shadow, tensor)
 
+    def set_shadow(self, tensor: Tensor, shadow: Tensor) -> None:
+        cell = version_cell(tensor)
+        self._shadows.setdefault(tensor.untyped_storage(), {})[id(cell)] = cell, shadow
+
     def set_tangent(self, tensor: Tensor, tangent: Tensor) -> None:
         if (shadow := self._shadow(tensor)) is None:
-            storage, cell, real = tensor.untyped_storage(), version_cell(tensor), tensor.real.dtype
-            shadow = tensor.new_zeros(storage.nbytes() // real.itemsize, dtype=real)
-            self._shadows.setdefault(storage, {})[id(cell)] = cell, shadow
+            real = tensor.dtype.to_real()
+            length = tensor.untyped_storage().nbytes() // real.itemsize
+            self.set_shadow(tensor, shadow := tensor.new_zeros(length, dtype=real))
         _window(shadow, tensor).copy_(tangent)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -90,8 +130,7 @@ class _Level(TorchDispatchMode):
         if func.is_view or Tag.inplace_view in func.tags:
             result = func.call(values)
             if func._opname in ("detach", "detach_"):
-                result._version_cell = [result._version]
-                return result
+                return _without_tangent(result)
             # Some views, such as `reshape`, may copy.
             if all(map(self.is_dual, filter(is_inexact, pytree.tree_leaves(result)))):
                 return result
@@ -136,7 +175,7 @@ class _Level(TorchDispatchMode):
 
             def with_own_tangent(output: Any) -> Any:
                 is_alias = self.is_dual(output) and not any(output is each for each in dirty)
-                return output.detach().clone() if is_alias else output
+                return _without_tangent(output.detach()) if is_alias else output
 
             result = ctx.attach(args, pytree.tree_map(with_own_tangent, result))
             outputs = (result,) if is_single else result
@@ -185,7 +224,7 @@ def dual_level() -> Iterator[int]:
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
-    """A copy of `tensor` that carries `tangent` through the operators that it meets."""
+    """A view of `tensor` that carries `tangent` through the operators that it meets."""
     current = _current(level)
     for role, each in (("primal", tensor), ("tangent", tangent)):
         if not is_inexact(each):
@@ -197,16 +236,20 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     if state.interpreters:
         raise NotImplementedError("make_dual is not supported inside a transform: use func.jvp")
     with current.paused():
-        dual: Tensor = tensor.clone()
-        current.set_tangent(dual, tangent)
+        dual = _without_tangent(aten.alias(tensor))
+        if _can_be_shadow(tangent, tensor):
+            reals = aten.view_as_real(tangent) if tangent.is_complex() else tangent
+            current.set_shadow(dual, reals.as_strided((reals.numel(),), (1,)))
+        else:
+            current.set_tangent(dual, tangent)
     return dual
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    """A copy of a dual tensor's value, and its tangent. Any other tensor, and `None`."""
+    """Views of a dual tensor's value and of its tangent. Any other tensor, and `None`."""
     if state.dual_level is not None and state.interpreters:
         raise NotImplementedError("unpack_dual is not supported inside a transform: use func.jvp")
     if state.dual_level is None or not (current := _current(level)).is_dual(tensor):
         return UnpackedDualTensor(tensor, None)
     with current.paused():
-        return UnpackedDualTensor(tensor.clone(), current.tangent(tensor))
+        return UnpackedDualTensor(_without_tangent(aten.alias(tensor)), current.tangent(tensor))

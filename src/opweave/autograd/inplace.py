@@ -15,6 +15,7 @@ from opweave.autograd.nodes import (
 )
 from opweave.core import geometry
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.signs import flipped, resolved, signs_of
 from opweave.core.keys import MAY_REQUIRE_GRAD
 from opweave.core.tensor import Tensor, autograd_state
 
@@ -42,30 +43,32 @@ class CopySlices(Node):
         edges[position] = edge_of(base)
         super().__init__(tuple(edges))
         self.write, self.position, self.geometry = write, position, ViewGeometry(view, base)
+        self.view_signs, self.base_signs = signs_of(view), signs_of(base)
 
     def _backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
         (grad,), where = grads, self.geometry
         assert grad is not None
         shape, strides, offset = where.base
         window = (*where.view[:2], where.view[2] - offset)
+        # Flipping a sign is its own adjoint, so gradients flip as the values do.
+        grad = resolved(flipped(grad, self.base_signs))
         reals = aten.view_as_real(grad) if where.base_is_complex else grad
         memory = reals.new_zeros((geometry.span(shape, strides),))
         memory = aten.as_strided_scatter(memory, reals, shape, strides, 0)
         inside = memory.as_strided(*window).contiguous()
-        found = list(
-            self.write._backward(
-                [aten.view_as_complex(inside) if where.view_is_complex else inside], needs
-            )
-        )
+        shown = aten.view_as_complex(inside) if where.view_is_complex else inside
+        found = list(self.write._backward([resolved(flipped(shown, self.view_signs))], needs))
         if needs[self.position]:
             before: Any = found[self.position]
             if before is None:
                 before = aten.zeros_like(inside)
-            elif where.view_is_complex:
-                before = aten.view_as_real(before)
+            else:
+                before = resolved(flipped(before, self.view_signs))
+                before = aten.view_as_real(before) if where.view_is_complex else before
             memory = aten.as_strided_scatter(memory, before.to(memory.dtype), *window)
             whole = memory.as_strided(shape, strides, 0)
-            found[self.position] = aten.view_as_complex(whole) if where.base_is_complex else whole
+            whole = aten.view_as_complex(whole) if where.base_is_complex else whole
+            found[self.position] = resolved(flipped(whole, self.base_signs))
         return found
 
     def _release(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,18 @@ from opweave.core.tensor import Tensor, autograd_state, take_data
 
 def _get_grad(self: Tensor) -> Tensor | None:
     return None if self._autograd is None else self._autograd.grad
+
+
+def _get_grad_or_warn(self: Tensor) -> Tensor | None:
+    if (record := self._autograd) is None:
+        return None
+    if record.grad is None and record.grad_fn is not None and not self.retains_grad:
+        warnings.warn(
+            "The .grad attribute of a Tensor that is not a leaf Tensor is being accessed, and "
+            "backward() doesn't fill it: call retain_grad() on this tensor, or read the leaf's",
+            stacklevel=2,
+        )
+    return record.grad
 
 
 def _set_grad(self: Tensor, value: Tensor | None = None) -> None:
@@ -50,7 +63,7 @@ def _set_data(self: Tensor, value: Tensor) -> None:
     take_data(self, value)
 
 
-add_method("grad", property(_get_grad, _set_grad, _set_grad))
+add_method("grad", property(_get_grad_or_warn, _set_grad, _set_grad))
 add_method("_grad", property(_get_grad, _set_grad, _set_grad))
 add_method("data", property(_get_data, _set_data))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,11 +12,15 @@ from opweave.compiler.hoisting import Recipe
 from opweave.compiler.ir import Buffer, Call, Ref, buffer_of, substitute
 from opweave.compiler.program import below_autograd
 from opweave.compiler.tensors import conformed, tensor_at
+from opweave.core import flags
 from opweave.core.tensor import Tensor
+from opweave.native.fingerprint import digest
 from opweave.native.locks import renewed_lock
 
 # Preparing costs about as much as this many calls gain by it.
 _CALLS_TO_REPAY = 8
+# After this many preparations in a row that were not repaid, the weights count as restless.
+_MOST_WASTED = 3
 
 _array = attrgetter("_array")
 # By how they were made, so that programs for other sizes share them.
@@ -31,10 +34,6 @@ def is_watchable(value: Any) -> bool:
     return isinstance(value, Tensor) and not value.untyped_storage()._watched().borrowers
 
 
-def _digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=20).digest()
-
-
 class _Cook:
     """Makes a recipe's results, except those that exist already."""
 
@@ -44,9 +43,12 @@ class _Cook:
         self.keys: dict[Buffer, Any] = {}
         for ref, tensor in zip(recipe.sources.values(), weights, strict=True):
             self.values[ref.buffer] = tensor
-            self.keys[ref.buffer] = tensor.untyped_storage()._watched().stamp, tensor.data_ptr()
+            watch = tensor.untyped_storage()._watched()
+            if watch.borrowers:  # it may have been written to since any earlier call
+                watch.changed()
+            self.keys[ref.buffer] = watch.stamp, tensor.const_data_ptr()
         for call in recipe.calls:
-            key = _digest(
+            key = digest(
                 repr((call.target, substitute((call.args, call.kwargs), self._key))).encode()
             )
             for place, made in enumerate(call.writes):
@@ -55,7 +57,7 @@ class _Cook:
     def _key(self, ref: Ref) -> Any:
         if ref.buffer.constant is None:
             return self.keys[ref.buffer], *ref[1:]
-        return _digest(self._tensor(ref)._array.tobytes()), *ref[1:3]
+        return digest(self._tensor(ref)._array.tobytes()), *ref[1:3]
 
     def _tensor(self, ref: Ref) -> Tensor:
         constant = ref.buffer.constant
@@ -114,7 +116,12 @@ def _end(reference: weakref.ref[_Entry], *_: Any) -> None:
 class _Entries(dict[tuple[int, ...], _Entry]):
     """By the identities of the weights' arrays."""
 
-    patience = 0  # calls that new weights must last before they are prepared
+    wasted = 0
+
+    @property
+    def patience(self) -> int:
+        """The calls that new weights must last before they are prepared."""
+        return _CALLS_TO_REPAY if self.wasted >= _MOST_WASTED else 0
 
     def add(self, key: tuple[int, ...], weights: Sequence[Tensor]) -> _Entry:
         owner = weakref.ref(self)
@@ -122,7 +129,7 @@ class _Entries(dict[tuple[int, ...], _Entry]):
         def remove(entry: _Entry) -> None:
             if (entries := owner()) is not None and entries.pop(key, None) is entry:
                 was_wasted = entry.calls < entries.patience + _CALLS_TO_REPAY
-                entries.patience = _CALLS_TO_REPAY * was_wasted
+                entries.wasted = entries.wasted + 1 if was_wasted else 0
 
         entry = self[key] = _Entry(weights, remove)
         return entry
@@ -132,7 +139,7 @@ class Prepared:
     """Calls `program` with the recipe's results after its inputs.
 
     Weights that keep changing, or that others can write to unseen, go to `plain`, which reads
-    them in place.
+    them in place. That rounds differently, so in deterministic mode they are prepared all the same.
     """
 
     def __init__(self, program: Any, recipe: Recipe, plain: Any) -> None:
@@ -155,11 +162,14 @@ class Prepared:
             entry = self._entries.add(key, weights)
         if entry is not None:
             entry.calls += 1
-            if not entry.results and entry.calls > self._entries.patience:
-                with _cooking:
-                    entry.results = _Cook(self._recipe, weights).results()
-            if entry.results:
-                self._latest = self._program
-                return self._program(*inputs, *entry.results)
-        self._latest = self._plain
-        return self._plain(*inputs)
+        if not (results := entry and entry.results):
+            is_steady = entry is not None and entry.calls > self._entries.patience
+            if not (is_steady or flags.deterministic.get()):
+                self._latest = self._plain
+                return self._plain(*inputs)
+            with _cooking:
+                results = _Cook(self._recipe, weights).results()
+            if entry is not None:
+                entry.results = results
+        self._latest = self._program
+        return self._program(*inputs, *results)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opweave.compiler.ir import Ref, same_layout, span
+from opweave.core.dispatch.signs import resolved
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, on_storage, version_cell
 from opweave.kernels.elementwise import copy
@@ -23,6 +24,8 @@ def tensor_at(base: Tensor, ref: Ref, start: int = 0) -> Tensor:
 
 def conformed(tensor: Any, ref: Ref) -> Tensor:
     """`tensor`, or a copy of it, laid out as `ref` says. Native code relies on that."""
+    if isinstance(tensor, Tensor) and tensor._array is None:
+        tensor = resolved(tensor)
     is_data = isinstance(tensor, Tensor) and tensor._array is not None
     if not is_data or tensor._shape != ref.shape or tensor._dtype is not ref.dtype:
         found = f"{tensor._dtype} of size {list(tensor._shape)}" if is_data else repr(tensor)

@@ -8,11 +8,18 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
+class Link(weakref.ref[Any]):
+    """A weak reference of opweave's own, which equals only itself."""
+
+    __slots__ = ()
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
 class IdentityMap(Generic[Value]):
     """Compares keys by identity, and forgets a key when nothing else refers to it."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], Value]] = {}
+        self._entries: dict[int, tuple[Link, Value]] = {}
 
     def get(self, key: Any) -> Value | None:
         entry = self._entries.get(id(key))
@@ -20,4 +27,4 @@ class IdentityMap(Generic[Value]):
 
     def __setitem__(self, key: Any, value: Value) -> None:
         entries, address = self._entries, id(key)
-        entries[address] = weakref.ref(key, lambda _: entries.pop(address, None)), value
+        entries[address] = Link(key, lambda _: entries.pop(address, None)), value

@@ -31,6 +31,7 @@ class DispatchKey(enum.Enum):
     Functionalize = enum.auto()
     Conjugate = enum.auto()
     Negative = enum.auto()
+    Stranded = enum.auto()
     ADInplaceOrView = enum.auto()
     AutogradOther = enum.auto()
     AutogradCPU = enum.auto()
@@ -87,6 +88,7 @@ BACKENDS = _span(Key.CPU, Key.Meta)
 AUTOGRAD = _span(Key.AutogradOther, Key.AutogradMeta)
 AUTOCAST = _span(Key.AutocastCPU, Key.AutocastCUDA)
 META = Key.Meta.bit
+SIGNS = bits(Key.Conjugate, Key.Negative)
 _NESTED = bits(Key.NestedTensorCPU, Key.NestedTensorCUDA)
 _SPARSE = bits(Key.SparseCPU, Key.SparseCUDA)
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 from math import prod
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
 
-from opweave.core import devices, dtypes, geometry
+from opweave.core import devices, dtypes, geometry, writers
 from opweave.core.geometry import Shape, Size, Strides, as_size
-from opweave.core.keys import AUTOGRAD, MAY_REQUIRE_GRAD, META, OVERRIDES_FUNCTIONS, Key
+from opweave.core.identity import Link
+from opweave.core.keys import AUTOGRAD, MAY_REQUIRE_GRAD, META, OVERRIDES_FUNCTIONS, SIGNS, Key
 from opweave.core.state import META_KEYS, changed_keys, is_inference_mode_enabled, state
 from opweave.core.storage import BYTE, Array, UntypedStorage
 from opweave.core.tensor_methods import TensorMethods
@@ -54,20 +56,23 @@ class Tensor(TensorMethods):
         *("_array", "_shape", "_strides", "_offset", "_dtype", "_keys"),
         *("_storage", "_base", "_version_cell", "_autograd", "__dict__", "__weakref__"),
     )
-    _array: Array  # None where there is no data
-    _shape: Shape
-    _strides: Strides | None
-    _offset: int
-    _dtype: dtypes.dtype
-    _keys: int
-    # The next two are made on first need. Until then, the tensor alone owns its array.
-    _storage: UntypedStorage | None
-    _version_cell: list[int] | None
-    _base: Tensor | None
-    _autograd: AutogradState | None
+    if TYPE_CHECKING:  # `get_type_hints` of a subclass couldn't resolve these
+        _array: Array  # None where there is no data, or where its signs are flipped
+        _shape: Shape
+        _strides: Strides | None
+        _offset: int
+        _dtype: dtypes.dtype
+        _keys: int
+        # The next two are made on first need. Until then, the tensor alone owns its array.
+        _storage: UntypedStorage | None
+        _version_cell: list[int] | None
+        _base: Tensor | None
+        _autograd: AutogradState | None
+        _class_keys: ClassVar[int]
+        __torch_dispatch__: ClassVar[Any]
 
-    _class_keys: ClassVar[int] = 0
-    __torch_dispatch__: ClassVar[Any] = staticmethod(disabled_torch_dispatch)
+    _class_keys = 0
+    __torch_dispatch__ = staticmethod(disabled_torch_dispatch)
     __array_priority__ = 1000
     layout = devices.strided
     is_cuda = is_mps = is_xpu = is_xla = is_mkldnn = is_sparse = is_sparse_csr = is_nested = False
@@ -189,19 +194,42 @@ class Tensor(TensorMethods):
         return self._shape[0]
 
     def untyped_storage(self) -> UntypedStorage:
-        if (storage := self._storage) is None:
+        if self._storage is None:
             if self._array is None:
                 nbytes = geometry.span(self._shape, self._strides) * self._dtype.itemsize
                 storage = UntypedStorage._over(None, nbytes)
             else:
                 data = self._array.ravel("K").view(BYTE)
                 storage = UntypedStorage._over(data, data.size)
-            self._storage = storage
-        return storage
+                storage._users.add(Link(self, storage._users.discard))
+            if self._storage is None:  # another thread may have been quicker
+                self._storage = storage
+        return self._storage
+
+    def _follow_storage(self) -> None:
+        """Show the same places in the bytes that the storage has now."""
+        storage, length = self.untyped_storage(), geometry.span(self._shape, self._strides)
+        if length and (self._offset + length) * self._dtype.itemsize > storage._nbytes:
+            self._keys |= Key.Stranded.bit
+            self._array = None  # type: ignore[assignment]
+            return
+        if not self._keys & SIGNS:
+            window = self._dtype, self._shape, self._strides, self._offset
+            self._array = _array_at(storage._data(), *window)
+        self._keys &= ~Key.Stranded.bit
+
+    def const_data_ptr(self) -> int:
+        """The address of the first element, or 0 where there is none. Only read through it."""
+        if self._array is not None:
+            return self._array.ctypes.data if self._array.size else 0
+        if self._storage is None or self._storage._bytes is None or 0 in self._shape:
+            return 0
+        return self._storage._address(self._offset * self._dtype.itemsize)
 
     def data_ptr(self) -> int:
-        """The address of the first element, or 0 where there is none."""
-        return 0 if self._array is None or not self._array.size else int(self._array.ctypes.data)
+        """The same, for writing too. The memory counts as being written while the result lives."""
+        address = self.const_data_ptr()
+        return address and self.untyped_storage()._exposed(address)
 
     @property
     def _version(self) -> int:
@@ -275,7 +303,8 @@ def note_write(tensor: Tensor) -> None:
 
 def lent_array(tensor: Tensor) -> Array:
     """An array on the tensor's memory, for code that may write to it at any time."""
-    return tensor.untyped_storage()._watched().lend(tensor._array)
+    storage = tensor.untyped_storage()
+    return storage._held_by(storage._watched().lend(), lambda: tensor._array)
 
 
 def adopt(
@@ -301,37 +330,70 @@ def meta_tensor(shape: Shape, dtype: dtypes.dtype, strides: Strides | None = Non
     return tensor
 
 
+def _array_at(
+    data: Array, dtype: dtypes.dtype, shape: Shape, strides: Strides | None, offset: int
+) -> Array:
+    """NumPy checks that the array lies inside `data`."""
+    width = dtype.itemsize
+    steps = None if strides is None else [stride * width for stride in strides]
+    try:
+        return np.ndarray(shape, dtype.numpy, data, 0 if 0 in shape else offset * width, steps)
+    except (TypeError, ValueError, OverflowError) as error:
+        if len(shape) > geometry.MAX_DIMS:
+            raise RuntimeError(f"a tensor has at most {geometry.MAX_DIMS} dimensions") from None
+        raise RuntimeError(
+            f"sizes {list(shape)}, strides {list(strides) if strides else 'contiguous'} "
+            f"and offset {offset} of {dtype} are out of bounds for a storage of "
+            f"{data.size} bytes ({error})"
+        ) from None
+
+
 def on_storage(
     storage: UntypedStorage, dtype: dtypes.dtype, shape: Shape, strides: Strides | None, offset: int
 ) -> Tensor:
-    """A tensor that shows part of a storage. NumPy checks that the part lies inside it."""
-    if storage._bytes is None:
+    """A tensor that shows part of a storage, and follows it when it moves."""
+    if (data := storage._bytes) is None:
         tensor = meta_tensor(shape, dtype, strides)
-    else:
-        width = dtype.itemsize
-        steps = None if strides is None else [stride * width for stride in strides]
-        try:
-            start = 0 if 0 in shape else offset * width
-            array = np.ndarray(shape, dtype.numpy, storage._bytes, start, steps)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise RuntimeError(
-                f"sizes {list(shape)}, strides {list(strides) if strides else 'contiguous'} "
-                f"and offset {offset} of {dtype} are out of bounds for a storage of "
-                f"{storage._nbytes} bytes ({error})"
-            ) from None
-        tensor = adopt(array, shape, dtype, strides)
-    tensor._storage = storage
-    tensor._offset = offset
+        tensor._storage, tensor._offset = storage, offset
+        return tensor
+    tensor = adopt(_array_at(data, dtype, shape, strides, offset), shape, dtype, strides)
+    tensor._storage, tensor._offset = storage, offset
+    users = storage._users
+    # No Python runs when it dies: a finalizer would swallow a `KeyboardInterrupt`.
+    users.add(Link(tensor, users.discard))
+    if storage._bytes is not data:  # another thread has just moved it
+        tensor._follow_storage()
     return tensor
+
+
+def with_signs(tensor: Tensor, signs: int) -> Tensor:
+    """Have a new view show its memory conjugated or negated, as these keys say."""
+    if signs:
+        tensor._keys |= signs
+        tensor._array = None  # type: ignore[assignment]
+    return tensor
+
+
+def change_storage(tensor: Tensor, storage: UntypedStorage | None) -> None:
+    """Have `tensor` follow another storage. Its array must be on that one already."""
+    if (old := tensor._storage) is not None and old._bytes is not None:
+        old._users.difference_update([x for x in weakref.getweakrefs(tensor) if type(x) is Link])
+    tensor._storage = storage
+    if storage is not None and storage._bytes is not None:
+        storage._users.add(Link(tensor, storage._users.discard))
 
 
 def take_data(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` show what `source` does, keeping its class and its place in autograd."""
-    own = CLASS_KEYS | MAY_REQUIRE_GRAD
-    tensor._storage = source.untyped_storage()
+    own, storage = CLASS_KEYS | MAY_REQUIRE_GRAD, source.untyped_storage()
+    data = storage._bytes
     tensor._array, tensor._dtype = source._array, source._dtype
     tensor._shape, tensor._strides, tensor._offset = source._shape, source._strides, source._offset
     tensor._keys = tensor._keys & own | source._keys & ~own
+    if storage is not tensor._storage:
+        change_storage(tensor, storage)
+    if storage._bytes is not data or storage in writers.moving:  # in another thread
+        tensor._follow_storage()
     if source._dtype.kind == "q":
         vars(tensor)["_quantizer"] = vars(source).get("_quantizer")
 
@@ -340,7 +402,7 @@ def shallow_copy(source: Tensor, cls: type[AnyTensor]) -> AnyTensor:
     """An instance of `cls` on the same data and version counter, outside the autograd graph."""
     tensor = _new(cls)
     tensor._keys = cls._class_keys
+    tensor._storage = tensor._base = tensor._autograd = None
     take_data(tensor, source)
     tensor._version_cell = version_cell(source)
-    tensor._base = tensor._autograd = None
     return tensor

@@ -5,9 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from opweave.core import devices, dtypes
 from opweave.core.storage import Array, UntypedStorage
@@ -88,6 +86,29 @@ class TypedStorage:
     def data_ptr(self) -> int:
         return self._untyped_storage.data_ptr()
 
+    @property
+    def filename(self) -> str | None:
+        return self._untyped_storage.filename
+
+    def resizable(self) -> bool:
+        return self._untyped_storage.resizable()
+
+    def resize_(self, size: int) -> TypedStorage:
+        self._untyped_storage.resize_(size * self.dtype.itemsize)
+        return self
+
+    def is_shared(self) -> bool:
+        return self._untyped_storage.is_shared()
+
+    def share_memory_(self) -> TypedStorage:
+        self._untyped_storage.share_memory_()
+        return self
+
+    def copy_(self, source: TypedStorage | UntypedStorage, non_blocking: bool = False) -> Self:
+        """Copy the bytes of a storage that has as many."""
+        self._untyped_storage.copy_(source.untyped())
+        return self
+
     def tolist(self) -> list[Any]:
         return self._elements().tolist()
 
@@ -103,6 +124,7 @@ class TypedStorage:
 
     def __setitem__(self, index: int | slice, value: Any) -> None:
         self._elements()[index] = value
+        self._untyped_storage._note_write()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
@@ -115,14 +137,22 @@ class TypedStorage:
 class StorageType(type):
     """The type of `FloatStorage` and its siblings, which stand for a dtype's typed storages."""
 
-    dtype: dtypes.dtype
+    if TYPE_CHECKING:
+        dtype: dtypes.dtype
 
     def __call__(cls, *args: Any, **kwargs: Any) -> TypedStorage:
         return TypedStorage(*args, **kwargs, dtype=cls.dtype)
 
+    def from_buffer(
+        cls, buffer: Any, byte_order: str | None = None, count: int = -1, offset: int = 0
+    ) -> TypedStorage:
+        """A copy of `count` elements, by default all, from byte `offset` of a buffer."""
+        storage = UntypedStorage.from_buffer(buffer, byte_order, count, offset, cls.dtype)
+        return cls(wrap_storage=storage)
+
     def _from_buffer(cls, buffer: Any) -> TypedStorage:
         """A copy of a buffer's bytes."""
-        return cls(np.frombuffer(buffer, cls.dtype.numpy).tolist())
+        return cls.from_buffer(buffer, "native")
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, TypedStorage) and instance.dtype is cls.dtype

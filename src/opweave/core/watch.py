@@ -10,9 +10,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-_EXTENSION_TYPE = 2  # such as bfloat16, which the array interface has no name for
 _stamps = itertools.count()
 
 
@@ -37,21 +34,50 @@ class Watch:
             for listener in list(listeners.values()):
                 listener()
 
-    def lend(self, array: np.ndarray) -> np.ndarray:
-        """A view of `array` that counts as a borrower until it and all views of it are gone."""
-        if array.dtype.isbuiltin == _EXTENSION_TYPE:
-            return self.lend(array.view(f"u{array.itemsize}")).view(array.dtype)
-        loan = _Loan()
-        loan.__array_struct__ = array.__array_struct__
+    def lend(self) -> Loan:
+        """Count a borrower for as long as the result lives."""
+        loan = Loan()
         # No Python runs when it ends: a finalizer would swallow a `KeyboardInterrupt`.
         self.borrowers.add(weakref.ref(loan, self.borrowers.discard))
         self.changed()
-        return np.asarray(loan)
+        return loan
 
 
-class _Loan:
+class Loan:
+    """Held by whatever can write to some memory unseen."""
+
     __slots__ = ("__array_struct__", "__weakref__")
     __array_struct__: Any
+
+
+class Address(int):
+    """A pointer, which keeps its memory on loan. So do the pointers that are computed from it."""
+
+    _loan: Loan
+
+    @classmethod
+    def under(cls, loan: Loan, value: int) -> Address:
+        address = cls(value)
+        address._loan = loan
+        return address
+
+    def _derived(self, value: Any) -> Any:
+        return value if value is NotImplemented else self.under(self._loan, value)
+
+    def __add__(self, other: int) -> int:
+        return self._derived(super().__add__(other))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: int) -> int:
+        difference = super().__sub__(other)
+        return difference if isinstance(other, Address) else self._derived(difference)
+
+    def __and__(self, mask: int) -> int:
+        return self._derived(super().__and__(mask))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
 
 
 # For memory that belongs to NumPy, another library or another process.

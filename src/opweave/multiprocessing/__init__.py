@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`. A tensor is sent as a copy unless it is shared."""
+"""Python's `multiprocessing`, and `spawn`. A tensor that is sent moves to shared memory."""
 
 import multiprocessing as _standard
 from multiprocessing import *  # noqa: F403

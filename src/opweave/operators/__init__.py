@@ -4,9 +4,11 @@ A module loads when one of its names is first used. `make stubs` writes the inde
 each name is, so a new module needs no line here.
 """
 
-from opweave.core.dispatch import aliasing, backend_select, modes  # noqa: F401
+from opweave.core.companions import import_with
+from opweave.core.dispatch import aliasing, backend_select, modes, signs, stranded  # noqa: F401
 
 # These give `Tensor` the members that Python itself looks for.
 from opweave.operators import catalog, legacy, subclassing, symbols  # noqa: F401
 
 catalog.install()
+import_with("multiprocessing", "opweave.core.sending")

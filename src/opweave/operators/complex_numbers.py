@@ -1,4 +1,4 @@
-"""Complex numbers and their parts. Conjugation is eager: no tensor carries a pending one."""
+"""Complex numbers and their parts. `conj` is a view: see `core.dispatch.signs`."""
 
 from __future__ import annotations
 
@@ -7,18 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import dtypes
+from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.public import add_method, function
+from opweave.core.dispatch.signs import flipped, resolved, signs_of
+from opweave.core.keys import Key
 from opweave.core.tensor import Tensor
 from opweave.operators.arithmetic import Value, conjugate
 from opweave.operators.declare import Expose, Promotion, Window, composite, pointwise, unary, view
+from opweave.operators.declare.view import SignFlip
+
+
+def _check_complex(self: Tensor) -> None:
+    if not self._dtype.is_complex:
+        raise RuntimeError(f"expected a complex tensor, not {self._dtype}")
 
 
 @view("view_as_real(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)
 def view_as_real(self: Tensor) -> Window:
-    if not self._dtype.is_complex:
-        raise RuntimeError(f"expected a complex tensor, not {self._dtype}")
+    _check_complex(self)
     strides = self._strides and (*[2 * stride for stride in self._strides], 1)
     return self._dtype.to_real(), (*self._shape, 2), strides or None, 2 * self.storage_offset()
 
@@ -51,19 +58,25 @@ def view_as_complex(self: Tensor) -> Window:
     return self._dtype.to_complex(), shape, halved, offset // 2
 
 
-view_as_complex.derivatives(self=lambda grad: aten.view_as_real(grad))
-view_as_complex.inverse(lambda source, numbers: aten.view_as_real(numbers))
+view_as_complex.derivatives(self=lambda grad: aten.view_as_real(resolved(grad)))
+view_as_complex.inverse(lambda source, numbers: aten.view_as_real(resolved(numbers)))
 view_as_complex.batching(lambda batch, self: aten.view_as_complex(self))
+
+
+def _pairs(self: Tensor) -> Any:
+    """The parts as they are in memory, whether or not `self` shows them conjugated."""
+    return aten.view_as_real(flipped(self, signs_of(self) & Key.Conjugate.bit))
 
 
 @composite("real(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)
 def real(self: Tensor) -> Any:
-    return aten.view_as_real(self).select(-1, 0) if self._dtype.is_complex else self
+    return _pairs(self).select(-1, 0) if self._dtype.is_complex else self
 
 
 @composite("imag(Tensor(a) self) -> Tensor(a)", expose=Expose.FUNCTION)
 def imag(self: Tensor) -> Any:
-    return aten.view_as_real(self).select(-1, 1)
+    part = _pairs(self).select(-1, 1)
+    return aten._neg_view(part) if is_conj.body(self) else part
 
 
 def _add_part(name: str) -> None:
@@ -89,16 +102,48 @@ _conj_physical = unary(
 _conj_physical.derivatives(self=lambda grad: conjugate(grad))
 
 
+def _check_inexact(self: Tensor) -> None:
+    if self._dtype.kind not in "fc":
+        raise RuntimeError(f"expected a floating point or complex tensor, not {self._dtype}")
+
+
+_conj = SignFlip("_conj(Tensor(a) self) -> Tensor(a)", _check_complex, Key.Conjugate)
+_conj.derivatives(self=lambda grad: conjugate(grad))
+_conj.inverse(lambda source, view: conjugate(view))
+
+_neg_view = SignFlip("_neg_view(Tensor(a) self) -> Tensor(a)", _check_inexact, Key.Negative)
+_neg_view.derivatives(self=lambda grad: -grad)
+_neg_view.inverse(lambda source, view: -view)
+
+
 @composite("conj(Tensor(a) self) -> Tensor(a)")
 def conj(self: Tensor) -> Any:
     return aten._conj_physical(self) if self._dtype.is_complex else self
 
 
-composite("conj_physical(Tensor self) -> Tensor", inplace=True)(conj.body)
-composite("resolve_conj(Tensor(a) self) -> Tensor(a)")(lambda self: self)
-composite("resolve_neg(Tensor(a) self) -> Tensor(a)")(lambda self: self)
-composite("is_conj(Tensor self) -> bool")(lambda self: False)
-composite("is_neg(Tensor self) -> bool")(lambda self: False)
+@composite("conj_physical(Tensor self) -> Tensor", inplace=True)
+def conj_physical(self: Tensor) -> Any:
+    return aten._conj_physical(self) if self._dtype.is_complex else self
+
+
+@composite("is_conj(Tensor self) -> bool")
+def is_conj(self: Tensor) -> bool:
+    return bool(signs_of(self) & Key.Conjugate.bit)
+
+
+@composite("is_neg(Tensor self) -> bool")
+def is_neg(self: Tensor) -> bool:
+    return bool(signs_of(self) & Key.Negative.bit)
+
+
+@composite("resolve_conj(Tensor(a) self) -> Tensor(a)")
+def resolve_conj(self: Tensor) -> Tensor:
+    return self.clone() if is_conj.body(self) else self
+
+
+@composite("resolve_neg(Tensor(a) self) -> Tensor(a)")
+def resolve_neg(self: Tensor) -> Tensor:
+    return self.clone() if is_neg.body(self) else self
 
 
 @pointwise(
@@ -106,7 +151,7 @@ composite("is_neg(Tensor self) -> bool")(lambda self: False)
 )
 def complex_(x: Value, y: Value) -> Value:
     # Not x + 1j * y, which turns an infinite y into a NaN in the real part.
-    result = np.empty(np.broadcast_shapes(x.shape, y.shape), np.result_type(x, np.complex64))
+    result = np.empty(geometry.broadcast_shapes(x.shape, y.shape), np.result_type(x, np.complex64))
     result.real, result.imag = x, y
     return result
 

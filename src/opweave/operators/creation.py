@@ -20,6 +20,7 @@ from opweave.operators import views
 from opweave.operators.declare import Expose, Spec, view
 from opweave.operators.declare.batching import along
 from opweave.operators.declare.spec import quiet_context
+from opweave.operators.dlpack import from_dlpack, is_producer
 from opweave.operators.numpy_exchange import from_numpy, frombuffer
 
 Device = devices.device | str | None
@@ -107,6 +108,8 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new leaf tensor with a copy of `data`."""
+    if is_producer(data):
+        data, device = from_dlpack(data), device or state.default_device
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     place = devices.get_default_device() if device is None else devices.device(device)
@@ -138,6 +141,8 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = Non
     """`data` as a tensor, on the same memory and in the same graph where that is possible."""
     if _is_shareable(data):
         data = from_numpy(data)
+    elif is_producer(data):
+        data = from_dlpack(data)
     if isinstance(data, Tensor):
         return data.to(device or state.default_device, dtype)
     return tensor(data, dtype=dtype, device=device)
@@ -149,6 +154,8 @@ def _on_memory_of(obj: Any, dtype: dtypes.dtype) -> Tensor | None:
         return obj
     if isinstance(obj, np.ndarray | np.generic):
         return from_numpy(np.asarray(obj)) if _is_shareable(obj) else None
+    if is_producer(obj):
+        return from_dlpack(obj)
     if isinstance(obj, UntypedStorage):
         count, rest = divmod(obj._nbytes, dtype.itemsize)
         if rest:

@@ -15,6 +15,7 @@ import numpy as np
 
 from opweave.core import devices, dtypes
 from opweave.core.dispatch.public import tensor_method
+from opweave.core.keys import SIGNS
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, lent_array
 from opweave.operators.numpy_exchange import from_numpy
@@ -58,6 +59,11 @@ def _element_type(capsule: Any) -> Any:
 
 
 def _export(tensor: Tensor, **options: Any) -> Any:
+    if tensor._keys & SIGNS:
+        raise BufferError(
+            "can't export a tensor with the conjugate or negative bit set: call resolve_conj() or "
+            "resolve_neg() first"
+        )
     if tensor._array is None:
         raise BufferError(f"can't export a {tensor.device} tensor, which has no data")
     if tensor.is_quantized:
@@ -74,7 +80,9 @@ def to_dlpack(tensor: Tensor) -> Any:
     """A capsule on the memory of `tensor`, for one consumer."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"expected a Tensor, not {type(tensor).__name__}")
-    return _export(tensor)
+    # Only the newer kind of capsule can say that memory is read-only. Not all consumers take it.
+    is_read_only = tensor._array is not None and not tensor._array.flags.writeable
+    return _export(tensor, max_version=_VERSION if is_read_only else None)
 
 
 @tensor_method
@@ -95,23 +103,30 @@ def __dlpack__(
 
 @tensor_method
 def __dlpack_device__(self: Tensor) -> tuple[DLDeviceType, int]:
-    if self._array is None:
+    if self.is_meta:
         raise ValueError(f"a {self.device} tensor has no DLPack device")
     return DLDeviceType.kDLCPU, 0
 
 
-def _capsule_of(source: Any) -> Any:
+def _capsule_of(source: Any, options: dict[str, Any]) -> tuple[Any, bool]:
+    """A capsule, and whether its producer has honoured the options."""
     if not hasattr(source, "__dlpack__"):
-        return source
+        return source, False
     try:
-        return source.__dlpack__(max_version=_VERSION)
+        return source.__dlpack__(max_version=_VERSION, **options), True
     except TypeError:  # a producer from before DLPack 1.0
-        return source.__dlpack__()
+        return source.__dlpack__(), False
 
 
 def _writable(array: Array) -> Array:
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def is_producer(value: Any) -> bool:
+    """Whether `value` is a capsule or offers one, and is neither a tensor nor a NumPy array."""
+    offers = hasattr(type(value), "__dlpack__") or type(value).__name__ == "PyCapsule"
+    return offers and not isinstance(value, Tensor | np.ndarray | np.generic)
 
 
 def from_dlpack(
@@ -120,7 +135,12 @@ def from_dlpack(
     """A tensor on the memory of a DLPack capsule, or of an object with `__dlpack__`."""
     if device is not None and devices.device(device).type != "cpu":
         raise BufferError(f"DLPack data can be imported to the CPU, not to '{device}'")
-    capsule = _capsule_of(ext_tensor)
+    options = {
+        "copy": copy,
+        "dl_device": None if device is None else (DLDeviceType.kDLCPU.value, 0),
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    capsule, is_honoured = _capsule_of(ext_tensor, given)
     element = _element_type(capsule)
     code, bits = element
     dtype = next((d for d, c in _CODES.items() if (c, 8 * d.itemsize) == (code, bits)), None)
@@ -133,7 +153,7 @@ def from_dlpack(
     except (BufferError, RuntimeError):
         element[0] = code  # the capsule is still unused
         raise
-    if copy:
+    if copy and not (is_honoured and array.flags.writeable):
         array = array.copy()
     elif is_old:
         array = _writable(array)

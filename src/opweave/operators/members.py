@@ -56,11 +56,6 @@ def to_dense(self: Tensor, dtype: Any, masked_grad: bool | None) -> Tensor:
 
 
 @tensor_method
-def const_data_ptr(self: Tensor) -> int:
-    return self.data_ptr()
-
-
-@tensor_method
 @overridable
 def dim_order(self: Tensor) -> tuple[int, ...]:
     """The dimensions as they lie in memory, from outermost to innermost."""
@@ -77,7 +72,9 @@ def _map_in_python(self: Tensor, function: Callable[..., Any], *others: Tensor) 
         geometry.check_expands_to(each._shape, self._shape)
     if self.is_meta:
         return self
-    columns = [np.broadcast_to(t.numpy(), self._shape).ravel().tolist() for t in (self, *others)]
+    columns = [
+        np.broadcast_to(t.numpy(force=True), self._shape).ravel().tolist() for t in (self, *others)
+    ]
     return self.copy_(tensor(list(map(function, *columns)), dtype=self._dtype).view(self._shape))
 
 

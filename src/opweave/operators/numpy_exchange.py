@@ -9,6 +9,8 @@ import numpy as np
 from opweave.core import dtypes, geometry
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import tensor_method
+from opweave.core.dispatch.signs import resolved
+from opweave.core.keys import SIGNS
 from opweave.core.state import is_grad_enabled
 from opweave.core.storage import BYTE, Array, UntypedStorage
 from opweave.core.tensor import Tensor, lent_array, on_storage
@@ -50,6 +52,14 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
         raise RuntimeError(
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
         )
+    if self._keys & SIGNS:
+        if force:
+            return resolved(self.detach()).numpy()
+        name, method = ("conjugate", "conj") if self.is_conj() else ("negative", "neg")
+        raise RuntimeError(
+            f"Can't call numpy() on Tensor that has {name} bit set. Use "
+            f"tensor.resolve_{method}().numpy() instead."
+        )
     if self._array is None:
         raise TypeError(
             f"can't convert a {self.device} {type(self).__name__} without data to NumPy"
@@ -62,6 +72,8 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
 @tensor_method
 @overridable
 def tolist(self: Tensor) -> Any:
+    if self._keys & SIGNS:
+        return resolved(self).tolist()
     if self._array is not None and not self.is_quantized:
         return self._array.tolist()
     return [row.tolist() for row in self] if self._shape else self.item()

@@ -14,18 +14,19 @@ from typing import Any
 import numpy as np
 
 from opweave.core import dtypes, geometry
-from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_overrides
 from opweave.core.dispatch.public import tensor_method
-from opweave.core.keys import Key
+from opweave.core.keys import SIGNS, Key
 from opweave.core.quantization import Quantizer, integer_dtype, qscheme, quantized, quantizer_of
 from opweave.core.storage import UntypedStorage
-from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy
+from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy, with_signs
 from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
 from opweave.operators.strided import check_inside, check_placement
 
 Storage = TypedStorage | UntypedStorage
 Sizes = Sequence[int]
+# How files mark a view with flipped signs, and the kinds of dtype that can have each mark.
+_SIGN_FLAGS = {"conj": (Key.Conjugate, "c"), "neg": (Key.Negative, "fc")}
 
 
 def _checked_window(dtype: Any, size: Sizes, stride: Sizes, offset: int) -> tuple[Any, Any]:
@@ -54,12 +55,11 @@ def _rebuild_tensor_v3(
     shape, strides = _checked_window(dtype, size, stride, storage_offset)
     check_inside(storage.untyped(), dtype, (shape, tuple(stride), storage_offset))
     tensor = on_storage(storage.untyped(), dtype, shape, strides, storage_offset)
-    # PyTorch puts off conjugation and negation, and saves that they are due.
-    for flag, operator in (("conj", "conj_physical"), ("neg", "neg")):
+    for flag, (key, kinds) in _SIGN_FLAGS.items():
         if metadata and metadata.get(flag):
-            if tensor.nbytes > storage.nbytes():
-                raise RuntimeError(f"can't load an expanded tensor that is marked {flag!r}")
-            tensor = getattr(aten, operator)(tensor)
+            if dtype.kind not in kinds:
+                raise RuntimeError(f"a tensor of {dtype} can't be marked {flag!r}")
+            with_signs(tensor, key.bit)
     return tensor.requires_grad_(requires_grad)
 
 
@@ -184,6 +184,8 @@ def set_state(tensor: Tensor, state: Any) -> None:
 
 def _has_storage(tensor: Tensor) -> bool:
     """False for subclasses that only wrap other tensors."""
+    if tensor._keys & SIGNS and not tensor._keys & Key.Fake.bit:
+        return True
     return tensor._array is not None or tensor.device.type == "meta"
 
 
@@ -208,15 +210,17 @@ def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...
             tensor.device,
         )
         return _rebuild_wrapper_subclass, (type(tensor), dtype, *window, tensor.requires_grad)
-    if tensor._array is None:
+    if tensor.is_meta:
         return _rebuild_meta_tensor_no_storage, (dtype, *layout)
     if tensor.is_quantized:
         window = (tensor._offset, tensor._shape, tensor.stride(), _saved_quantizer(tensor))
         return _rebuild_qtensor, (tensor.storage(), *window, False, OrderedDict())
     rest: tuple[Any, ...] = (tensor._offset, *layout, OrderedDict())
+    marks = {flag: True for flag, (key, _) in _SIGN_FLAGS.items() if tensor._keys & key.bit}
+    metadata = (marks,) if marks else ()
     if dtype in LEGACY_NAMES:
-        return _rebuild_tensor_v2, (tensor.storage(), *rest)
-    return _rebuild_tensor_v3, (tensor.untyped_storage(), *rest, dtype)
+        return _rebuild_tensor_v2, (tensor.storage(), *rest, *metadata)
+    return _rebuild_tensor_v3, (tensor.untyped_storage(), *rest, dtype, *metadata)
 
 
 @tensor_method
@@ -241,6 +245,7 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
         if _has_storage(self) and not self.is_quantized:
             storage = copy.deepcopy(self.untyped_storage(), memo)
             plain = on_storage(storage, self._dtype, self._shape, self._strides, self._offset)
+            with_signs(plain, self._keys & SIGNS)
             twin = plain if type(self) is Tensor else shallow_copy(plain, type(self))
         else:
             twin = self.detach().clone()

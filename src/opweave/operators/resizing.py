@@ -2,56 +2,36 @@
 
 from __future__ import annotations
 
-import gc
-import sys
 from typing import Any
 
 from opweave.core import devices, geometry
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape, Strides
-from opweave.core.storage import BYTE, UntypedStorage, allocate
-from opweave.core.tensor import Tensor, on_storage, take_data
+from opweave.core.keys import SIGNS, Key
+from opweave.core.storage import UntypedStorage
+from opweave.core.tensor import Tensor, on_storage, take_data, with_signs
 from opweave.operators.declare import Expose, composite
 from opweave.operators.strided import check_placement
 
 _IN_PLACE: Any = {"expose": Expose.METHOD, "tags": (Tag.inplace_view,)}
 
 
-def follow_storage(storage: UntypedStorage, holders: list[Any]) -> None:
-    """Move the tensors among `holders` to the new bytes of their storage.
-
-    Tracking a storage's tensors would slow every view. It rarely moves while it has several, so
-    callers search for them then.
-    """
-    for tensor in holders:
-        if isinstance(tensor, Tensor) and tensor._storage is storage:
-            window = (tensor._dtype, tensor._shape, tensor._strides, tensor._offset)
-            tensor._array = on_storage(storage, *window)._array
-
-
-def _grow(storage: UntypedStorage, nbytes: int) -> None:
-    if not storage._resizable:
-        raise RuntimeError(f"a storage of {storage._nbytes} borrowed bytes can't grow to {nbytes}")
-    old = storage._bytes
-    if old is not None:
-        storage._bytes = allocate((nbytes,), BYTE)
-        storage._bytes[: old.size] = old
-    storage._nbytes = nbytes
-    if old is not None and old.size and sys.getrefcount(storage) > 4:
-        follow_storage(storage, gc.get_referrers(storage))
-
-
 def _place(
-    self: Tensor, storage: UntypedStorage, shape: Shape, strides: Strides | None, offset: int
+    self: Tensor,
+    storage: UntypedStorage,
+    shape: Shape,
+    strides: Strides | None,
+    offset: int,
+    signs: int = 0,
 ) -> Tensor:
     if storage.device != self.device:
         raise RuntimeError(f"a tensor on {self.device} can't take a storage on {storage.device}")
     length = geometry.span(shape, strides)
     if length and (needed := (offset + length) * self._dtype.itemsize) > storage._nbytes:
-        _grow(storage, needed)
+        storage.resize_(needed)
     if storage is not self._storage:
         self._base = None
-    take_data(self, on_storage(storage, self._dtype, shape, strides, offset))
+    take_data(self, with_signs(on_storage(storage, self._dtype, shape, strides, offset), signs))
     return self
 
 
@@ -61,13 +41,13 @@ def _place(
 )
 def resize_(self: Tensor, size: Shape, memory_format: devices.memory_format | None) -> Tensor:
     geometry.check_shape(size)
-    if size == self._shape and memory_format is None:
+    if size == self._shape and memory_format is None and not self._keys & Key.Stranded.bit:
         return self
     if self.requires_grad:
         raise RuntimeError("cannot resize variables that require grad")
     order = geometry.format_order(memory_format or devices.contiguous_format, len(size))
     strides = geometry.ordered_strides(size, order)
-    return _place(self, self.untyped_storage(), size, strides, self._offset)
+    return _place(self, self.untyped_storage(), size, strides, self._offset, self._keys & SIGNS)
 
 
 @composite(
@@ -100,7 +80,8 @@ def set_storage(self: Tensor, source: UntypedStorage) -> Tensor:
 def set_tensor(self: Tensor, source: Tensor) -> Tensor:
     if source._dtype is not self._dtype:
         raise RuntimeError(f"a tensor of {self._dtype} can't be set to one of {source._dtype}")
-    return _place(self, source.untyped_storage(), source._shape, source._strides, source._offset)
+    window = source._shape, source._strides, source._offset
+    return _place(self, source.untyped_storage(), *window, source._keys & SIGNS)
 
 
 @composite("set_(Tensor(a!) self) -> Tensor(a!)", **_IN_PLACE)

@@ -6,14 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.core import devices, dtypes, geometry
+from opweave.core.dispatch.interpreters import Wrapper
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.overload import OpOverload
 from opweave.core.geometry import Shape, Strides
+from opweave.core.keys import Key
 from opweave.core.storage import UntypedStorage
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Window, composite, view
 from opweave.operators.declare.batching import Batch, along
+from opweave.operators.declare.primitive import Composite
 
 Placement = tuple[Shape, Strides, int]
 
@@ -45,7 +49,7 @@ def check_inside(storage: UntypedStorage, element: dtypes.dtype, placement: Plac
 def as_strided(self: Tensor, size: Shape, stride: Strides, storage_offset: int | None) -> Window:
     offset = self._offset if storage_offset is None else storage_offset
     check_placement(size, stride, offset)
-    if self._array is not None:  # a transform's wrapper has no storage
+    if not isinstance(self, Wrapper):  # which has no storage
         check_inside(self.untyped_storage(), self._dtype, (size, stride, offset))
     return self._dtype, size, stride, offset
 
@@ -54,7 +58,7 @@ def _end(placement: Placement) -> int:
     return placement[2] + geometry.span(*placement[:2])
 
 
-def _may_overlap(shape: Shape, strides: Strides) -> bool:
+def may_overlap(shape: Shape, strides: Strides) -> bool:
     reach = 1
     for dim in reversed(geometry.memory_order(len(shape), (shape, strides))):
         if not known(shape[dim] == 1):
@@ -67,7 +71,7 @@ def _may_overlap(shape: Shape, strides: Strides) -> bool:
 def _laid_out(values: Tensor, placement: Placement, length: int) -> Any:
     """A storage of `length` with `values` at `placement`, summed where they coincide."""
     memory = values.new_zeros((length,))
-    if not _may_overlap(*placement[:2]):
+    if not may_overlap(*placement[:2]):
         return aten.as_strided_scatter(memory, values, *placement)
     places = aten.arange(length, device=values.device).as_strided(*placement)
     return aten.index_add(memory, 0, places.reshape(-1), values.reshape(-1))
@@ -87,7 +91,7 @@ def _(
     shown = (size, stride, self_offset if storage_offset is None else storage_offset)
     length = sym_max(_end(source), _end(shown))
     memory = _laid_out(grad, shown, length)
-    if _may_overlap(self_shape, self_strides):
+    if may_overlap(self_shape, self_strides):
         # Elements of the source that share a place share its gradient.
         memory = memory / _laid_out(grad.new_ones(self_shape), source, length)
     return memory.as_strided(*source)
@@ -115,11 +119,16 @@ def _with_placement(values: Tensor, placement: Placement, length: int) -> Tensor
     )
 
 
-@composite(
-    "as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
-    "SymInt? storage_offset=None) -> Tensor"
-)
-def as_strided_scatter(
+class _ReadsPlacement(Composite):
+    """Gets arguments with flipped signs as they are, since a copy would lie elsewhere."""
+
+    def install(self, op: OpOverload) -> None:
+        super().install(op)
+        for key in (Key.Conjugate, Key.Negative):
+            op.register(key, self.body)
+
+
+def _scatter(
     self: Tensor, src: Tensor, size: Shape, stride: Strides, storage_offset: int | None
 ) -> Tensor:
     shown = self._offset if storage_offset is None else storage_offset
@@ -127,6 +136,15 @@ def as_strided_scatter(
     own = (self._shape, self.stride(), self._offset)
     copy = _with_placement(self, own, _end((size, stride, shown)))
     return _written_through(copy, src, lambda whole: whole.as_strided(size, stride, shown))
+
+
+as_strided_scatter = _ReadsPlacement(
+    [
+        "as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
+        "SymInt? storage_offset=None) -> Tensor"
+    ],
+    _scatter,
+)
 
 
 @as_strided_scatter.derivative("self", "src")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from threading import get_ident
 from typing import Any
 
+from opweave.core import writers
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
@@ -35,17 +37,38 @@ def _count_writes(op: OpOverload, below: Kernel, keys: int) -> Kernel:
             if in_grad_mode and tensor._base is not None and not tensor._keys & MAY_REQUIRE_GRAD:
                 _check_unseen_write(tensor._base)
             cell = version_cell(tensor)
-            versions.append((tensor, cell, cell[0] + 1))
-        try:
-            result = below(*args)
-        finally:  # a kernel that fails may have written too
-            for tensor, _, _ in versions:
-                if (storage := tensor._storage) is not None and storage._watch is not None:
-                    storage._watch.changed()
+            versions.append((cell, cell[0] + 1))
+        result = below(*args)
         # One call is one version, however many writes its kernel made.
-        for _, cell, version in versions:
+        for cell, version in versions:
             cell[0] = version
         return result
+
+    return kernel
+
+
+def watching_writes(op: OpOverload, below: Kernel) -> Kernel:
+    """Tells storages of an operator's writes.
+
+    It belongs in a layer that is never excluded, since modes, subclasses and custom kernels write
+    below `ADInplaceOrView`.
+    """
+    writes_self = op.written == (0,) and str(op._schema.arguments[0].type) == "Tensor"
+    active, moving = writers.active, writers.moving
+
+    def kernel(*args: Any) -> Any:
+        targets = [args[0]] if writes_self else tensors_in([args[index] for index in op.written])
+        thread = get_ident()
+        try:
+            if active.setdefault(thread, targets) is targets and moving:
+                writers.give_way()
+            return below(*args)
+        finally:  # a kernel that fails may have written too
+            if active.get(thread) is targets:
+                del active[thread]
+            for tensor in targets:
+                if (storage := tensor._storage) is not None and storage._watch is not None:
+                    storage._watch.changed()
 
     return kernel
 

@@ -1,16 +1,20 @@
-"""The `BackendSelect` layer: a `device` argument chooses the backend of a call."""
+"""The `BackendSelect` layer: a `device` argument chooses the backend of a call.
+
+Every call passes it, so storages hear of writes here too.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from opweave.core import devices
+from opweave.core.dispatch.aliasing import watching_writes
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import BACKENDS, Key
 
 
-def _build(op: OpOverload, keys: int) -> Kernel | None:
+def _selecting(op: OpOverload, keys: int) -> Kernel | None:
     names = [each.name for each in op._schema.arguments]
     if "device" not in names:
         return None
@@ -30,6 +34,13 @@ def _build(op: OpOverload, keys: int) -> Kernel | None:
             args = (*args[:position], place, *args[position + 1 :])
         return op.routes[keys & ~BACKENDS | devices.backend_key(place)](*args)
 
+    return kernel
+
+
+def _build(op: OpOverload, keys: int) -> Kernel | None:
+    kernel = _selecting(op, keys)
+    if op.written and op.kernels.keys() != {Key.CompositeImplicitAutograd}:
+        return watching_writes(op, kernel or op.routes[keys])
     return kernel
 
 

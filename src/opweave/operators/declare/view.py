@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from opweave.core.dispatch.overload import OpOverload
-from opweave.core.dispatch.resolution import Kernel
+from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel
 from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape, Strides, contiguous_strides
-from opweave.core.keys import Key
-from opweave.core.tensor import Tensor, on_storage, take_data
-from opweave.operators.declare.batching import Batch
-from opweave.operators.declare.declaration import Declaration, Options, Rule
+from opweave.core.keys import SIGNS, Key
+from opweave.core.tensor import Tensor, on_storage, take_data, with_signs
+from opweave.operators.declare.batching import Batch, along
+from opweave.operators.declare.declaration import Declaration, Expose, Options, Rule
 
 # A view's dtype, sizes, strides and storage offset.
 Window = tuple[dtype, Shape, Strides | None, int]
@@ -68,7 +68,8 @@ class View(Declaration):
                 if len(windows) >= _REMEMBERED_CALLS:
                     windows.clear()
                 window = windows[key] = rule(source, *args)
-            return on_storage(source.untyped_storage(), *window)
+            element, shape, strides, offset = window  # a call without a star is quicker
+            return on_storage(source.untyped_storage(), element, shape, strides, offset)
 
         def several(source: Tensor, *args: Any) -> list[Tensor]:
             storage = source.untyped_storage()
@@ -80,12 +81,36 @@ class View(Declaration):
 
     def install_variant(self, op: OpOverload, kernel: Kernel) -> None:
         def change_window(source: Tensor, *args: Any) -> Tensor:
-            take_data(source, on_storage(source.untyped_storage(), *self.rule(source, *args)))
+            view = on_storage(source.untyped_storage(), *self.rule(source, *args))
+            take_data(source, with_signs(view, source._keys & SIGNS))
             return source
 
         op.tags.append(Tag.inplace_view)
         op.register(Key.CPU, change_window)
         op.register(Key.Meta, change_window)
+
+
+class SignFlip(View):
+    """A view of the same elements that flips the sign `key` stands for. Its rule only checks."""
+
+    def __init__(self, schema: str, check: Callable[[Tensor], None], key: Key) -> None:
+        def same_window(source: Tensor) -> Window:
+            check(source)
+            return source._dtype, source._shape, source._strides, source._offset
+
+        super().__init__([schema], same_window, expose=Expose.BOTH)
+        self.bit = key.bit
+        self.batching(along())
+
+    def install(self, op: OpOverload) -> None:
+        def kernel(source: Tensor) -> Tensor:
+            view = on_storage(source.untyped_storage(), *self.rule(source))
+            return with_signs(view, source._keys & SIGNS ^ self.bit)
+
+        for key in (Key.CPU, Key.Meta):
+            op.register(key, kernel)
+        for key in (Key.Conjugate, Key.Negative):
+            op.register(key, FALLTHROUGH)
 
 
 def view(*schemas: str, **options: Unpack[Options]) -> Callable[[Kernel], View]:

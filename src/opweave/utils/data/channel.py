@@ -15,6 +15,7 @@ import numpy as np
 
 import opweave
 from opweave.core import dtypes
+from opweave.core.dispatch.signs import resolved
 from opweave.core.tensor import Tensor, adopt
 
 _HEADER_BYTES = 8
@@ -30,7 +31,7 @@ class _Pickler(pickle.Pickler):
         """Send only the elements that a plain tensor shows, not the storage that it views."""
         if type(value) is not Tensor or value.requires_grad or value.is_meta or vars(value):
             return NotImplemented
-        data = value.contiguous()._array.reshape(-1).view(dtypes.uint8.numpy)
+        data = resolved(value).contiguous()._array.reshape(-1).view(dtypes.uint8.numpy)
         data = data if data.flags.writeable else data.copy()
         return _rebuild, (data, str(value.dtype).rpartition(".")[2], value._shape)
 
