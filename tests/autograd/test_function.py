@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import opweave as torch
@@ -108,3 +110,53 @@ def test_functions_compose_with_transforms():
     assert torch.allclose(func.jacfwd(func.functionalize(ScaledExp.apply))(x).sum(0), slope)
     with pytest.raises(RuntimeError, match="setup_context"):
         func.grad(Wrong.apply)(x[0])
+
+
+def with_backward(backward, materializes=True):
+    class Custom(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(materializes)
+            return x.clone()
+
+    Custom.backward = staticmethod(lambda ctx, grad: backward(grad))
+    return Custom.apply
+
+
+def test_backward_runs_even_if_no_gradient_reaches_it():
+    x = torch.ones(2, requires_grad=True)
+    with_backward(lambda grad: None)(with_backward(lambda grad: grad + 1)(x).sin()).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "backward", [lambda grad: grad * 1, lambda grad: torch.ones(2) if grad is None else grad]
+)
+def test_gradcheck_tries_undefined_gradients(backward):
+    function, x = with_backward(backward, False), torch.ones(2).double().requires_grad_()
+    assert torch.autograd.gradcheck(function, x, check_undefined_grad=False)
+    with pytest.raises(RuntimeError, match="undefined"):
+        torch.autograd.gradcheck(function, x)
+
+
+def test_passes_nest_up_to_a_limit():
+    def nested(depth):
+        def backward(grad):
+            with torch.enable_grad():
+                return grad + nested(depth - 1)
+
+        x = torch.ones((), requires_grad=True)
+        (with_backward(backward)(x) if depth > 1 else x * 1).backward()
+        return x.grad
+
+    limit = sys.getrecursionlimit()
+    assert nested(200).item() == 200
+    with pytest.raises(RecursionError, match="more than 200"):
+        nested(201)
+    assert sys.getrecursionlimit() == limit
+
+
+def test_an_anomaly_ends_at_the_users_line():
+    with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError) as caught:
+        torch.zeros(1, requires_grad=True).square().sqrt().backward()
+    assert "square().sqrt()" in caught.value.__notes__[-1].splitlines()[-1]

@@ -153,7 +153,9 @@ def test_gradcheck_options():
             return grad + Drifting.drift
 
     assert not gradcheck(Drifting.apply, leaf(), raise_exception=False)
-    assert gradcheck(Drifting.apply, leaf(), nondet_tol=1e-6, check_batched_grad=True)
+    assert gradcheck(
+        Drifting.apply, leaf(), nondet_tol=1e-6, check_batched_grad=True, check_undefined_grad=False
+    )
     assert torch.autograd.gradgradcheck(torch.sin, leaf(), gen_non_contig_grad_outputs=True)
 
 

@@ -3,7 +3,12 @@ import weakref
 import pytest
 
 import opweave as torch
-from opweave.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
+from opweave.utils.checkpoint import (
+    CheckpointError,
+    checkpoint,
+    checkpoint_sequential,
+    set_checkpoint_early_stop,
+)
 
 
 def test_same_gradients_and_random_stream_with_activations_freed():
@@ -37,3 +42,28 @@ def test_a_function_that_changes_is_reported():
     steps = iter([torch.sin, lambda v: v.sin().sin()])
     with pytest.raises(CheckpointError):
         checkpoint(lambda v: next(steps)(v), torch.ones(1, requires_grad=True)).backward()
+
+
+@pytest.mark.parametrize(
+    ("options", "forced", "runs"),
+    [
+        ({"use_reentrant": False}, None, 1),
+        ({"use_reentrant": False, "early_stop": False}, None, 2),
+        ({"use_reentrant": False}, False, 2),
+        ({"use_reentrant": False, "early_stop": False}, True, 1),
+        ({"use_reentrant": True}, None, 2),
+    ],
+)
+def test_recomputation_stops_after_the_last_tensor_that_is_needed(options, forced, runs):
+    x, ends = torch.ones(2, requires_grad=True), []
+
+    def block(x):
+        y = x.exp().sin()
+        ends.append(1)
+        return y
+
+    with set_checkpoint_early_stop(forced):
+        y = checkpoint(block, x, **options)
+    y.sum().backward()
+    assert len(ends) == runs
+    torch.testing.assert_close(x.grad, x.exp().cos() * x.exp())

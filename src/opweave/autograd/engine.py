@@ -22,7 +22,7 @@ class Pass:
 
     def __init__(self, roots: Sequence[Node], is_wanted: Callable[[Node], bool]) -> None:
         self.roots, self.is_wanted = roots, is_wanted
-        self._outer = _running.innermost
+        self._outer, self.depth = _running.innermost, depth() + 1
         self.callbacks: list[Callable[[], object]] = []
         # What hooks keep from one call to the next, for as long as the pass lasts.
         self.notes: dict[object, Any] = {}
@@ -59,6 +59,11 @@ class _Running(threading.local):
 
 
 _running = _Running()
+
+
+def depth() -> int:
+    """How many passes this thread is inside."""
+    return 0 if _running.innermost is None else _running.innermost.depth
 
 
 def current_pass() -> Pass:
@@ -138,7 +143,7 @@ def _run_node(node: Node, grads: Gradients, needs: Sequence[bool]) -> Gradients:
     hooks = node._hooks
     for hook in list(hooks.before.values()) if hooks else ():
         grads = _replacements(hook(tuple(grads)), grads)
-    if (not grads or grads[0] is None) and all(each is None for each in grads):
+    if (not grads or grads[0] is None) and node._is_linear and all(x is None for x in grads):
         return [None] * len(needs)
     try:
         found = node._backward(grads, needs)

@@ -60,6 +60,7 @@ class FunctionBackward(Node, FunctionCtx):
 
     _forward_cls: ClassVar[type[Function]]
     _user_backward: ClassVar[Callable[..., Any]]
+    _is_linear = False
     _held: Any = None  # whatever else should last only as long as the saved tensors
 
     def __init__(self, inputs: Sequence[Any]) -> None:

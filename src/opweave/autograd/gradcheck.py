@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.autograd.function import Function
 from opweave.autograd.grad_mode import enable_grad
 from opweave.autograd.gradients import grad
 from opweave.core.dispatch.arguments import is_inexact
@@ -142,6 +143,33 @@ def _check_backward(
         expect([x[1] for x in stacks], first, nondet_tol + 1e-5, "Batched gradients gave")
 
 
+class _Unused(Function):
+    """Sends back no gradient at all."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def vjp(ctx: Any, *grad_outputs: Any) -> None:
+        return None
+
+
+def _check_undefined(func: Callable[..., Any], args: Sequence[Any]) -> None:
+    """Check that a backward pass takes gradients that are `None` for zeros."""
+    sources = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
+    outputs = [y for y in _as_tuple(func(*args)) if isinstance(y, Tensor) and y.requires_grad]
+    if not outputs:
+        return
+    unused = [_Unused.apply(y) for y in outputs]
+    try:
+        found = grad(unused, sources, [y.detach() for y in unused], allow_unused=True)
+    except Exception as error:
+        raise GradcheckError(f"Backward fails on undefined gradients: {error}") from error
+    if any(each is not None and each.any() for each in found):
+        raise GradcheckError("Backward must give zeros or None for undefined gradients")
+
+
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -162,8 +190,7 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func` at `inputs`, which should be doubles, are right.
 
-    Each output is differentiated with the others' gradients undefined, gradients always have their
-    tensor's dtype, and no tensor is sparse. So `check_undefined_grad`, `check_grad_dtypes` and
+    Gradients always have their tensor's dtype, and no tensor is sparse. So `check_grad_dtypes` and
     `masked` add nothing.
     """
     if check_batched_forward_grad:
@@ -176,6 +203,8 @@ def gradcheck(
             _compare(func, args, eps, (rtol, atol), fast_mode, check_backward_ad, check_forward_ad)
             if check_backward_ad:
                 _check_backward(func, args, nondet_tol, check_batched_grad)
+            if check_backward_ad and check_undefined_grad:
+                _check_undefined(func, args)
     except GradcheckError:
         if raise_exception:
             raise

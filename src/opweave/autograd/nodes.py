@@ -49,6 +49,8 @@ class Node:
 
     # The results that share memory with an input, in a way that the graph can't follow.
     _aliasing: frozenset[int] = frozenset()
+    # Whether no gradient in means none out, which a user's own backward need not keep to.
+    _is_linear = True
 
     def __init__(self, next_functions: tuple[Edge, ...]) -> None:
         self.next_functions = next_functions

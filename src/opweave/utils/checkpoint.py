@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from opweave import amp
+from opweave._interrupts import scope
 from opweave.autograd import enable_grad
 from opweave.autograd.saved import detached, saved_tensors_hooks
 from opweave.core import pytree
@@ -21,6 +23,23 @@ Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManage
 
 class CheckpointError(RuntimeError):
     """The recomputation did not repeat the forward pass."""
+
+
+class _Recomputed(Exception):
+    """Ends a recomputation that has made all the tensors that the backward pass needs."""
+
+
+_early_stop: ContextVar[bool | None] = ContextVar("early_stop", default=None)
+
+
+@scope
+def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
+    """Inside, every `checkpoint` takes `enable` for its `early_stop`."""
+    token = _early_stop.set(enable)
+    try:
+        yield
+    finally:
+        _early_stop.reset(token)
 
 
 def noop_context_fn() -> tuple[nullcontext[None], nullcontext[None]]:
@@ -52,9 +71,15 @@ class _Region:
     """One checkpointed call: enough to run it again, and the slots that await its tensors."""
 
     def __init__(
-        self, run: Callable[[], Any], inputs: Any, keep_rng: bool, context: Any, check: bool
+        self,
+        run: Callable[[], Any],
+        inputs: Any,
+        keep_rng: bool,
+        context: Any,
+        check: bool,
+        stops_early: bool,
     ) -> None:
-        self.run, self.context, self.check = run, context, check
+        self.run, self.context, self.check, self.stops_early = run, context, check, stops_early
         self.versions = [
             (x, x._version) for x in pytree.tree_leaves(inputs) if isinstance(x, Tensor)
         ]
@@ -74,7 +99,7 @@ class _Region:
         assert tensor is not None
         return tensor
 
-    @contextmanager
+    @scope
     def _same_random_numbers(self) -> Iterator[None]:
         current = default_generator.get_state()
         default_generator.set_state(current if self.rng is None else self.rng)
@@ -84,18 +109,26 @@ class _Region:
             if self.rng is not None:
                 default_generator.set_state(current)
 
+    def _run_again(self, hooks: saved_tensors_hooks) -> None:
+        with hooks, suppress(_Recomputed):
+            self.run()
+
     def _recompute(self) -> None:
         if any(tensor._version != version for tensor, version in self.versions):
             raise CheckpointError("an input of a checkpointed function was modified in place")
         made: list[tuple[Tensor, int]] = []
 
         def keep(tensor: Tensor) -> Tensor:
-            made.append((detached(tensor), tensor._version))
+            # The function may catch `_Recomputed`, and go on to save more.
+            if not (self.stops_early and len(made) == len(self.slots)):
+                made.append((detached(tensor), tensor._version))
+            if self.stops_early and len(made) == len(self.slots):
+                raise _Recomputed
             return made[-1][0]
 
         hooks = saved_tensors_hooks(keep, lambda tensor: tensor)
-        with self._same_random_numbers(), self.autocast, self.context, enable_grad(), hooks:
-            self.run()
+        with self._same_random_numbers(), self.autocast, self.context, enable_grad():
+            self._run_again(hooks)
         if len(made) != len(self.slots):
             raise CheckpointError(
                 f"the forward pass saved {len(self.slots)} tensors, its recomputation {len(made)}"
@@ -126,8 +159,8 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its inputs for the backward pass.
 
-    There is one implementation, with the gradients of an ordinary call, whatever `use_reentrant`,
-    `debug` and `early_stop` are.
+    The gradients are always those of an ordinary call. With `use_reentrant=False` and `early_stop`,
+    the second run ends once it has made what the backward pass needs. `debug` adds nothing.
     """
     if determinism_check not in ("default", "none"):
         raise ValueError(f"determinism_check is 'default' or 'none', not {determinism_check!r}")
@@ -142,6 +175,8 @@ def checkpoint(
         preserve_rng_state,
         again,
         determinism_check == "default",
+        use_reentrant is False
+        and (early_stop if (forced := _early_stop.get()) is None else forced),
     )
     with first, saved_tensors_hooks(region.pack, region.unpack):
         return region.run()
@@ -163,7 +198,9 @@ def checkpoint_sequential(
     length = len(steps) // segments
     last = length * (segments - 1)
     for start in range(0, last, length):
-        input = checkpoint(run, steps[start : start + length], input, **kwargs)
+        input = checkpoint(
+            run, steps[start : start + length], input, use_reentrant=use_reentrant, **kwargs
+        )
     return run(steps[last:], input)
 
 

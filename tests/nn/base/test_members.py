@@ -107,3 +107,13 @@ def test_copies_keep_ties_and_share_nothing(duplicate):
     )
     assert twin.scale.requires_grad
     assert not twin.inner.training
+
+
+@pytest.mark.parametrize("wrap", [nn.Sequential, lambda inner: nn.ModuleList([inner])])
+def test_a_deep_model_prints_and_is_walked(wrap):
+    model = nn.Linear(1, 1)
+    for _ in range(250):
+        model = wrap(model)
+    assert repr(model).count("\n") == 500
+    model.load_state_dict(model.eval().double().apply(id).state_dict())
+    assert [each.dtype for each in model.parameters()] == [torch.float64] * 2

@@ -131,9 +131,9 @@ class ModuleList(_ModuleSequence):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _described_children(self) -> list[tuple[str, str]]:
+    def _listed_children(self, texts: dict[str, str]) -> list[tuple[str, str]]:
         described = []
-        for text, run in itertools.groupby(super()._described_children(), operator.itemgetter(1)):
+        for text, run in itertools.groupby(texts.items(), operator.itemgetter(1)):
             first, *others = (name for name, _ in run)
             if others:
                 first, text = f"{first}-{others[-1]}", f"{len(others) + 1} x {text}"

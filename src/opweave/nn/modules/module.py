@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 from opweave.core.handles import RemovableHandle
@@ -75,12 +76,16 @@ class Module(calling.Calling, state.State, Conversion):
         """The settings that `repr` shows between the parentheses."""
         return ""
 
-    def _described_children(self) -> list[tuple[str, str]]:
-        return [(name, repr(child)) for name, child in self._modules.items()]
+    def _listed_children(self, texts: dict[str, str]) -> Iterable[tuple[str, str]]:
+        return texts.items()
 
     def __repr__(self) -> str:
         settings = self.extra_repr().splitlines()
-        children = [f"({name}): {text}" for name, text in self._described_children()]
+        # One frame for each level, so that a model prints as deeply as it can be called.
+        texts = {}
+        for name, child in self._modules.items():
+            texts[name] = child.__repr__()
+        children = [f"({name}): {text}" for name, text in self._listed_children(texts)]
         if not children and len(settings) <= 1:
             return f"{self._get_name()}({''.join(settings)})"
         return _addindent("\n".join([f"{self._get_name()}(", *settings, *children]), 2) + "\n)"
