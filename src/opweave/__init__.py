@@ -1,6 +1,7 @@
 """PyTorch's operator stack, rebuilt in Python."""
 
 from opweave import _handover  # isort: skip  # before anything that is slow to import
+from opweave import _interrupts  # isort: skip  # which guards the imports below
 
 import importlib as _importlib
 from math import e, inf, nan, pi

@@ -1,11 +1,7 @@
 """Each script forks while other threads are at a chosen point. An alarm ends a child that hangs."""
 
-import signal
 from textwrap import dedent
 
-import pytest
-
-from opweave.native.locks import uninterrupted
 from tests.interpreters import run_script
 
 PRELUDE = """
@@ -135,15 +131,3 @@ def test_forks_at_any_moment_of_first_use_and_of_steady_work():
             each.join()
         assert results == {True}
     """)
-
-
-def test_ctrl_c_is_held_back_and_then_raised():
-    steps, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt), uninterrupted():
-            with uninterrupted():
-                signal.raise_signal(signal.SIGINT)
-            steps.append("finished")
-        assert steps and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)

@@ -7,6 +7,7 @@ import threading
 import warnings
 from typing import Any, Self
 
+from opweave._interrupts import atomic
 from opweave.autograd.grad_mode import Function, decorate
 from opweave.core import devices, dtypes
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
@@ -134,8 +135,9 @@ def set_autocast_cache_enabled(enabled: bool) -> None:
     _settings.caches = enabled
 
 
+@atomic
 def clear_autocast_cache() -> None:
-    _settings.weights.clear()
+    _settings.weights = {}
 
 
 class autocast:
@@ -166,6 +168,7 @@ class autocast:
         self._caches = _settings.caches if cache_enabled is None else cache_enabled
         self._outer: list[tuple[bool, dtypes.dtype, bool]] = []
 
+    @atomic
     def _set(self, enabled: bool, dtype: dtypes.dtype, caches: bool, step: int) -> None:
         if self._acts:
             set_included(Key.AutocastCPU.bit, enabled)
@@ -179,8 +182,11 @@ class autocast:
         self._set(self._enabled, self.fast_dtype, self._caches, 1)
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        self._set(*self._outer.pop(), -1)
+        enabled, dtype, caches = self._outer[-1]
+        del self._outer[-1]
+        self._set(enabled, dtype, caches, -1)
 
     def __call__(self, function: Function) -> Function:
         options = (self.device, self.fast_dtype, self._enabled, self._caches)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from opweave._interrupts import atomic
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 
@@ -33,9 +35,11 @@ class set_detect_anomaly:
         self._before = settings.enabled, settings.check_nan
         settings.enabled, settings.check_nan = mode, check_nan
 
+    @atomic
     def __enter__(self) -> None:
         """The constructor has acted already."""
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         settings.enabled, settings.check_nan = self._before
 
@@ -47,18 +51,21 @@ class detect_anomaly:
         self.check_nan = check_nan
 
     def __enter__(self) -> None:
-        self._switch = set_detect_anomaly(True, self.check_nan)
+        self._before = settings.enabled, settings.check_nan
+        settings.enabled, settings.check_nan = True, self.check_nan
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        self._switch.__exit__()
+        settings.enabled, settings.check_nan = self._before
 
 
 def forward_trace() -> str:
     """The user's frames of the current stack."""
     frames = (
         (frame, line)
-        for frame, line in traceback.walk_stack(None)
+        for frame, line in traceback.walk_stack(sys._getframe())
         if frame.f_globals.get("__name__", "").partition(".")[0] != "opweave"
+        and not frame.f_code.co_filename.startswith("<binding")
     )
     return "".join(reversed(traceback.StackSummary.extract(frames).format()))
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from opweave._interrupts import atomic, scope
 from opweave.autograd.function import Function, run_forward
 from opweave.core import geometry, pytree
 from opweave.core.dispatch.arguments import is_inexact, map_tensors, tensors_in
@@ -191,6 +192,7 @@ class _Level(TorchDispatchMode):
             return result
 
 
+@atomic
 def _current(level: int | None) -> _Level:
     if state.dual_level is None or level not in (None, 0):
         named = "" if level is None else f" {level}"
@@ -207,13 +209,14 @@ def enter_dual_level() -> int:
     return 0
 
 
+@atomic
 def exit_dual_level(*, level: int | None = None) -> None:
     """End the level. Its dual tensors lose their tangents."""
     _current(level).__exit__()
     state.dual_level = None
 
 
-@contextmanager
+@scope
 def dual_level() -> Iterator[int]:
     """The block in which dual tensors have their tangents."""
     level = enter_dual_level()

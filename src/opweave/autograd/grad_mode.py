@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
+from opweave._interrupts import atomic
 from opweave.core.keys import AUTOGRAD, EXCLUDED_SHIFT, GRAD_MODE
 from opweave.core.state import CPU_KEYS, is_grad_enabled, set_included, state
 
@@ -65,8 +66,10 @@ class _FixedGradMode(_Mode):
         self._outer.append(is_grad_enabled())
         set_included(GRAD_MODE, self.enabled)
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        set_included(GRAD_MODE, self._outer.pop())
+        set_included(GRAD_MODE, self._outer[-1])
+        del self._outer[-1]
 
 
 class no_grad(_FixedGradMode):
@@ -97,9 +100,11 @@ class set_grad_enabled(_Mode):
         set_included(GRAD_MODE, self.prev)
         return super().__call__(function)
 
+    @atomic
     def __enter__(self) -> None:
         set_included(GRAD_MODE, self.mode)
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         set_included(GRAD_MODE, self.prev)
 
@@ -123,8 +128,12 @@ class inference_mode(_Mode):
         else:
             self._set(GRAD_MODE, CPU_KEYS)
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        self._set(*self._outer.pop())
+        keys, fresh_keys = self._outer[-1]
+        del self._outer[-1]
+        self._set(keys, fresh_keys)
 
+    @atomic
     def _set(self, keys: int, fresh_keys: int) -> None:
         state.keys, state.fresh_keys = state.keys & ~self._TOUCHED | keys, fresh_keys

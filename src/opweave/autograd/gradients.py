@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from math import prod
 from typing import Any
 
+from opweave._interrupts import scope
 from opweave.autograd import engine
-from opweave.autograd.grad_mode import set_grad_enabled
+from opweave.autograd.grad_mode import enable_grad, no_grad
 from opweave.autograd.nodes import Edge, GradientEdge, edge_of
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable, without_overrides
 from opweave.core.tensor import Tensor
+from opweave.native.locks import renewed_lock
 
 Tensors = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
+DEEPEST_PASS = 200
+_FRAMES_OF_A_PASS = 24
+_NO_ROOM = nullcontext()
+_recursion_limit = renewed_lock()
 
 
 def _listed(values: Any) -> list[Any]:
@@ -69,6 +77,20 @@ def _targets(inputs: Sequence[Any]) -> list[Edge]:
     return edges
 
 
+@scope
+def _frames_lent() -> Iterator[None]:
+    """Have a pass inside another not count against Python's limit on recursion."""
+    if engine.depth() >= DEEPEST_PASS:
+        raise RecursionError(f"backward passes are nested more than {DEEPEST_PASS} deep")
+    with _recursion_limit:
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_OF_A_PASS)
+    try:
+        yield
+    finally:
+        with _recursion_limit:
+            sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_OF_A_PASS)
+
+
 def _run(
     outputs: Tensors,
     grads: Any,
@@ -80,7 +102,8 @@ def _run(
     listed = _listed(outputs)
     roots = [*map(_edge, listed)]
     seeds = _seeds(roots, listed, grads)
-    with set_grad_enabled(create), without_overrides():
+    room = _frames_lent() if engine.depth() else _NO_ROOM
+    with room, enable_grad() if create else no_grad(), without_overrides():
         return engine.run(roots, seeds, targets, create if retain is None else retain, accumulates)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opweave._interrupts import atomic
 from opweave.autograd.nodes import NO_EDGE, Node, edge_of
 from opweave.core.dispatch.interpreters import Wrapper, surviving
 from opweave.core.keys import GRAD_MODE, MAY_REQUIRE_GRAD, Key
@@ -32,10 +33,11 @@ class saved_tensors_hooks:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
 
     def __enter__(self) -> None:
-        state.saved_tensor_hooks.append(self)
+        state.saved_tensor_hooks += [self]
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        state.saved_tensor_hooks.pop()
+        del state.saved_tensor_hooks[-1]
 
 
 class save_on_cpu(saved_tensors_hooks):
@@ -66,12 +68,13 @@ class SavedTensor:
         self.kept: Any = tensor if self.output_nr is None else detached(tensor)
         self.edge, self.unpack_hook = NO_EDGE, None
         if hooks := state.saved_tensor_hooks:
-            self.edge, current = edge_of(self.kept), hooks.pop()
+            self.edge, current = edge_of(self.kept), hooks[-1]
+            del hooks[-1]
             try:
                 with changed_keys(drop=GRAD_MODE):
                     self.kept, self.unpack_hook = current.pack_hook(self.kept), current.unpack_hook
             finally:
-                hooks.append(current)
+                hooks += [current]
         elif state.interpreters and isinstance(tensor, Wrapper):
             tensor._interpreter.on_save(self)
 

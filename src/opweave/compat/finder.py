@@ -55,13 +55,16 @@ def publish_loaded_modules() -> None:
             _publish(name, module)
 
 
-class _PublishingLoader(SourceFileLoader):
-    """Loads opweave's files as usual, then publishes them: libraries search `sys.modules`."""
+def _publish_once_loaded(name: str, loader: SourceFileLoader) -> None:
+    """Libraries search `sys.modules` for PyTorch's names."""
+    execute = loader.exec_module
 
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        if self.name in sys.modules:
-            _publish(self.name, sys.modules[self.name])
+    def exec_module(module: ModuleType) -> None:
+        execute(module)
+        if name in sys.modules:
+            _publish(name, sys.modules[name])
+
+    loader.exec_module = exec_module  # type: ignore[method-assign]
 
 
 class _AliasLoader:
@@ -140,8 +143,8 @@ class TorchAliasFinder:
         spec = self._find_real_spec(name, path, target)
         if spec is None:
             return _alias_spec(name)
-        if type(spec.loader) is SourceFileLoader:
-            spec.loader = _PublishingLoader(name, spec.loader.path)
+        if isinstance(spec.loader, SourceFileLoader):
+            _publish_once_loaded(name, spec.loader)
         return spec
 
     def _find_real_spec(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opweave._interrupts import atomic
 from opweave.core.keys import Key
 from opweave.core.state import state
 
@@ -58,12 +59,14 @@ class device:
         return f"device(type={self._type!r}{index})"
 
     def __enter__(self) -> device:
-        state.outer_devices.append(state.default_device)
+        state.outer_devices += [state.default_device]
         state.default_device = self
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        state.default_device = state.outer_devices.pop()
+        state.default_device = state.outer_devices[-1]
+        del state.outer_devices[-1]
 
 
 CPU, META = device("cpu"), device("meta")

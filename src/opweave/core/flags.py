@@ -6,9 +6,9 @@ Assignment is for the whole process. Inside `scoped`, a thread has values of its
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from opweave._interrupts import scope
 from opweave.core.dispatch.overload import forget_routes
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.keys import OWN_FLAGS
@@ -93,21 +93,30 @@ class Precision(Choice):
         return (chosen := self.effective()) == "bf16" and chosen is not BF16_IF_FASTER
 
 
-@contextmanager
+@scope
 def scoped(values: Mapping[Flag[Any], Any]) -> Iterator[None]:
     """Give this thread its own values for some flags. `None` keeps a flag's present value."""
     for flag, value in values.items():
         if value is not None:
             flag.check(value)
     outer = {flag: state.flags[flag] for flag in values if flag in state.flags}
-    state.flags.update({flag: flag.get() if new is None else new for flag, new in values.items()})
-    try:
-        with changed_keys(include=OWN_FLAGS * any(flag.picks_kernels for flag in values)):
-            yield
-    finally:
+    inner = {flag: flag.get() if new is None else new for flag, new in values.items()}
+
+    def leave() -> None:
         for flag in values:
             state.flags.pop(flag, None)
         state.flags.update(outer)
+
+    try:
+        state.flags.update(inner)
+        with changed_keys(include=OWN_FLAGS * any(flag.picks_kernels for flag in values)):
+            yield
+    finally:
+        try:
+            leave()
+        except BaseException:  # an interrupt has cut it short
+            leave()
+            raise
 
 
 def by_flags(choose: Callable[[], Kernel]) -> Layer:

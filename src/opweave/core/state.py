@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from opweave._interrupts import atomic
 from opweave.core.keys import (
     AUTOGRAD,
     EXCLUDED_SHIFT,
@@ -27,7 +28,7 @@ class ThreadState(threading.local):
         self.default_device: Any = None
         self.outer_devices: list[Any] = []
         self.function_modes: list[Any] = []
-        self.mode_stacks: dict[Key, Any] = {}
+        self.mode_stacks: dict[int, Any] = {}
         self.fake_modes: list[Any] = []
         self.interpreters: list[Any] = []
         self.dual_level: Any = None
@@ -58,6 +59,7 @@ def is_excluded(keys: int) -> bool:
     return bool(state.keys >> EXCLUDED_SHIFT & keys)
 
 
+@atomic
 def set_included(keys: int, included: bool) -> None:
     state.keys = state.keys | keys if included else state.keys & ~keys
 
@@ -77,5 +79,6 @@ class changed_keys:
         self._before = state.keys
         state.keys = self._before & ~self._touched | self._raised
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         state.keys = state.keys & ~self._touched | self._before & self._touched

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opweave._interrupts import uninterrupted
 from opweave.core import devices, dtypes, writers
 from opweave.core.identity import Link
 from opweave.core.shared_files import SharedFile
 from opweave.core.watch import FOREIGN, Address, Loan, Watch
 from opweave.kernels import memory
-from opweave.native.locks import uninterrupted
 
 Array = np.ndarray[Any, np.dtype[Any]]
 BYTE = np.dtype(np.uint8)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from opweave._interrupts import scope
 from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
 from opweave.core import pytree
 from opweave.core.dispatch.arguments import map_tensors
@@ -154,7 +154,7 @@ class Recording:
         self.add_state(tensor, "c_lifted_tensor")
         return self.lifted[id(tensor)][2]
 
-    @contextmanager
+    @scope
     def running(self) -> Iterator[None]:
         if effective(state.keys) & AUTOCAST:
             raise NotImplementedError("export can't record autocast: convert the model's dtype")

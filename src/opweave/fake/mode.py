@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, Self
 
+from opweave._interrupts import atomic, scope
 from opweave.core import dtypes, geometry, pytree
 from opweave.core.dispatch.modes import ModeKey
 from opweave.core.geometry import Shape, Strides
@@ -25,9 +25,10 @@ class DataDependentOutputException(RuntimeError):
     """A Python value depends on data, and there is no `ShapeEnv` to give it a symbol."""
 
 
+@atomic
 def _activate(modes: list[Any]) -> None:
     state.fake_modes = modes
-    set_included(Key.Fake.bit, bool(modes))
+    set_included(Key.Fake.bit, modes != [])
 
 
 class FakeTensorMode:
@@ -55,6 +56,7 @@ class FakeTensorMode:
         _activate([*state.fake_modes, self])
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         _activate(state.fake_modes[:-1])
 
@@ -165,7 +167,7 @@ def detect_fake_mode(inputs: Any = None) -> FakeTensorMode | None:
     return next((each.fake_mode for each in fakes), None)
 
 
-@contextmanager
+@scope
 def unset_fake_temporarily() -> Iterator[FakeTensorMode | None]:
     """Inside, new tensors are real again."""
     modes = state.fake_modes

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opweave._interrupts import atomic
 from opweave.autograd import engine
 from opweave.autograd.grad_mode import set_grad_enabled
 from opweave.autograd.nodes import Node, edge_of, set_history
@@ -48,9 +49,10 @@ class GradInterpreter(Interpreter):
         self._outer_records = is_grad_enabled()
         self._outer_excluded = state.keys >> keysets.EXCLUDED_SHIFT & _RECORDING
 
+    @atomic
     def __exit__(self, *_: object) -> None:
+        Interpreter.__exit__(self)
         self._saved.clear()
-        super().__exit__()
 
     def on_save(self, saved: SavedTensor) -> None:
         if self.for_jvp and self.is_running:

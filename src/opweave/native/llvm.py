@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
-from opweave.native.locks import awaited_lock, uninterrupted
+from opweave._interrupts import uninterrupted
+from opweave.native.locks import awaited_lock
 
 # Held while compiling or loading. A fork waits for it, so that no child inherits LLVM mid-call.
 lock = awaited_lock()

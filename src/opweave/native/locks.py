@@ -1,4 +1,4 @@
-"""Locks that a fork cannot leave held, and lazy work that Ctrl-C cannot leave half done.
+"""Locks that a fork cannot leave held.
 
 A child has only the thread that forked. Whatever the others held stays held, unless the fork
 waits for it or the child renews it. Every lock in opweave comes from here.
@@ -7,7 +7,6 @@ waits for it or the child renews it. Every lock in opweave comes from here.
 from __future__ import annotations
 
 import _imp
-import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to import
 import importlib
 import logging  # noqa: F401  # hooks run latest first, and ours must wait before its lock is taken
 import os
@@ -119,23 +118,6 @@ _fork = _Fork()
 os.register_at_fork(
     before=_fork.prepare, after_in_parent=_fork.release, after_in_child=_fork.start_child
 )
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C until the block ends, for work that can be neither undone nor repeated."""
-    handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[Any] = []
-    try:
-        _signal.signal(_signal.SIGINT, lambda *arguments: received.append(arguments))
-        yield
-    finally:
-        _signal.signal(_signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
 
 
 class cached_property(Generic[Result]):

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import sys
-from contextlib import nullcontext
 from typing import Any
 
 from opweave.core.dispatch import namespaces
 from opweave.core.tensor_methods import TensorMethods
-from opweave.native.locks import uninterrupted
 from opweave.operators import index
 
 
 def _load(modules: str) -> None:
     for module in modules.split():
-        name = f"{__package__}.{module}"
-        # An import that is cut short runs again, and would declare its operators twice.
-        with nullcontext() if name in sys.modules else uninterrupted():
-            importlib.import_module(name)
+        importlib.import_module(f"{__package__}.{module}")
 
 
 def load_all() -> None:

@@ -104,7 +104,7 @@ class UpdateRule(Optimizer):
         with opweave.enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:
-            with opweave.set_grad_enabled(bool(group.get("differentiable"))):
+            with opweave.enable_grad() if group.get("differentiable") else opweave.no_grad():
                 params = [each for each in group["params"] if each.grad is not None]
                 self._step_group(params, self._options(group))
         return loss

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from opweave._interrupts import atomic
 from opweave.core.dispatch.mode_stacks import ModeKey, TorchDispatchMode
 from opweave.core.keys import Key
 from opweave.core.state import changed_keys
@@ -27,14 +28,17 @@ class FunctionalTensorMode(TorchDispatchMode):
         self._levels: list[Any] = []
 
     def __enter__(self) -> Self:
-        super().__enter__()
-        self._levels.append(type(self).interpreter(keeps_composites=self.pre_dispatch))
-        self._levels[-1].__enter__()
+        level = type(self).interpreter(keeps_composites=self.pre_dispatch)
+        TorchDispatchMode.__enter__(self)
+        self._levels += [level]
+        level.__enter__()
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
-        self._levels.pop().__exit__()
-        super().__exit__()
+        self._levels[-1].__exit__()
+        del self._levels[-1]
+        TorchDispatchMode.__exit__(self)
 
     def __torch_dispatch__(
         self,

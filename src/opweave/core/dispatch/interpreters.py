@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
+from opweave._interrupts import atomic, scope
 from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.base import TransformType
 from opweave.core.dispatch.overload import OpOverload, register_fallback
@@ -53,24 +53,28 @@ class Interpreter:
         """The tensor of the level below."""
         return tensor._inner if self.owns(tensor) else tensor
 
+    @atomic
     def _push(self) -> None:
-        state.interpreters.append(self)
+        state.interpreters += [self]
         set_included(TRANSFORMED, True)
 
+    @atomic
     def _pop(self) -> None:
-        state.interpreters.pop()
-        set_included(TRANSFORMED, bool(state.interpreters))
+        del state.interpreters[-1]
+        set_included(TRANSFORMED, state.interpreters != [])
 
+    @atomic
     def __enter__(self) -> Self:
         self.is_running = True
         self._push()
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         self._pop()
         self.is_running = False
 
-    @contextmanager
+    @scope
     def lower(self) -> Iterator[None]:
         """Step aside, so that calls reach the level below."""
         self._pop()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, Self
 
+from opweave._interrupts import atomic, scope
 from opweave.core.keys import Key
 from opweave.core.state import set_included, state
 
@@ -43,6 +43,7 @@ class TorchDispatchMode:
         stack_for(self._dispatch_key or Key.Python).push(self)
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         stack_for(self._dispatch_key or Key.Python).remove(self)
 
@@ -55,12 +56,20 @@ class ModeStack:
         self.modes: list[TorchDispatchMode] = []
 
     def push(self, mode: TorchDispatchMode) -> None:
-        self.modes.append(mode)
+        self._insert(len(self.modes), mode)
+
+    @atomic
+    def _insert(self, place: int, mode: TorchDispatchMode) -> None:
+        self.modes[place:place] = [mode]
         set_included(self.key.bit, True)
 
+    @atomic
     def remove(self, mode: TorchDispatchMode) -> TorchDispatchMode:
-        del self.modes[max(i for i, each in enumerate(self.modes) if each is mode)]
-        set_included(self.key.bit, bool(self.modes))
+        place = -1
+        while self.modes[place] is not mode:
+            place -= 1
+        del self.modes[place]
+        set_included(self.key.bit, self.modes != [])
         return mode
 
     def top(self) -> TorchDispatchMode | None:
@@ -77,16 +86,13 @@ class ModeStack:
             raise AssertionError(f"the {self.key.name} stack has no mode to pop")
         return self.remove(self.modes[-1])
 
-    @contextmanager
+    @scope
     def popped(self) -> Iterator[TorchDispatchMode]:
-        mode = self.pop()
+        place, mode = len(self.modes) - 1, self.pop()
         try:
             yield mode
         finally:
-            self._restore(mode)
-
-    def _restore(self, mode: TorchDispatchMode) -> None:
-        self.push(mode)
+            self._insert(place, mode)
 
 
 class PreDispatchStack(ModeStack):
@@ -105,11 +111,8 @@ class PreDispatchStack(ModeStack):
                 "the pre-dispatch stack has one slot for a proxy mode and one for a functional "
                 "mode, and any other must enter first"
             )
-        self._restore(mode)
-
-    def _restore(self, mode: TorchDispatchMode) -> None:
-        super().push(mode)
-        self.modes.sort(key=lambda each: (*self._SLOTS, each._mode_key).index(each._mode_key))
+        is_above_proxy = role is ModeKey.FUNCTIONAL and self.find(ModeKey.PROXY) is not None
+        self._insert(int(is_above_proxy), mode)
 
     def get(self, index: int) -> TorchDispatchMode | None:
         return self.find(self._SLOTS[index])
@@ -119,8 +122,10 @@ class PreDispatchStack(ModeStack):
         return self.find(None)
 
 
+@atomic
 def stack_for(key: Key) -> ModeStack:
-    if key not in state.mode_stacks:
-        state.mode_stacks[key] = (PreDispatchStack if key is Key.PreDispatch else ModeStack)(key)
-    stack: ModeStack = state.mode_stacks[key]
+    if key.bit not in state.mode_stacks:  # hashing an enum would call Python
+        kind = PreDispatchStack if key is Key.PreDispatch else ModeStack
+        state.mode_stacks[key.bit] = kind(key)
+    stack: ModeStack = state.mode_stacks[key.bit]
     return stack

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from opweave._interrupts import uninterrupted
 from opweave.core.dispatch.binding import Forms, Style
 from opweave.core.dispatch.overload import OpOverload, TorchBindOpOverload
 from opweave.core.dispatch.tags import Tag
-from opweave.native.locks import awaited_lock, uninterrupted
+from opweave.native.locks import awaited_lock
 from opweave.schema import ClassType, FunctionSchema, Signature
 
 _packets: dict[tuple[str, str], OpOverloadPacket] = {}

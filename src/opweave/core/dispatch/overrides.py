@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
+from opweave._interrupts import atomic
 from opweave.core.keys import FUNCTION_MODE, OVERRIDES_FUNCTIONS
 from opweave.core.state import changed_keys, is_excluded, set_included, state
 from opweave.core.tensor import Tensor, disabled_torch_function
@@ -105,14 +106,17 @@ def without_subclass_overrides() -> changed_keys:
     return changed_keys(exclude=OVERRIDES_FUNCTIONS)
 
 
+@atomic
 def _push_mode(mode: TorchFunctionMode) -> None:
-    state.function_modes.append(mode)
+    state.function_modes += [mode]
     set_included(FUNCTION_MODE, True)
 
 
+@atomic
 def _pop_mode() -> TorchFunctionMode:
-    mode: TorchFunctionMode = state.function_modes.pop()
-    set_included(FUNCTION_MODE, bool(state.function_modes))
+    mode: TorchFunctionMode = state.function_modes[-1]
+    del state.function_modes[-1]
+    set_included(FUNCTION_MODE, state.function_modes != [])
     return mode
 
 
@@ -132,5 +136,6 @@ class TorchFunctionMode:
         _push_mode(self)
         return self
 
+    @atomic
     def __exit__(self, *_: object) -> None:
         _pop_mode()
