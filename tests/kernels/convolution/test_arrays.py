@@ -3,6 +3,7 @@ import pytest
 
 from opweave.kernels.convolution import convolve, convolve_transposed, weight_gradient
 from opweave.native import host_targets, threads, use_target
+from tests.kernels.convolution.extremes import assert_close_by_pixel, disturbed_images, taps_of
 from tests.operators.table.convolution import convolution, grouped, tap_slices
 
 
@@ -123,6 +124,17 @@ def test_winograd_rounds_little_and_keeps_infinities():
         convolve(out, x, w, None, *sliding, 1)
         exact = convolution(x.astype(float), w.astype(float), None, *sliding, False, 0, 1)
         np.testing.assert_allclose(out, exact, rtol=3e-6)
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_winograd_ignores_what_a_result_does_not_depend_on(target, is_masked):
+    rng, sliding = np.random.default_rng(0), ((1, 1), (1, 1), (1, 1))
+    weight, out = taps_of(rng, 55, 37, is_masked), np.empty((2, 55, 13, 14), np.float32)
+    for x in disturbed_images(rng, 37):
+        convolve(out, x, weight, None, *sliding, 1)
+        with np.errstate(invalid="ignore"):
+            exact = convolution(x.astype(float), weight.astype(float), None, *sliding, False, 0, 1)
+        assert_close_by_pixel(out, exact, 1)
 
 
 @pytest.mark.parametrize("stride", [1, 2])

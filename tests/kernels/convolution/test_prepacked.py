@@ -7,6 +7,7 @@ from opweave.kernels.convolution.prepacked import pack_filters, packed_convoluti
 from opweave.kernels.convolution.prepacked_winograd import pack_terms, packed_winograd
 from opweave.kernels.convolution.window import Axis, as_arguments
 from opweave.kernels.matmul.prepacked import panel_vectors
+from tests.kernels.convolution.extremes import assert_close_by_pixel, disturbed_images, taps_of
 
 
 def direct(images, weight, bias, axes, groups=1):
@@ -49,17 +50,31 @@ def test_any_window(target):
 
 
 @pytest.mark.parametrize("side", [2, 4])
-def test_winograd_is_close_and_reports_what_is_not_finite(target, side):
+def test_winograd_is_close_and_trusts_ordinary_tiles(target, side):
     rng = np.random.default_rng(0)
     weight = rng.standard_normal((48, 32, 3, 3), np.float32) / np.float32(17)
-    bias, packed = rng.standard_normal(48, np.float32), pack_terms(weight, side)
+    bias = rng.standard_normal(48, np.float32)
+    packed = pack_terms(weight, side), pack_filters(weight, bias, 1)
     run = packed_winograd(panel_vectors(48), side)
     for batch, height, width, padding in [(1, 1, 1, 1), (2, 7, 10, 0), (3, 61, 58, 2)]:
         images = rng.standard_normal((batch, height, width, 32), np.float32)
         axes = [Axis(size + 2 * padding - 2, 3, 1, padding) for size in (height, width)]
         want = direct(images, weight, bias, axes)
         out = np.empty(want.shape, np.float32)
-        assert run(out, images, packed, bias, padding, padding, None)
+        assert run(out, images, *packed, bias, padding, padding, None) == 0
         np.testing.assert_allclose(out, want, rtol=0, atol=2e-5)
-        images[-1, -1, -1, 5] = np.inf
-        assert not run(out, images, packed, bias, padding, padding, None)
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_winograd_ignores_what_a_result_does_not_depend_on(target, side, is_masked):
+    rng, run = np.random.default_rng(0), packed_winograd(panel_vectors(48), side)
+    weight, bias = taps_of(rng, 48, 32, is_masked), np.zeros(48, np.float32)
+    packed = pack_terms(weight, side), pack_filters(weight, bias, 1)
+    for images in disturbed_images(rng, 32):
+        images = np.ascontiguousarray(np.moveaxis(images, 1, -1))
+        axes = [Axis(size, 3, 1, 1) for size in images.shape[1:3]]
+        out = np.empty((*images.shape[:3], 48), np.float32)
+        run(out, images, *packed, bias, 1, 1, None)
+        with np.errstate(invalid="ignore"):
+            assert_close_by_pixel(out, direct(images, weight, bias, axes), -1)

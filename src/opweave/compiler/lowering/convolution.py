@@ -98,12 +98,13 @@ def _packed(
         _plane(_volumes(out)),
         _with_adjacent_channels(before, _plane(_volumes(x))),
         before.prepared(shape, prepacked_winograd.pack_terms, weight, side),
+        packed,
         zeros(out.dtype, filters) if bias is None else before.contiguous(bias),
         *(axis.padding for axis in axes),
         None,
     ]
     kernel = prepacked_winograd.packed_winograd(vectors, side)
-    return Launch("packed convolution", kernel, arguments, [out], direct, filters)
+    return Launch("packed convolution", kernel, arguments, [out], columns=filters)
 
 
 def in_place(
@@ -125,7 +126,7 @@ def in_place(
         return Launch("convolution", direct_convolution(dtype), arguments, [out], None, prod(sizes))
     images = x.viewed(*x.shape[:2], 1, *x.shape[2:])
     arguments = [out, weight, bias, images, *arrays.winograd_window(axes)]
-    return Launch("convolution", winograd_convolution(dtype), arguments, [out], direct)
+    return Launch("convolution", winograd_convolution(dtype), arguments, [out])
 
 
 def _convolution(

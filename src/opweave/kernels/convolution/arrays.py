@@ -155,11 +155,11 @@ def _by_planes(
 
 def _by_winograd(
     out: ndarray, images: ndarray, weight: ndarray, bias: ndarray, axes: Sequence[Axis]
-) -> bool:
+) -> None:
     weight, axes = _forwards(weight, axes)
     weight = weight if weight.strides[1] == weight.itemsize else _dense(weight)
     source, window = _dense(images)[:, :, None], winograd_window(axes)
-    return bool(winograd_convolution(out.dtype)(out, weight, _dense(bias), source, *window))
+    winograd_convolution(out.dtype)(out, weight, _dense(bias), source, *window)
 
 
 def _convolve(
@@ -167,10 +167,9 @@ def _convolve(
 ) -> None:
     """Here `out` may have any strides."""
     dtype, is_last = out.dtype, _channels_last(out).flags.c_contiguous
-    if groups == 1 and suits_winograd(out.shape, images.shape, dtype.itemsize, axes):  # noqa: SIM102
-        if _by_winograd(out, images, weight, bias, axes):
-            return
-    if out.strides[1] != out.itemsize and suits_direct(out.shape, images.shape[1], axes, groups):
+    if groups == 1 and suits_winograd(out.shape, images.shape, dtype.itemsize, axes):
+        _by_winograd(out, images, weight, bias, axes)
+    elif out.strides[1] != out.itemsize and suits_direct(out.shape, images.shape[1], axes, groups):
         operands = _volumes(out), _volumes(weight), bias, _volumes(images)
         direct_convolution(dtype)(*operands, *as_arguments(axes), None)
     elif images.shape[1] == out.shape[1] == groups and _suits_planar(images, axes):

@@ -8,10 +8,13 @@ opposite points and at infinity.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from math import prod
+from operator import or_
 
 import numpy as np
 
+from opweave.kernels.convolution.cancellation import is_doubtful, magnitude, magnitude_type
 from opweave.kernels.convolution.window import is_within, unravel
 from opweave.kernels.convolution.winograd import on_both_axes
 from opweave.kernels.matmul import matmul
@@ -27,6 +30,7 @@ from opweave.kernels.matmul.prepacked import (
 )
 from opweave.kernels.matmul.scheduling import ceil_divide
 from opweave.kernels.matmul.tile import ROWS, line_length
+from opweave.kernels.rows import tree
 from opweave.native import (
     Array,
     Pointer,
@@ -42,7 +46,7 @@ from opweave.native import (
     kernel,
     loop,
     parallel_ranges,
-    reduce_sum,
+    reduce_max,
     release_gil,
     require,
     scalar_arg,
@@ -134,27 +138,59 @@ def _transform_input(terms: Matrix, pixels: Pointer, channels: Value, side: int)
             (terms.at(term) + channel).store(values)
 
 
-def _transform_sums(pixels: Pointer, terms: Matrix, bias: Array, side: int) -> Value:
-    """Returns NaN if any result is not finite, or else 0."""
+def _transform_sums(
+    pixels: Pointer, unwanted: Pointer, terms: Matrix, bias: Array, side: int
+) -> Value:
+    """Returns whether any pixel is doubtful, other than those that are `unwanted`."""
     lanes = current_target().lanes(FLOAT)
-    poison = Var(0.0, f32.vector(lanes))
+    largest, *peaks = (Var(0, magnitude_type(FLOAT).vector(lanes)) for _ in range(1 + side * side))
     for channel in loop(0, bias.shape[0], lanes):
         sums = [(terms.at(term) + channel).load(lanes) for term in range((side + 2) ** 2)]
-        added, results = bias.at(channel).load(lanes), on_both_axes(_of_terms, sums)
-        for pixel, values in enumerate(results):
+        largest.value = maximum(largest.value, tree(list(map(magnitude, sums)), maximum))
+        added = bias.at(channel).load(lanes)
+        for pixel, values in enumerate(on_both_axes(_of_terms, sums)):
             (pointer_from(pixels[pixel], FLOAT) + channel).store(values + added)
-        poison.value = fma(sum(results[1:], results[0]), 0.0, poison.value)
-    return reduce_sum(poison.value)
+            peaks[pixel].value = maximum(peaks[pixel].value, magnitude(values))
+    term = reduce_max(largest.value)
+    doubts = [
+        is_doubtful(reduce_max(peak.value), term, FLOAT) & (pixels[pixel] != unwanted.as_integer())
+        for pixel, peak in enumerate(peaks)
+    ]
+    return tree(doubts, or_)
+
+
+def _sum_directly(
+    results: Pointer, pixels: Pointer, weights: Array, filters: Value, side: int
+) -> None:
+    """A tile, two lines at a time, from its pixels' addresses and what `pack_filters` made."""
+    lanes, width, channels = current_target().lanes(FLOAT), weights.shape[3], weights.shape[2] // 9
+    places = list(product(range(2), range(side)))
+    for first in loop(0, filters, lanes):
+        panel = Matrix.of_rows(weights.at(0, first // width, 0, first % width), width)
+        for top in loop(0, side, 2):
+            sums = [Var(0.0, f32.vector(lanes)) for _ in places]
+            for tap in loop(9):
+                corner = pixels + ((top + tap // 3) * (side + 2) + tap % 3)
+                sources = [pointer_from(corner[y * (side + 2) + x], FLOAT) for y, x in places]
+                for channel in loop(channels):
+                    factors = panel.at(tap * channels + channel).load(lanes)
+                    for total, source in zip(sums, sources, strict=True):
+                        total.value = fma(broadcast(source[channel], lanes), factors, total.value)
+            bias = panel.at(9 * channels).load(lanes)
+            for total, (y, x) in zip(sums, places, strict=True):
+                pixel = pointer_from(results[(top + y) * side + x], FLOAT)
+                (pixel + first).store(total.value + bias)
 
 
 @kernel
 def packed_winograd(vectors: int, side: int) -> Value:
-    """`run(out, images, packed, bias, *padding, epilogue)`, for (batch, y, x, channel) arrays.
+    """`run(out, images, terms, taps, bias, *padding, epilogue)`, for (batch, y, x, channel) arrays.
 
-    Returns whether the result is finite. If not, it may have NaN where a direct sum has none.
+    `terms` is from `pack_terms`. Doubtful tiles are summed directly with `taps`, which is from
+    `pack_filters`, and their number is returned.
     """
     out, images = array_arg("out", FLOAT, 4, writable=True), array_arg("images", FLOAT, 4)
-    weights = declare_packed("weights", vectors)
+    weights, taps = declare_packed("terms", vectors), declare_packed("taps", vectors)
     bias = array_arg("bias", FLOAT, 1, contiguous=True)
     above, before = scalar_arg("padding", i64), scalar_arg("padding", i64)
     epilogue, (batch, height, width, filters) = step_arg("epilogue"), out.shape
@@ -162,6 +198,8 @@ def packed_winograd(vectors: int, side: int) -> Value:
     given = (images.shape[0], weights.shape[0], bias.shape[0], (channels | filters) % lanes)
     for size, wanted in zip(given, (batch, count, filters, 0), strict=True):
         require(size == wanted, "the shapes do not form a convolution")
+    has_taps = (taps.shape[0] == 1) & (taps.shape[2] == 9 * channels + 1)
+    require(has_taps & (taps.shape[1] * taps.shape[3] >= filters), "the taps do not fit")
     require((out.strides[3] == 1) & (images.strides[3] == 1), "the channels must be adjacent")
     release_gil()
     grid = ceil_divide(height, side), ceil_divide(width, side)
@@ -181,8 +219,8 @@ def packed_winograd(vectors: int, side: int) -> Value:
     inputs, sums, zeros = by_term(channels), by_term(filters), scratch(FLOAT, channels)
     for channel in loop(0, channels, lanes):
         (zeros + channel).store(broadcast(0.0, lanes))
-    failures = scratch(i64, 1)
-    failures[0] = 0
+    doubtful = scratch(i64, 1)
+    doubtful[0] = 0
     for first in loop(0, tiles, chunk):
         rows = minimum(tiles - first, chunk)
         for start, stop in parallel_ranges(rows, grain):
@@ -200,12 +238,15 @@ def packed_winograd(vectors: int, side: int) -> Value:
             for tile in loop(start, stop):
                 image, top, left = place = corner(first + tile)
                 terms = sums.starting_at(0, tile * filters)
-                with when(_transform_sums(_pixels(out, place, side, unwanted), terms, bias, side)):
-                    failures.atomic_add(1)
+                results = _pixels(out, place, side, unwanted)
+                with when(_transform_sums(results, unwanted, terms, bias, side)):
+                    pixels = _pixels(images, corner(first + tile, above, before), side + 2, zeros)
+                    _sum_directly(results, pixels, taps, filters, side)
+                    doubtful.atomic_add(1)
                 with when((left + side >= width) | (tile + 1 == stop)):
                     begun = maximum(left - (tile - start) * side, 0)
                     length = minimum(left + side, width) - begun
                     for y in loop(top, minimum(top + side, height)):
                         row = (image * height + y) * width + begun
                         call_step(epilogue, row, length, 0, filters)
-    return failures[0] == 0
+    return doubtful[0]
