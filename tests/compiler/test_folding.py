@@ -1,3 +1,5 @@
+from math import inf, nan
+
 import pytest
 
 import opweave as torch
@@ -13,35 +15,50 @@ def batch_norm(kind, channels):
 
 
 @pytest.mark.parametrize(("groups", "bias"), [(1, False), (2, True)])
-def test_batch_norm_goes_into_the_filters(groups, bias):
+def test_batch_norm_is_an_epilogue(groups, bias):
     norm = batch_norm(nn.BatchNorm2d, 16)
     model = Model(nn.Sequential(nn.Conv2d(4, 16, 3, groups=groups, bias=bias), norm))
     x = torch.randn(2, 4, 3, 3)
-    assert model.kernels(x) == ["packed convolution"]
+    assert model.kernels(x) == [f"packed convolution{' + sub' * bias} + mul + add"]
     norm.running_mean.add_(1)
     model.kernels(x)
 
 
-def test_scales_and_shifts_go_into_a_linear_layer():
-    layers = nn.Linear(8, 16), batch_norm(nn.BatchNorm1d, 16)
-    model = Model(Lambda(lambda x, linear, norm: (2 * norm(linear(x)) - 1) / 3, *layers))
+@pytest.mark.parametrize("shift", [lambda y, bias: bias + y, lambda y, bias: y - bias])
+def test_a_shift_becomes_the_bias(shift):
+    model = Model(Lambda(lambda x, layer: shift(x @ layer.weight.T, layer.bias), nn.Linear(8, 16)))
     assert model.kernels(torch.randn(16, 8)) == ["packed matmul"]
+
+
+@pytest.mark.parametrize("size", [1e-25, 1, 1e30])
+def test_extreme_scales_act_as_in_eager(size):
+    extremes = torch.tensor([0, -0.0, 1e-44, 1e-30, 1e30, 3e38, -inf, nan])
+    norm, linear = batch_norm(nn.BatchNorm1d, 16), nn.Linear(8, 16, bias=False)
+    norm.weight.data[:8], norm.running_var[8:], norm.eps = extremes, extremes, 1e-44
+    linear.weight.data.mul_(1e10).abs_()
+    x = torch.rand(16, 8) * size
+    x[0, 0] = inf
+    for finish in (
+        lambda y, norm: norm(y),
+        lambda y, norm: (y / norm.weight).clamp(-5, 5),
+        lambda y, norm: y * norm.weight / norm.weight,
+        lambda y, norm: y * 1e-30 * 1e-30 * 1e30,
+    ):
+        torch.compiler.reset()
+        Model(Lambda(lambda x, f, norm, g=finish: g(f(x), norm), linear, norm)).kernels(x)
 
 
 @pytest.mark.parametrize(
     "finish",
     [
-        lambda y, bias: y * bias[:, None],
+        lambda y, bias: y + bias[:, None],
         lambda y, bias: torch.sub(y, bias, alpha=2),
-        lambda y, bias: bias / (y + 9),
         lambda y, bias: bias - y,
-        lambda y, bias: y.div(0.7, rounding_mode="floor").clamp(-9, -8),
-        lambda y, bias: y * float("inf"),
-        lambda y, bias: y * bias.double(),
-        lambda y, bias: (y, y * bias),
-        lambda y, bias: y.t() * bias,
+        lambda y, bias: y + bias.double(),
+        lambda y, bias: (y, y + bias),
+        lambda y, bias: y.t() + bias,
     ],
 )
-def test_what_only_looks_like_a_scale_is_left(finish):
-    model = Model(Lambda(lambda x, layer: finish(layer(x), layer.bias), nn.Linear(8, 16)))
+def test_what_only_looks_like_a_bias_is_left(finish):
+    model = Model(Lambda(lambda x, layer: finish(x @ layer.weight.T, layer.bias), nn.Linear(8, 16)))
     assert model.kernels(torch.randn(16, 8)) != ["packed matmul"]

@@ -1,23 +1,19 @@
 """Rewrites the products and convolutions whose weights will be packed.
 
-Each product becomes `linear`. Batch norm, and any other scale or shift for each channel that
-follows, goes into the weight and the bias.
+Each product becomes `linear`. One without a bias takes a shift that follows it as its bias. Scales
+stay in the epilogue: in a weight, a zero, huge or tiny one would change more than rounding.
 """
 
 from __future__ import annotations
 
-from math import isfinite
 from typing import Any
-
-import numpy as np
 
 from opweave.compiler.ir import Call, Function, Ref, add_steady_call
 from opweave.compiler.lowering.convolution import packs_filters
 from opweave.compiler.lowering.products import packs_weight
-from opweave.compiler.lowering.rules import constant
 from opweave.core.dispatch.namespaces import aten
 
-_AFFINE = {"add": aten.add, "sub": aten.sub, "mul": aten.mul, "div": aten.div}
+_SHIFTS = aten.add.Tensor, aten.sub.Tensor
 
 
 def _as_linear(call: Call) -> Call:
@@ -40,46 +36,32 @@ def _channel_axis(call: Call) -> int | None:
     return None
 
 
-def _by_channel(step: Any, x: Ref, axis: int) -> Ref | float | None:
-    """What `step` adds to `x` or multiplies it by, if that is fixed for each channel."""
-    if step is None or not step.is_builtin or step.name not in _AFFINE or not step.is_pure:
+def _shift_by_channel(step: Any, x: Ref, axis: int) -> Ref | None:
+    """What `step` adds to `x` or subtracts from it, if that is fixed for each channel."""
+    if step is None or step.target not in _SHIFTS or step.results[1:4] != x[1:4]:
         return None
-    first, other, *rest = step.bound
-    if other == x and step.name in ("add", "mul"):
+    first, other, alpha = step.bound
+    if other == x and step.name == "add":
         first, other = other, first
-    if first != x or rest != [1] * len(rest) or step.results[1:4] != x[1:4]:
-        return None
-    if type(other) in (int, float):
-        return float(other) if isfinite(other) and 2**-20 < abs(other) < 2**20 else None
-    if type(other) is not Ref or not other.is_fixed or other.dtype is not x.dtype:
+    if first != x or type(other) is not Ref or not other.is_fixed or other.dtype is not x.dtype:
         return None
     strides = other.expanded(x.shape).strides
-    if any(strides[:axis] + strides[axis + 1 :]):
+    if alpha != 1 or any(strides[:axis] + strides[axis + 1 :]):
         return None
     return other._replace(shape=(x.shape[axis],), strides=(strides[axis],))
 
 
-def _folded(call: Call, axis: int, uses: Any, absorbed: set[Call]) -> list[Call]:
-    body: list[Call] = []
+def _with_bias(call: Call, axis: int, uses: Any, absorbed: set[Call]) -> list[Call]:
     out, (x, weight, bias, *options) = call.results, call.bound
-    channels, scale = out.shape[axis], None
-    while len(readers := uses[out.buffer]) == 1:
-        step = readers[0][0]
-        if (factor := _by_channel(step, out, axis)) is None:
-            break
-        op = _AFFINE[step.name].Tensor
-        if step.name in ("mul", "div"):
-            scale = scale or constant(np.ones(channels, out.dtype.numpy))
-            scale = add_steady_call(body, op, scale, factor)
-        if bias is not None or step.name in ("add", "sub"):
-            bias = bias or constant(np.zeros(channels, out.dtype.numpy))
-            bias = add_steady_call(body, op, bias, factor)
-        absorbed.add(step)
-        out = step.results
-    if scale is not None:
-        column = scale.viewed(channels, *[1] * (len(weight.shape) - 1))
-        weight = add_steady_call(body, aten.mul.Tensor, weight, column)
-    return [*body, Call(call.target, (x, weight, bias, *options), {}, out)]
+    if bias is not None or len(readers := uses[out.buffer]) != 1:
+        return [call]
+    step = readers[0][0]
+    if (shift := _shift_by_channel(step, out, axis)) is None:
+        return [call]
+    absorbed.add(step)
+    body: list[Call] = []
+    bias = shift if step.name == "add" else add_steady_call(body, aten.neg.default, shift)
+    return [*body, Call(call.target, (x, weight, bias, *options), {}, step.results)]
 
 
 def fold_into_weights(function: Function) -> None:
@@ -89,5 +71,5 @@ def fold_into_weights(function: Function) -> None:
     for call in function.body:
         if call not in absorbed:
             axis = None if call.is_steady else _channel_axis(call)
-            body += [call] if axis is None else _folded(call, axis, uses, absorbed)
+            body += [call] if axis is None else _with_bias(call, axis, uses, absorbed)
     function.body = body
