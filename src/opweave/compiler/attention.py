@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from math import inf, isfinite, nan
+from math import inf
 from typing import Any
 
 from opweave.compiler.ir import Buffer, Call, Function, Ref, add_call
+from opweave.compiler.lowering.attention import LiteralScale
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.kernels.attention.literal import LARGEST_SCALE
 
 _PRODUCTS = ("bmm", "_broadcast_bmm")
 
@@ -34,7 +36,7 @@ class _Matcher:
         return call if is_known and len(self.uses[ref.buffer]) == 1 else None
 
     def _unmasked(self, scores: Ref, body: list[Call]) -> tuple[Ref, Ref | None]:
-        """The scores before a mask, and what that adds to them."""
+        """The scores before a mask, and the mask as the flash kernel takes it."""
         if (call := self.maker(scores, "add")) and call.bound[2] == 1:
             for inner, mask in (call.bound[:2], call.bound[1::-1]):
                 is_mask = isinstance(mask, Ref) and mask.dtype is scores.dtype
@@ -42,21 +44,22 @@ class _Matcher:
                     return inner, mask
         elif (call := self.maker(scores, "masked_fill")) and call.bound[2] == -inf:
             inner, hidden, _ = call.bound
-            mask = add_call(body, aten.where.Scalar, hidden, -inf, 0.0)
-            return inner, mask
+            return inner, add_call(body, aten.logical_not.default, hidden)
         return scores, None
 
     def _unscaled(self, scores: Ref) -> tuple[Ref, float]:
         if call := self.maker(scores, "mul", "div"):
             inner, factor = call.bound[:2]
-            is_number = isinstance(factor, int | float) and isfinite(factor) and factor > 0
-            if is_number and len(call.bound) == 2:
+            is_number = isinstance(factor, int | float) and len(call.bound) == 2
+            if is_number and 1 / LARGEST_SCALE <= factor <= LARGEST_SCALE:
                 return inner, factor if call.name == "mul" else 1 / factor
         return scores, 1.0
 
     def rewritten(self, last: Call) -> list[Call] | None:
         out, body = last.results, list[Call]()
         if last.name not in _PRODUCTS or not isinstance(out, Ref) or out.buffer not in self.makers:
+            return None
+        if last.is_steady:
             return None
         (weights, value), rank = last.bound, len(out.shape)
         softmax = self.maker(weights, "_softmax")
@@ -74,14 +77,10 @@ class _Matcher:
         if any(x.shape[:-2] != out.shape[:-2] or x.dtype is not out.dtype for x in operands):
             return None
         flash = aten._scaled_dot_product_flash_attention_for_cpu.default
-        result, _ = add_call(body, flash, *map(_with_heads, operands), attn_mask=mask, scale=scale)
+        options = {"attn_mask": mask, "scale": LiteralScale(scale)}
+        result, _ = add_call(body, flash, *map(_with_heads, operands), **options)
         result = result._replace(shape=result.shape[-rank:], strides=result.strides[-rank:])
-        if mask is None:
-            return [*body, Call(aten.clone.default, (result,), {}, out)]
-        # Where a query sees no key, softmax gives NaN and the kernel gives zeros.
-        peak = add_call(body, aten.amax.default, mask, [-1], True)
-        is_blind = add_call(body, aten.eq.Scalar, peak, -inf)
-        return [*body, Call(aten.masked_fill.Scalar, (result, is_blind, nan), {}, out)]
+        return [*body, Call(aten.clone.default, (result,), {}, out)]
 
 
 def use_flash_attention(function: Function) -> None:

@@ -8,6 +8,11 @@ from typing import Any
 from opweave.compiler.ir import Launch, Ref
 from opweave.compiler.lowering.rules import Prelude, Rule
 from opweave.kernels import attention
+from opweave.kernels.attention.literal import literal_kernel
+
+
+class LiteralScale(float):
+    """The scale of a call that stands for separate operators, and must give what those would."""
 
 
 def _attention_operands(
@@ -19,10 +24,16 @@ def _attention_operands(
     return (query.dtype.numpy, None if mask is None else mask.dtype.numpy), arguments
 
 
-def _attention(_: Prelude, out: Any, query: Ref, key: Ref, value: Ref, *options: Any) -> Launch:
+def _attention(
+    before: Prelude, out: Any, query: Ref, key: Ref, value: Ref, *options: Any
+) -> Launch:
     kinds, arguments = _attention_operands(query, key, value, *options[1:])
     family = attention.forward_family(query.region(), key.region(), value.region())
-    return Launch("attention", family(*kinds), [*arguments, *out], list(out))
+    flash = Launch("attention", family(*kinds), [*arguments, *out], list(out))
+    if not isinstance(options[-1], LiteralScale):
+        return flash
+    before.append(flash)
+    return Launch("attention check", literal_kernel(*kinds), [*arguments, *out], list(out))
 
 
 def _attention_backward(_: Prelude, grads: Any, grad: Ref, *args: Any) -> Launch:
