@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,22 @@ def _model(value: Any) -> Any:
     return value.value if type(value) is Varying else value
 
 
+def _passes(checks: Callable[..., None], dtype: dtypes.dtype, args: list[Any]) -> bool:
+    """Whether an operator accepts its numbers, which tracing may have known only as symbols."""
+    models = list(map(_model, args))
+    places = [place for place, each in enumerate(args) if type(each) is Varying]
+
+    def test(*values: Any) -> bool:
+        given = dict(zip(places, values, strict=True))
+        try:
+            checks(dtype, *[given.get(place, each) for place, each in enumerate(models)])
+        except RuntimeError:
+            return False
+        return True
+
+    return args[places[0]].owner.ask(test, *[args[i] for i in places]) if places else test()
+
+
 def pointwise(call: Call) -> list[Loop] | None:
     op = call.target
     declaration: Pointwise = op.declaration
@@ -66,6 +83,8 @@ def pointwise(call: Call) -> list[Loop] | None:
     numbers = [(args[i], each) for i, each in plan.operands.items() if i not in plan.tensors]
     if not all(_is_passable(*each) for each in numbers):
         return None
+    if declaration.checks and not _passes(declaration.checks, plan.dtype, args):
+        return None  # it raises when its turn comes
     operands = [
         float(args[i]) if isinstance(args[i], int) and each.kind == "f" else args[i]
         for i, each in plan.operands.items()
@@ -94,7 +113,10 @@ def _fill(out: Ref, value: Any) -> list[Loop] | None:
         if type(value.value) is int and out.dtype in (dtypes.int64, dtypes.float32, dtypes.float64):
             return [Loop("fill", out, term, [value])]
         value = value.pinned()  # it may be out of range
-    number = element(value, out.dtype).astype(np.float64 if out.dtype.kind == "f" else np.int64)
+    try:
+        number = element(value, out.dtype).astype(np.float64 if out.dtype.kind == "f" else np.int64)
+    except RuntimeError:
+        return None  # it raises when its turn comes
     return [Loop("fill", out, term, [number.item()])]
 
 
@@ -120,7 +142,9 @@ def _pad(out: Ref, source: Ref, pad: tuple[int, ...], value: Any) -> list[Loop] 
         end = before + source.shape[dim]
         borders += _part(inside, dim, 0, before), _part(inside, dim, end, out.shape[dim])
         inside = _part(inside, dim, before, end)
-    fills = [loop for border in borders if border.numel for loop in _fill(border, value) or ()]
+    if (fill := _fill(out, value)) is None:
+        return None
+    fills = [replace(fill[0], out=border) for border in borders if border.numel]
     return [*fills, copy_loop(inside, source)]
 
 

@@ -124,7 +124,7 @@ class Variation(ShapeEnv):
         self.is_open = True
         self._numbers: dict[Expr, Varying] = {}
         self._results: dict[tuple[Any, ...], Any] = {}
-        # In the order of asking: an operation and its terms, or a term alone, and the outcome.
+        # In the order of asking: an operation or test and its terms, or a term, and the outcome.
         self._answers: dict[tuple[Any, ...], Any] = {}
         self._reduced: dict[Expr, Any] = {}
 
@@ -191,13 +191,23 @@ class Variation(ShapeEnv):
             found = self._answers[op, a, b] = OPERATIONS[op](x, y)
         return bool(found)
 
+    def ask(self, test: Callable[..., bool], *numbers: Any) -> bool:
+        """What a function says of the numbers' values. It is asked again in each call."""
+        terms, values = zip(*map(self._parts, numbers), strict=True)
+        answer = self._answers[test, *terms] = test(*values)
+        return answer
+
     def finish(self) -> Check:
         """Its `run` takes the symbols' values. Where the plan serves, it gives those by slot."""
         self.is_open, guards = False, Guards({})
         for position, symbol in enumerate(self.hints):
             guards.match(f"values[{position}]", symbol, symbol.name)
         for question, answer in self._answers.items():
-            if len(question) == 1:
+            if callable(question[0]):
+                arguments = ", ".join(map(guards.formula, question[1:]))
+                test = f"{guards.constant(question[0])}({arguments}) is {answer}"
+                guards.require(test, f"a test of {question[1:]} gives {answer}")
+            elif len(question) == 1:
                 guards.equal(Source(guards.formula(question[0]), str(question[0])), answer)
             else:
                 op, a, b = question
