@@ -89,6 +89,27 @@ def test_a_fault_in_the_compiler_warns_once_and_runs_eagerly(stage, monkeypatch)
     assert run.kernels[0].startswith("eager: RuntimeError")
 
 
+def test_a_call_that_raises_makes_the_writes_before_the_error():
+    def function(x, count, index):
+        count.add_(1)
+        picked = x[index]
+        count.add_(2)
+        return picked
+
+    x, count = torch.ones(2, requires_grad=True), torch.zeros(())
+    with pytest.raises(IndexError):
+        compiled(function, x, count, torch.tensor([0]))(x, count, torch.tensor([5]))
+    assert count.item() == 1
+
+
+def test_medium_precision_is_compiled():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert kernels_of(torch.mm, torch.ones(9, 9), torch.ones(9, 9)) == ["matmul"]
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def test_random_numbers_match_eager():
     def function(x):
         torch.rand(3)

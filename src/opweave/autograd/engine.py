@@ -20,8 +20,10 @@ from opweave.native.locks import cached_property
 class Pass:
     """One running backward pass, as its hooks see it."""
 
-    def __init__(self, roots: Sequence[Node], is_wanted: Callable[[Node], bool]) -> None:
-        self.roots, self.is_wanted = roots, is_wanted
+    def __init__(
+        self, roots: Sequence[Node], targets: Collection[Edge], is_wanted: Callable[[Node], bool]
+    ) -> None:
+        self.roots, self.targets, self.is_wanted = roots, targets, is_wanted
         self._outer, self.depth = _running.innermost, depth() + 1
         self.callbacks: list[Callable[[], object]] = []
         # What hooks keep from one call to the next, for as long as the pass lasts.
@@ -219,7 +221,7 @@ def run(
             if not retain_graph:
                 node._release()
 
-    outer, this = _running.innermost, Pass(starts, is_wanted)
+    outer, this = _running.innermost, Pass(starts, arrived.keys(), is_wanted)
     try:
         _running.innermost = this
         send(roots, grads)

@@ -52,9 +52,9 @@ _requires_grad = attrgetter("requires_grad")
 
 def _settings() -> tuple[Any, ...]:
     """All that a trace depends on besides its inputs. The first says if kernels are the usual."""
-    precisions = flags.matmul_precision.effective(), flags.conv_precision.effective()
+    rounds = flags.matmul_precision.rounds() or flags.conv_precision.rounds()
     return (
-        flags.tuned_kernels.get() and "bf16" not in precisions and state.default_device is None,
+        flags.tuned_kernels.get() and not rounds and state.default_device is None,
         state.keys,
         state.fresh_keys,
         dtypes.get_default_dtype(),
@@ -140,10 +140,14 @@ class Compiled:
             return self._gm.forward(*args)
         try:
             return runner(values, plan, args)
-        except IndexError:
-            if runner.trace.written or runner.trace.forward.has_effects:
+        except (IndexError, RuntimeError) as error:
+            if runner.trace.forward.updates or runner.trace.forward.has_effects:
                 raise
-        return self._gm.forward(*args)  # for its error, which unlike a kernel's names the index
+            failure = error
+        # Nothing has changed yet. Eager mode makes the writes before the error, and words it best.
+        result = self._gm.forward(*args)
+        report_fault(failure)
+        return result
 
     def _program(self, runner: Runner, values: Any, args: Sequence[Any]) -> Plan | None:
         if len(runner.forward.programs) >= _PROMPT_PROGRAMS:

@@ -1,25 +1,36 @@
-"""Gradients that can be differentiated again: for those, a compiled call is repeated eagerly."""
+"""Repeats a compiled call eagerly, for gradients that its backward graph does not give.
+
+Those are the ones that can be differentiated again, and those between its outputs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from opweave.amp.autocast_mode import current_autocast
+from opweave.autograd.engine import current_pass
+from opweave.autograd.grad_mode import enable_grad
 from opweave.autograd.gradients import grad
+from opweave.autograd.nodes import Gradients
+from opweave.compiler.relays import Point
 from opweave.compiler.tracing import Trace
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.generator import default_generator
-from opweave.core.state import state
+from opweave.core.state import is_grad_enabled, state
 from opweave.core.tensor import Tensor
 from opweave.native.locks import cached_property
+
+Hook = Callable[[Tensor], Tensor]
 
 
 def _refusal(reason: str) -> RuntimeError:
     return RuntimeError(
-        f"this compiled graph can't be differentiated twice, as {reason}: call it without compile "
-        "to use create_graph=True"
+        f"this compiled graph can't be repeated, as {reason}: call it without compile to use "
+        "create_graph=True, or to see the gradient of an output that others were computed from"
     )
 
 
@@ -73,7 +84,7 @@ class Replay:
                 args[position] = aten.alias(each)
         return args
 
-    def _results(self, args: Sequence[Any]) -> dict[int, Any]:
+    def _points(self, args: Sequence[Any]) -> dict[Point, Any]:
         trace, position, keys = self._facts.trace, default_generator.get_state(), state.keys
         try:
             default_generator.set_state(position if self._generator is None else self._generator)
@@ -82,23 +93,70 @@ class Replay:
         finally:
             default_generator.set_state(position)
             state.keys = keys
-        return {
-            output.position: leaf if output.window is None else leaf._base
-            for output, leaf in zip(trace.outputs, leaves, strict=True)
-            if not output.is_input
-        }
+        points = {}
+        for place, (output, leaf) in enumerate(zip(trace.outputs, leaves, strict=True)):
+            if output.window is not None:
+                points[Point(True, place)] = leaf
+            if not output.is_input:
+                points[Point(False, output.position)] = leaf._base if output.window else leaf
+        return points
 
-    def gradients(self, given: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
-        """Those of the trained inputs, from those of the differentiable results."""
-        trace, args = self._facts.trace, self._inputs()
-        results = self._results(args)
-        pairs = zip(trace.differentiable, given, strict=True)
-        seeds = {position: seed for position, seed in pairs if seed is not None}
-        found: Sequence[Tensor | None] = grad(
-            [results[position] for position in seeds],
-            [args[position] for position in trace.trained],
-            list(seeds.values()),
-            create_graph=True,
-            allow_unused=True,
-        )
+    def _repeated(self) -> tuple[list[Any], dict[Point, Any]]:
+        """The inputs and points of a second run, which the nodes of one pass share."""
+        notes = current_pass().notes
+        if self not in notes:
+            with enable_grad():
+                args = self._inputs()
+                notes[self] = args, self._points(args)
+        found: tuple[list[Any], dict[Point, Any]] = notes[self]
         return found
+
+    def _differentiate(
+        self, targets: Sequence[Tensor], given: Gradients, hooks: Mapping[Point, Hook]
+    ) -> Gradients:
+        points = self._repeated()[1]
+        seeds = {Point(False, i): seed for i, seed in enumerate(given) if seed is not None}
+        with ExitStack() as handles:
+            for point, hook in hooks.items():
+                handles.callback(points[point].register_hook(hook).remove)
+            found: Gradients = grad(
+                [points[point] for point in seeds],
+                targets,
+                list(seeds.values()),
+                retain_graph=True,
+                create_graph=is_grad_enabled(),
+                allow_unused=True,
+            )
+        return found
+
+    def gradients(self, given: Gradients, completed: Collection[Point]) -> Gradients:
+        """Those of the trained inputs, from those of the results.
+
+        What is given for a `completed` point has all that reaches it from the others already.
+        """
+        args, trained = self._repeated()[0], self._facts.trace.trained
+        return self._differentiate([args[i] for i in trained], given, _pinning(completed, given))
+
+    def arriving_at(
+        self, wanted: Sequence[Point], given: Gradients, completed: Collection[Point]
+    ) -> dict[Point, Tensor]:
+        """What reaches some points from the results above them, past none of the other points."""
+        points, found = self._repeated()[1], dict[Point, Tensor]()
+
+        def take(point: Point, gradient: Tensor) -> Tensor:
+            found[point] = gradient
+            return aten.zeros_like(gradient)
+
+        hooks = _pinning(completed, given) | {point: partial(take, point) for point in wanted}
+        self._differentiate([points[point] for point in wanted], given, hooks)
+        return found
+
+
+def _pinning(completed: Collection[Point], given: Gradients) -> dict[Point, Hook]:
+    """Hooks that drop what reaches points a second time. A view has sent that to its base."""
+
+    def pin(point: Point, gradient: Tensor) -> Tensor:
+        total = None if point.is_view else given[point.position]
+        return aten.zeros_like(gradient) if total is None else total
+
+    return {point: partial(pin, point) for point in completed}

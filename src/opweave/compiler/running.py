@@ -13,7 +13,9 @@ from opweave.capture.script import Script, listed
 from opweave.compiler.ir import UnsupportedGraphError, span
 from opweave.compiler.plans import Plan, Plans, Specialise
 from opweave.compiler.program import below_autograd
+from opweave.compiler.relays import completed_points, hang_from_relays
 from opweave.compiler.replaying import Repeatability, Replay
+from opweave.compiler.seeds import without_seeds
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Trace
 from opweave.core import pytree
@@ -37,7 +39,7 @@ class CompiledFunction(Function):
         ctx._held = Replay(runner.repeatability, args)
         trace, values = runner.trace, program(*args, *numbers)
         count = trace.result_count + len(trace.written)
-        results, saved = tuple(values[:count]), values[count:]
+        results, saved = tuple(values[:count]), values[count + trace.check_count :]
         ctx.runner, ctx.objects = runner, [None if isinstance(x, Tensor) else x for x in saved]
         ctx.layouts = [(results[i]._shape, results[i]._dtype) for i in trace.differentiable]
         ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in saved])
@@ -51,21 +53,23 @@ class CompiledFunction(Function):
         given = [grads[position] for position in trace.differentiable]
         pairs = zip(ctx.saved_tensors, ctx.objects, strict=True)
         saved = [other if tensor is None else tensor for tensor, other in pairs]
-        if is_grad_enabled():
+        completed = completed_points(ctx) if trace.tiers else ()
+        if is_grad_enabled() or completed:
             if ctx._held is None:
                 raise freed_error(ctx)
-            gradients = ctx._held.gradients(given)
+            gradients = ctx._held.gradients(grads, completed)
         else:
             seeds = [
                 aten.zeros(shape, dtype=dtype, device="cpu") if grad is None else grad.contiguous()
                 for grad, (shape, dtype) in zip(given, ctx.layouts, strict=True)
             ]
-            gradients = runner.backward(ctx.sizes, [*saved, *seeds])
+            absent = tuple([position for position, grad in enumerate(given) if grad is None])
+            gradients = runner.backward(absent, ctx.sizes, [*saved, *seeds])
         found: list[Any] = [None] * len(trace.inputs)
         for position, gradient, sources in zip(
             trace.trained, gradients, trace.sources, strict=True
         ):
-            if not sources or any(given[each] is not None for each in sources):
+            if completed or not sources or any(given[each] is not None for each in sources):
                 found[position] = gradient
         return None, *found
 
@@ -92,9 +96,8 @@ class Runner:
         script.lines.append(f"return {listed(sizes.sources.values())}")
         self.sizes_of: Callable[[Sequence[Any]], _Values] = script.function("sizes", "args")
         self.forward = Plans(trace.forward, self._symbols, specialise)
-        self._backward = (
-            Plans(trace.backward, self._symbols, specialise) if trace.backward else None
-        )
+        self._specialise = specialise
+        self._backward: dict[tuple[int, ...], Plans] = {}  # by the results that get no gradient
         self._windows: tuple[str, dict[int, Any]] = "", {}
         self._windows_at(self.sizes_of(args))
         self._written = np.array(trace.written, np.int64)
@@ -102,7 +105,7 @@ class Runner:
         self._resized = [i for i, x in enumerate(trace.inputs) if trace.written and is_symbolic(x)]
         # Usually the results are the outputs already.
         wanted = [(False, position, None) for position in range(trace.result_count)]
-        self._is_direct = trace.outputs == wanted if not self._windows[1] else False
+        self._is_direct = not (self._windows[1] or trace.tiers) and trace.outputs == wanted
         self._gives_tuple = trace.structure == pytree.tree_flatten((0,) * len(trace.outputs))[1]
 
     @cached_property
@@ -116,12 +119,14 @@ class Runner:
 
     @property
     def kernels(self) -> list[str]:
-        programs = (plans.latest for plans in (self.forward, self._backward) if plans)
+        programs = (plans.latest for plans in (self.forward, *self._backward.values()))
         return [name for each in programs for name in getattr(each, "kernels", ())]
 
-    def backward(self, sizes: _Values, args: Sequence[Any]) -> Any:
-        assert self._backward is not None
-        program, numbers = self._backward.find(sizes) or self._backward.make(sizes, args)
+    def backward(self, absent: tuple[int, ...], sizes: _Values, args: Sequence[Any]) -> Any:
+        if (plans := self._backward.get(absent)) is None:
+            graph = without_seeds(self.trace, absent)
+            plans = self._backward[absent] = Plans(graph, self._symbols, self._specialise)
+        program, numbers = plans.find(sizes) or plans.make(sizes, args)
         with below_autograd():
             # Hooks may have given the saved tensors other layouts.
             return getattr(program, "checked", program)(*args, *numbers)
@@ -146,10 +151,18 @@ class Runner:
 
     def _outputs(self, values: _Values, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         leaves = [(args if x.is_input else results)[x.position] for x in self.trace.outputs]
-        if self._windows[1]:
-            for position, (layout, distance, detaches) in self._windows_at(values).items():
-                offset = (base := leaves[position])._offset + distance
-                leaves[position] = (base.detach() if detaches else base).as_strided(*layout, offset)
+        unmade = dict(self._windows_at(values)) if self._windows[1] else {}
+
+        def view_at(position: int) -> Any:
+            base, (layout, distance, detaches) = leaves[position], unmade.pop(position)
+            offset = base._offset + distance
+            leaves[position] = (base.detach() if detaches else base).as_strided(*layout, offset)
+            return leaves[position]
+
+        if tiers := self.trace.tiers:
+            hang_from_relays(results[tiers[0].results[0]].grad_fn, tiers, results, view_at)
+        for position in list(unmade):
+            view_at(position)
         return leaves
 
     def cannot_write(self, args: Sequence[Any]) -> bool:
@@ -178,7 +191,7 @@ class Runner:
                 raise
         if trace.written:
             with below_autograd():
-                updates = zip(trace.written, results[trace.result_count :], strict=True)
+                updates = zip(trace.written, results[trace.result_count :], strict=False)
                 for position, value in updates:
                     if value is args[position]:
                         note_write(value)

@@ -17,6 +17,8 @@ from opweave.amp.autocast_mode import clear_autocast_cache
 from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.recomputing import split_needed
+from opweave.compiler.relays import Point, Tier, find_tiers
+from opweave.compiler.unused import unused_checks
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
@@ -31,6 +33,7 @@ from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.fx.node import map_arg
 from opweave.native.locks import cached_property
+from opweave.operators.strided import may_overlap
 
 
 class Pass:
@@ -64,7 +67,8 @@ class Output(NamedTuple):
 
 @dataclass
 class Trace:
-    """`forward` gives the results, the new values of the `written` inputs, and what is saved.
+    """`forward` gives the results, the new values of the `written` inputs, `check_count` values
+    that are made only for their errors, and what is saved.
 
     `backward` takes what is saved and the gradients of the `differentiable` results. It gives
     those of the `trained` inputs, each of which depends on its set in `sources` of the former.
@@ -82,6 +86,8 @@ class Trace:
     forward: Pass = field(init=False)
     backward: Pass | None = None
     sources: list[frozenset[int]] = field(default_factory=list)
+    tiers: list[Tier] = field(default_factory=list)
+    check_count: int = 0
 
 
 class _Joint(NamedTuple):
@@ -167,6 +173,10 @@ def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Ou
             _refuse(leaf._dtype is not source._dtype, "an output is a view with another dtype")
             is_own = leaf.requires_grad and leaf._base is not source
             _refuse(is_own, "an output shows an input's memory but has a history of its own")
+            # Its gradient could not tell apart the elements that coincide.
+            strides = source._strides if leaf.requires_grad and owner is not None else None
+            is_shared = strides and may_overlap(source._shape, strides)
+            _refuse(is_shared, "an output is a view of an input that overlaps itself")
         if owner is None and positions.setdefault(id(source), len(results)) == len(results):
             results.append(source)
         position = positions[id(source)] if owner is None else owner
@@ -234,6 +244,13 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
             _refuse(learns, "a tensor that is no input requires grad")
             _refuse(any(root.is_leaf for root in roots), "an output is a leaf that requires grad")
             _refuse(not keys & GRAD_MODE, "the graph switches autograd on")
+            points = {
+                Point(False, position): results[position] for position in trace.differentiable
+            }
+            for position, (output, leaf) in enumerate(zip(outputs, leaves, strict=True)):
+                if output.window is not None and leaf.requires_grad:
+                    points[Point(True, position)] = leaf
+            trace.tiers = find_tiers(points)
             seeds = [_blank(meta_tensor(x._shape, x._dtype), mode) for x in roots]
             for position, (seed, root) in enumerate(zip(seeds, roots, strict=True)):
                 seed._keys = _blank(root, mode)._keys
@@ -302,11 +319,13 @@ def _extracted(
 
 def _split(trace: Trace, joint: _Joint) -> None:
     graph, root = joint.tracer.graph, joint.tracer.root
+    graph.owning_module = root  # which tells whether a branch has effects
+    checks = unused_checks([node for node in graph.nodes if node in joint.forward], joint.results)
+    results, trace.check_count = [*joint.results, *checks], len(checks)
     if not trace.differentiable:
-        graph.output(tuple(joint.results))
+        graph.output(tuple(results))
         trace.forward = Pass(root, graph)
         return
-    graph.owning_module = root  # which tells whether a branch has effects
     placeholders = list(graph.find_nodes(op="placeholder"))
     inputs, seeds = placeholders[: len(trace.inputs)], placeholders[len(trace.inputs) :]
     reached = {seed: frozenset([position]) for position, seed in enumerate(seeds)}
@@ -320,7 +339,7 @@ def _split(trace: Trace, joint: _Joint) -> None:
     kept, again = split_needed(first, _needed(second, joint.gradients))
     saved = [node for node in (*inputs, *first) if node in kept]
     second = [*(node for node in first if node in again), *second]
-    trace.forward = _extracted(root, inputs, first, [*joint.results, *saved])
+    trace.forward = _extracted(root, inputs, first, [*results, *saved])
     trace.backward = _extracted(root, [*saved, *seeds], second, joint.gradients)
     trace.sources = [reached.get(each, frozenset()) for each in joint.gradients]
 
