@@ -27,6 +27,8 @@ from opweave.compiler.spreading import spread_rows
 from opweave.compiler.tracing import Pass
 from opweave.compiler.updating import update_in_place
 from opweave.core import flags
+from opweave.core.dispatch.arguments import keys_of, tensors_in_tree
+from opweave.core.keys import SIGNS
 from opweave.fx import GraphModule
 
 
@@ -57,7 +59,19 @@ def _program(
         return _Interpreted(graph, len(inputs), report_fault(error))
 
 
+def _check_signs(graph: Pass) -> None:
+    """A `Ref` has no signs, so a conjugate or negative view may only be flipped back."""
+    for node in graph.graph.nodes:
+        if keys_of(tensors_in_tree(node.meta.get("val"))) & SIGNS:
+            names = {getattr(each.target, "_opname", None) for each in (node, *node.users)}
+            if not names <= {"_conj", "_neg_view"}:
+                raise UnsupportedGraphError(
+                    "a conjugate or negative view enters or leaves the graph"
+                )
+
+
 def _native(graph: Pass, sizes: Sizes, inputs: Sequence[Any], prepares: bool) -> Callable[..., Any]:
+    _check_signs(graph)
     function = read_graph(graph, sizes)
     for position in graph.weights if prepares and config.prepare_weights else ():
         if is_watchable(inputs[position]):

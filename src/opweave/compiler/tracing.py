@@ -22,7 +22,7 @@ from opweave.compiler.unused import unused_checks
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
-from opweave.core.keys import AUTOCAST, GRAD_MODE
+from opweave.core.keys import AUTOCAST, GRAD_MODE, SIGNS
 from opweave.core.state import changed_keys, state
 from opweave.core.tensor import Tensor, meta_tensor
 from opweave.fake import FakeTensorMode
@@ -165,6 +165,7 @@ def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Ou
     for leaf in leaves:
         source, owner = leaf, None
         if isinstance(leaf, Tensor):
+            _refuse(leaf._keys & SIGNS, "an output is a conjugate or negative view")
             if (owner := owners.get(leaf.untyped_storage())) is not None:
                 source = inputs[owner]
             elif sharing[leaf.untyped_storage()] > 1 and leaf._base is not None:
