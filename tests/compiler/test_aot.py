@@ -102,6 +102,16 @@ def test_a_call_that_raises_makes_the_writes_before_the_error():
     assert count.item() == 1
 
 
+def test_deterministic_calls_never_wait_for_their_plan():
+    run = compiled(torch.sin, torch.ones(2))
+    torch.use_deterministic_algorithms(True)
+    try:
+        run(torch.ones(2, dtype=torch.complex64))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert run.kernels == ["python: sin"]
+
+
 def test_medium_precision_is_compiled():
     torch.set_float32_matmul_precision("medium")
     try:

@@ -65,6 +65,11 @@ def _settings() -> tuple[Any, ...]:
     )
 
 
+def _waits(runs: int) -> bool:
+    """Whether a rare call runs eagerly once more. A later one would then round differently."""
+    return runs < RUNS_BEFORE_PLANNING and not flags.deterministic.get()
+
+
 def _obstacle(args: Sequence[Any]) -> str | None:
     keys = state.keys
     for each in args:
@@ -154,7 +159,7 @@ class Compiled:
             if len(self._misses) >= _MOST_PLANS:
                 self._misses.clear()
             self._misses[repr(values)] += 1
-            if self._misses[repr(values)] <= RUNS_BEFORE_PLANNING:
+            if _waits(self._misses[repr(values)] - 1):
                 return None
         return runner.forward.make(values, args)
 
@@ -167,7 +172,7 @@ class Compiled:
                     del self._plans[each]
             if isinstance(plan, int):
                 found = _obstacle(args) or self._known_runner(key[:2], args)
-                if not found and plan < RUNS_BEFORE_PLANNING and key[:2] in self._traces:
+                if not found and _waits(plan) and key[:2] in self._traces:
                     plan += 1
                 else:
                     plan = self._latest = found or self._new_runner(key[:2], args)

@@ -13,6 +13,7 @@ from opweave.compiler.tracing import Pass, Trace
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.fx import Graph, Node
+from opweave.fx.node import map_arg
 from opweave.operators.declare.view import View
 
 _FILLS = {aten.full_like.default: 1, aten.new_full.default: 2}  # and where their values are
@@ -43,8 +44,9 @@ def without_seeds(trace: Trace, absent: Collection[int]) -> Pass:
     graph, copies = Graph(), dict[Node, Node]()
     for node in nodes:
         if node.op == "output":
-            kept = [each if is_fed.get(each, True) else None for each in node.args[0]]
-            graph.output(tuple([copies.get(each) for each in kept]))
+            graph.output(
+                map_arg(node.args[0], lambda x: copies[x] if is_fed.get(x, True) else None)
+            )
             break
         copies[node] = graph.node_copy(node, copies.__getitem__)
         feeds = [is_fed[each] for each in node.all_input_nodes if each in is_fed]

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opweave._interrupts import scope
 from opweave.amp.autocast_mode import clear_autocast_cache
 from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
@@ -117,7 +118,7 @@ def _blank(model: Any, mode: FakeTensorMode) -> Any:
     return fake
 
 
-@contextmanager
+@scope
 def _recording(mode: FakeTensorMode, inputs: Sequence[Any]) -> Iterator[PythonKeyTracer]:
     # As formulas, its steps join the convolution before it and the activation after it.
     batch_norm = aten._native_batch_norm_legit_no_training.default
@@ -126,9 +127,10 @@ def _recording(mode: FakeTensorMode, inputs: Sequence[Any]) -> Iterator[PythonKe
     for position, value in enumerate(inputs):
         tracer.add_input(value, f"input{position}")
     # The caller's hooks are for the real tensors that the compiled node saves.
-    hooks, state.saved_tensor_hooks = state.saved_tensor_hooks, []
-    clear_autocast_cache()  # real and fake casts must not stand in for each other
+    hooks = state.saved_tensor_hooks
     try:
+        state.saved_tensor_hooks = []
+        clear_autocast_cache()  # real and fake casts must not stand in for each other
         with mode, ProxyTorchDispatchMode(tracer, "fake", decomposition_table=table):
             yield tracer
     finally:
