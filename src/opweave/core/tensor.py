@@ -18,8 +18,11 @@ from opweave.core.storage import BYTE, Array, UntypedStorage
 from opweave.core.tensor_methods import TensorMethods
 
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
-_new = object.__new__
+ByteLayout = tuple[int, Strides | None]
+_new, _ndarray = object.__new__, np.ndarray
 CLASS_KEYS = OVERRIDES_FUNCTIONS | Key.Python.bit
+_OWN_KEYS = CLASS_KEYS | MAY_REQUIRE_GRAD
+_DATA_KEYS = ~_OWN_KEYS
 
 
 def disabled_torch_function(*args: Any, **kwargs: Any) -> Any:
@@ -199,7 +202,8 @@ class Tensor(TensorMethods):
                 nbytes = geometry.span(self._shape, self._strides) * self._dtype.itemsize
                 storage = UntypedStorage._over(None, nbytes)
             else:
-                data = self._array.ravel("K").view(BYTE)
+                dense = self._array if self._strides is None else self._array.ravel("K")
+                data = _ndarray(dense.nbytes, BYTE, dense)
                 storage = UntypedStorage._over(data, data.size)
                 storage._users.add(Link(self, storage._users.discard))
             if self._storage is None:  # another thread may have been quicker
@@ -214,8 +218,8 @@ class Tensor(TensorMethods):
             self._array = None  # type: ignore[assignment]
             return
         if not self._keys & SIGNS:
-            window = self._dtype, self._shape, self._strides, self._offset
-            self._array = _array_at(storage._data(), *window)
+            layout = byte_layout(self._dtype, self._shape, self._strides, self._offset)
+            self._array = np.ndarray(self._shape, self._dtype.numpy, storage._data(), *layout)
         self._keys &= ~Key.Stranded.bit
 
     def const_data_ptr(self) -> int:
@@ -330,14 +334,34 @@ def meta_tensor(shape: Shape, dtype: dtypes.dtype, strides: Strides | None = Non
     return tensor
 
 
-def _array_at(
-    data: Array, dtype: dtypes.dtype, shape: Shape, strides: Strides | None, offset: int
-) -> Array:
-    """NumPy checks that the array lies inside `data`."""
+def byte_layout(
+    dtype: dtypes.dtype, shape: Shape, strides: Strides | None, offset: int
+) -> ByteLayout:
+    """Where such a tensor starts, and its strides, as NumPy takes them."""
     width = dtype.itemsize
-    steps = None if strides is None else [stride * width for stride in strides]
+    steps = None if strides is None else tuple([stride * width for stride in strides])
+    return 0 if 0 in shape else offset * width, steps
+
+
+def on_storage(
+    storage: UntypedStorage,
+    dtype: dtypes.dtype,
+    shape: Shape,
+    strides: Strides | None,
+    offset: int,
+    layout: ByteLayout | None = None,
+) -> Tensor:
+    """A tensor that shows part of a storage, and follows it when it moves.
+
+    NumPy checks that the part lies inside. A caller that remembers the `byte_layout` may pass it.
+    """
+    if (data := storage._bytes) is None:
+        tensor = meta_tensor(shape, dtype, strides)
+        tensor._storage, tensor._offset = storage, offset
+        return tensor
     try:
-        return np.ndarray(shape, dtype.numpy, data, 0 if 0 in shape else offset * width, steps)
+        start, steps = layout or byte_layout(dtype, shape, strides, offset)
+        array = _ndarray(shape, dtype.numpy, data, start, steps)
     except (TypeError, ValueError, OverflowError) as error:
         if len(shape) > geometry.MAX_DIMS:
             raise RuntimeError(f"a tensor has at most {geometry.MAX_DIMS} dimensions") from None
@@ -346,17 +370,7 @@ def _array_at(
             f"and offset {offset} of {dtype} are out of bounds for a storage of "
             f"{data.size} bytes ({error})"
         ) from None
-
-
-def on_storage(
-    storage: UntypedStorage, dtype: dtypes.dtype, shape: Shape, strides: Strides | None, offset: int
-) -> Tensor:
-    """A tensor that shows part of a storage, and follows it when it moves."""
-    if (data := storage._bytes) is None:
-        tensor = meta_tensor(shape, dtype, strides)
-        tensor._storage, tensor._offset = storage, offset
-        return tensor
-    tensor = adopt(_array_at(data, dtype, shape, strides, offset), shape, dtype, strides)
+    tensor = adopt(array, shape, dtype, strides)
     tensor._storage, tensor._offset = storage, offset
     users = storage._users
     # No Python runs when it dies: a finalizer would swallow a `KeyboardInterrupt`.
@@ -374,25 +388,33 @@ def with_signs(tensor: Tensor, signs: int) -> Tensor:
     return tensor
 
 
-def change_storage(tensor: Tensor, storage: UntypedStorage | None) -> None:
-    """Have `tensor` follow another storage. Its array must be on that one already."""
+def unlink(tensor: Tensor) -> None:
+    """Have a tensor leave its storage."""
     if (old := tensor._storage) is not None and old._bytes is not None:
         old._users.difference_update([x for x in weakref.getweakrefs(tensor) if type(x) is Link])
+    tensor._storage = None
+
+
+def link(tensor: Tensor, storage: UntypedStorage | None) -> None:
+    """Have a tensor that has no storage follow this one."""
     tensor._storage = storage
     if storage is not None and storage._bytes is not None:
-        storage._users.add(Link(tensor, storage._users.discard))
+        users = storage._users
+        users.add(Link(tensor, users.discard))
 
 
 def take_data(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` show what `source` does, keeping its class and its place in autograd."""
-    own, storage = CLASS_KEYS | MAY_REQUIRE_GRAD, source.untyped_storage()
-    data = storage._bytes
-    tensor._array, tensor._dtype = source._array, source._dtype
-    tensor._shape, tensor._strides, tensor._offset = source._shape, source._strides, source._offset
-    tensor._keys = tensor._keys & own | source._keys & ~own
+    storage = source.untyped_storage()
+    tensor._dtype, tensor._offset = source._dtype, source._offset
+    tensor._shape, tensor._strides = source._shape, source._strides
+    tensor._keys = tensor._keys & _OWN_KEYS | source._keys & _DATA_KEYS
+    tensor._array = source._array
     if storage is not tensor._storage:
-        change_storage(tensor, storage)
-    if storage._bytes is not data or storage in writers.moving:  # in another thread
+        if tensor._storage is not None:
+            unlink(tensor)
+        link(tensor, storage)
+    if tensor._array is not source._array or storage in writers.moving:  # moved by another thread
         tensor._follow_storage()
     if source._dtype.kind == "q":
         vars(tensor)["_quantizer"] = vars(source).get("_quantizer")

@@ -3,7 +3,7 @@
 import weakref
 
 from opweave.core.identity import Link
-from opweave.core.tensor import Tensor, change_storage, version_cell
+from opweave.core.tensor import Tensor, link, unlink, version_cell
 
 
 def swap_tensors(t1: Tensor, t2: Tensor) -> None:
@@ -25,8 +25,9 @@ def swap_tensors(t1: Tensor, t2: Tensor) -> None:
             setattr(t1, name, second)
             setattr(t2, name, first)
     storages = t1._storage, t2._storage
-    change_storage(t1, storages[1])
-    change_storage(t2, storages[0])
+    for each, storage in zip((t2, t1), storages, strict=True):
+        unlink(each)
+        link(each, storage)
     # Views stay with the data.
     other = {id(t1): t2, id(t2): t1}
     for storage in {*storages}:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from threading import get_ident
 from typing import Any
 
@@ -23,12 +25,19 @@ def _check_unseen_write(base: Tensor) -> None:
         )
 
 
+def _targets_of(op: OpOverload) -> Callable[[Sequence[Any]], Sequence[Tensor]]:
+    """A function from the arguments of `op` to the tensors that it writes to."""
+    if op.written == (0,) and str(op._schema.arguments[0].type) == "Tensor":
+        return itemgetter(slice(1))
+    return lambda args: tensors_in([args[index] for index in op.written])
+
+
 def _count_writes(op: OpOverload, below: Kernel, keys: int) -> Kernel:
-    in_grad_mode = keys & GRAD_MODE and Tag.inplace_view not in op.tags
+    in_grad_mode, targets_of = keys & GRAD_MODE and Tag.inplace_view not in op.tags, _targets_of(op)
 
     def kernel(*args: Any) -> Any:
         versions = []
-        for tensor in tensors_in([args[index] for index in op.written]):
+        for tensor in targets_of(args):
             if not tensor._keys & AUTOGRAD and state.fresh_keys & AUTOGRAD:
                 raise RuntimeError(
                     "an inference tensor can't be updated in place outside inference mode: "
@@ -53,19 +62,20 @@ def watching_writes(op: OpOverload, below: Kernel) -> Kernel:
     It belongs in a layer that is never excluded, since modes, subclasses and custom kernels write
     below `ADInplaceOrView`.
     """
-    writes_self = op.written == (0,) and str(op._schema.arguments[0].type) == "Tensor"
-    active, moving = writers.active, writers.moving
+    targets_of, active, moving = _targets_of(op), writers.active, writers.moving
 
     def kernel(*args: Any) -> Any:
-        targets = [args[0]] if writes_self else tensors_in([args[index] for index in op.written])
-        thread = get_ident()
+        targets, thread = targets_of(args), get_ident()
+        is_outermost = thread not in active
         try:
-            if active.setdefault(thread, targets) is targets and moving:
-                writers.give_way()
+            if is_outermost:
+                active[thread] = targets
+                if moving:
+                    writers.give_way()
             return below(*args)
         finally:  # a kernel that fails may have written too
-            if active.get(thread) is targets:
-                del active[thread]
+            if is_outermost:
+                active.pop(thread, None)
             for tensor in targets:
                 if (storage := tensor._storage) is not None and storage._watch is not None:
                     storage._watch.changed()

@@ -11,7 +11,7 @@ from opweave.core.dispatch.tags import Tag
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape, Strides, contiguous_strides
 from opweave.core.keys import SIGNS, Key
-from opweave.core.tensor import Tensor, on_storage, take_data, with_signs
+from opweave.core.tensor import ByteLayout, Tensor, byte_layout, on_storage, take_data, with_signs
 from opweave.operators.declare.batching import Batch, along
 from opweave.operators.declare.declaration import Declaration, Expose, Options, Rule
 
@@ -60,16 +60,17 @@ class View(Declaration):
         def kernel(source: Tensor, *args: Any) -> Tensor:
             return on_storage(source.untyped_storage(), *rule(source, *args))
 
-        windows: dict[tuple[Any, ...], Window] = {}
+        windows: dict[tuple[Any, ...], tuple[*Window, ByteLayout]] = {}
 
         def remembering(source: Tensor, *args: Any) -> Tensor:
             key = (source._shape, source._strides, source._offset, source._dtype, args)
-            if (window := windows.get(key)) is None:
+            if (known := windows.get(key)) is None:
                 if len(windows) >= _REMEMBERED_CALLS:
                     windows.clear()
-                window = windows[key] = rule(source, *args)
-            element, shape, strides, offset = window  # a call without a star is quicker
-            return on_storage(source.untyped_storage(), element, shape, strides, offset)
+                window = rule(source, *args)
+                known = windows[key] = (*window, byte_layout(*window))
+            element, shape, strides, offset, layout = known  # a call without a star is quicker
+            return on_storage(source.untyped_storage(), element, shape, strides, offset, layout)
 
         def several(source: Tensor, *args: Any) -> list[Tensor]:
             storage = source.untyped_storage()
