@@ -100,3 +100,28 @@ def test_gradcheck_tells_a_right_jvp_from_a_wrong_one():
     with pytest.raises(RuntimeError, match="forward mode mismatch"):
         torch.autograd.gradcheck(lambda x: Cube.apply(x, 2), x, **only)
     assert torch.autograd.gradgradcheck(lambda x: x.softmax(1) * x, x, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(1, None, 2)])
+def test_a_dual_and_its_primal_share_values_and_versions_but_no_tangent(part):
+    whole = torch.ones(4)
+    primal, tangent = whole[part], torch.ones(4)[part]
+    with dual_level():
+        dual = make_dual(primal, tangent)
+        unpacked = unpack_dual(dual).primal
+        dual.mul_(2), primal.add_(1), unpacked.mul_(2), dual.detach().add_(1)
+        for each in (primal, dual, unpacked):
+            assert each.eq(7).all() and each._version == whole._version
+        assert unpack_dual(dual).tangent.eq(2).all()
+        assert unpack_dual(primal).tangent is None
+        assert unpack_dual(unpacked).tangent is None
+    assert tangent.eq(2 if part == slice(None) else 1).all()
+
+
+def test_backward_notices_a_write_through_a_dual():
+    factor = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * factor).sum()
+    with dual_level():
+        make_dual(factor, torch.ones(2)).mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()

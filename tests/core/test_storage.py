@@ -38,3 +38,35 @@ def test_typed_storage_shows_a_tensors_elements():
     assert isinstance(storage, torch.FloatStorage) and not isinstance(storage, torch.IntStorage)
     assert torch.is_storage(storage) and not torch.is_storage(tensor)
     assert torch.empty(0).set_(torch.FloatStorage([3, 4])).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"dtype": torch.uint8}, b"abcdefgh"),
+        ({"dtype": torch.int16, "byte_order": "big", "offset": 4}, b"fehg"),
+        ({"dtype": torch.int16, "byte_order": "little", "count": 1, "offset": 2}, b"cd"),
+        ({"dtype": torch.complex64, "byte_order": "big"}, b"dcbahgfe"),
+    ],
+)
+def test_from_buffer_copies_into_this_machines_byte_order(options, expected):
+    storage = torch.UntypedStorage.from_buffer(source := bytearray(b"abcdefgh"), **options)
+    source[2:] = bytes(6)
+    assert bytes(storage.tolist()) == expected
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"byte_order": "big", "count": 2}, {"byte_order": "big", "offset": -1}]
+)
+def test_from_buffer_refuses_what_the_buffer_lacks(options):
+    with pytest.raises((RuntimeError, ValueError)):
+        torch.ShortStorage.from_buffer(b"abc", **options)
+
+
+def test_a_pointer_is_an_integer():
+    tensor = torch.zeros(4)
+    first, last = tensor.data_ptr(), tensor[3:].data_ptr()
+    assert (last - first, first + 12, first % 4, hash(first)) == (12, last, 0, hash(int(first)))
+    assert type(pickle.loads(pickle.dumps(first))) is int and repr(first) == repr(int(first))
+    assert torch.tensor([first]).item() == torch.full((), first).item() == first
+    assert tensor.resize_(1000).numel() == 1000

@@ -36,3 +36,42 @@ def test_refusals():
     for tensor in (torch.ones(1, requires_grad=True), torch.ones(1, device="meta")):
         with pytest.raises(BufferError):
             tensor.__dlpack__()
+
+
+class Producer:
+    def __init__(self):
+        self.array = np.ones(2)
+
+    def __dlpack__(self, **options):
+        self.options = options
+        return self.array.__dlpack__(**options)
+
+
+@pytest.mark.parametrize(
+    ("make", "shares"),
+    [
+        (torch.tensor, False),
+        (torch.as_tensor, True),
+        (torch.asarray, True),
+        (lambda source: torch.asarray(source, copy=True), False),
+        (lambda source: torch.asarray(source.__dlpack__()), True),
+        (lambda source: torch.as_tensor(source, dtype=torch.int32), False),
+        (lambda source: from_dlpack(source, copy=True), False),
+        (lambda source: from_dlpack(source.__dlpack__(), copy=True), False),
+    ],
+)
+def test_constructors_take_producers(make, shares):
+    make(source := Producer()).add_(1)
+    assert source.array.tolist() == [1 + shares] * 2
+
+
+def test_the_producer_gets_device_and_copy():
+    from_dlpack(source := Producer(), device="cpu", copy=False)
+    assert source.options == {"max_version": (1, 0), "dl_device": (1, 0), "copy": False}
+
+
+def test_read_only_memory_stays_read_only():
+    found = from_dlpack(to_dlpack(torch.frombuffer(b"ab", dtype=torch.uint8)))
+    assert found.tolist() == [97, 98]
+    with pytest.raises(RuntimeError, match="read-only"):
+        found.zero_()

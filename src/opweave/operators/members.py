@@ -104,11 +104,11 @@ def xpu(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
 
 @tensor_method
 def resize(self: Tensor, *sizes: int) -> Tensor:
-    """The older name of `reshape`."""
-    return self.reshape(*sizes)
+    """An older `reshape`, which copies all that is not contiguous."""
+    return self.contiguous().view(*sizes)
 
 
 @tensor_method
 def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
-    """The older name of `reshape_as`."""
-    return self.reshape_as(tensor)
+    """`resize` to the sizes of `tensor`."""
+    return self.contiguous().view_as(tensor)

@@ -10,7 +10,8 @@ from opweave.core import dtypes, geometry
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.dispatch.signs import resolved
-from opweave.core.keys import SIGNS
+from opweave.core.dispatch.stranded import refuse_stranded
+from opweave.core.keys import SIGNS, Key
 from opweave.core.state import is_grad_enabled
 from opweave.core.storage import BYTE, Array, UntypedStorage
 from opweave.core.tensor import Tensor, lent_array, on_storage
@@ -60,6 +61,8 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
             f"Can't call numpy() on Tensor that has {name} bit set. Use "
             f"tensor.resolve_{method}().numpy() instead."
         )
+    if self._keys & Key.Stranded.bit:
+        refuse_stranded()
     if self._array is None:
         raise TypeError(
             f"can't convert a {self.device} {type(self).__name__} without data to NumPy"

@@ -125,7 +125,12 @@ def transpose(self: Tensor, dim0: int, dim1: int) -> Window:
 
 
 transpose.derivatives(self=lambda grad, dim0, dim1: grad.transpose(dim0, dim1))
-transpose.batching(along("dim0", "dim1"))
+transpose.batching(
+    # A loop over single numbers would give a copy.
+    lambda batch, self, *dims: (
+        along("dim0", "dim1")(batch, self, *dims) if batch.rank(self) else aten.alias(self)
+    )
+)
 transpose.inverse(lambda source, view, dim0, dim1: view.transpose(dim0, dim1))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, register_fallback
 from opweave.core.dispatch.resolution import Kernel, Layer
@@ -10,18 +12,18 @@ from opweave.core.keys import Key
 from opweave.core.tensor import Tensor, shallow_copy
 
 
+def refuse_stranded(*args: object) -> NoReturn:
+    raise RuntimeError(
+        "a tensor lies outside its storage, which was resized: resize_ the storage back first"
+    )
+
+
 def _build(op: OpOverload, keys: int) -> Kernel | None:
     if Tag.inplace_view in op.tags:
         return None
     if op is aten.detach.default:  # `.data` is the usual way back to the storage
         return lambda tensor: shallow_copy(tensor, Tensor)
-
-    def refuse(*args: object) -> None:
-        raise RuntimeError(
-            "a tensor lies outside its storage, which was resized: resize_ the storage back first"
-        )
-
-    return refuse
+    return refuse_stranded
 
 
 register_fallback(Key.Stranded.bit, Layer(_build))
