@@ -241,3 +241,64 @@ def test_constraints_load_alone():
     code = "import sys, opweave.distributions.constraints; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "opweave.distributions.distribution" not in loaded
+
+
+def test_listing_the_package_finds_every_member():
+    code = "import opweave.distributions as d; assert {*d.__all__} <= vars(d).keys() & {*dir(d)}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_modules_list_their_public_names():
+    assert {*D.transforms.__all__} <= {*D.__all__}
+    sets = {name for name, each in vars(constraints).items() if hasattr(each, "check")}
+    assert {name for name in sets if name[0] != "_"} == {*constraints.__all__} - {"is_dependent"}
+
+
+def test_a_divergence_may_be_registered_for_any_class():
+    class Point: ...
+
+    D.register_kl(D.Independent[D.Normal].__origin__, Point)(lambda p, q: t(7.0))
+    assert D.kl_divergence(D.Independent(D.Normal(t(0, 1), 1), 1), Point()).item() == 7
+    with pytest.raises(TypeError, match="class"):
+        D.register_kl(D.Normal, 3)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "shape", "batch"),
+    [
+        (constraints.corr_cholesky, (2, 6), (2,)),
+        (
+            constraints.cat([constraints.positive, constraints.unit_interval], -1, [1, 2]),
+            (2, 3),
+            (2, 3),
+        ),
+        (
+            constraints.cat([constraints.real_vector, constraints.positive], -1, [2, 1]),
+            (2, 3),
+            (2,),
+        ),
+        (constraints.cat([constraints.real_vector, constraints.positive], -2), (2, 3), (2,)),
+        (constraints.stack([constraints.positive, constraints.less_than(1)], 0), (2, 3), (2, 3)),
+        (constraints.stack([constraints.real_vector, constraints.positive], -2), (2, 3), (2,)),
+        (constraints.stack([constraints.real_vector, constraints.positive], -1), (3, 2), ()),
+    ],
+)
+def test_compound_bijections_invert_and_know_their_jacobians(constraint, shape, batch):
+    x, transform = opweave.randn(shape, dtype=opweave.float64), D.biject_to(constraint)
+    y = transform(x)
+    assert y.shape == transform.forward_shape(shape) and transform.inverse_shape(y.shape) == shape
+    assert constraint.check(y).shape == batch and constraint.check(y).all()
+    assert not constraint.check(-y).all()
+    np.testing.assert_allclose(transform.inv(y), x)
+    free = (lambda m: D.utils.tril_matrix_to_vec(m, -1)) if y.shape != shape else (lambda m: m)
+    jacobian = opweave.func.jacrev(lambda x: free(transform(x)))(x).reshape(x.numel(), -1)
+    stated = transform.log_abs_det_jacobian(x, y)
+    assert stated.shape == batch
+    assert stated.sum().item() == pytest.approx(np.linalg.slogdet(jacobian.numpy())[1])
+
+
+@pytest.mark.parametrize("diag", range(-3, 4))
+def test_triangles_go_to_vectors_and_back(diag):
+    matrices = opweave.arange(32.0).view(2, 4, 4)
+    vectors = D.utils.tril_matrix_to_vec(matrices, diag)
+    assert D.utils.vec_to_tril_matrix(vectors, diag).equal(matrices.tril(diag))

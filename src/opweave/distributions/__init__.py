@@ -1,5 +1,8 @@
 """Probability distributions. Each loads on first use, as libraries import `constraints` alone."""
 
+import sys as _sys
+from types import ModuleType as _ModuleType
+
 from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 _MEMBERS = {
@@ -37,10 +40,11 @@ _MEMBERS = {
     "relaxed_categorical": "RelaxedOneHotCategorical",
     "studentT": "StudentT",
     "transformed_distribution": "TransformedDistribution",
-    "transforms": """AbsTransform AffineTransform ComposeTransform CumulativeDistributionTransform
-        ExpTransform IndependentTransform LowerCholeskyTransform PositiveDefiniteTransform
-        PowerTransform ReshapeTransform SigmoidTransform SoftmaxTransform SoftplusTransform
-        StickBreakingTransform TanhTransform Transform identity_transform""",
+    "transforms": """AbsTransform AffineTransform CatTransform ComposeTransform
+        CorrCholeskyTransform CumulativeDistributionTransform ExpTransform IndependentTransform
+        LowerCholeskyTransform PositiveDefiniteTransform PowerTransform ReshapeTransform
+        SigmoidTransform SoftmaxTransform SoftplusTransform StackTransform StickBreakingTransform
+        TanhTransform Transform identity_transform""",
     "uniform": "Uniform",
     "utils": "",
     "weibull": "Weibull",
@@ -53,5 +57,13 @@ __all__ = list(_HOMES)
 __getattr__ = _lazy_getattr(__name__, _MEMBERS, _HOMES)
 
 
-def __dir__() -> list[str]:
-    return [*_MEMBERS, *_HOMES]
+class _Package(_ModuleType):
+    @property
+    def __dict__(self) -> dict[str, object]:  # type: ignore[override]
+        """Whoever lists the members, as `vars` and `dir` do, finds them all."""
+        for name in _HOMES:
+            getattr(self, name)
+        return globals()
+
+
+_sys.modules[__name__].__class__ = _Package

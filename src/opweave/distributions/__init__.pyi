@@ -88,8 +88,10 @@ from opweave.distributions.studentT import StudentT as StudentT
 from opweave.distributions.transformed_distribution import TransformedDistribution as TransformedDistribution
 from opweave.distributions.transforms import AbsTransform as AbsTransform
 from opweave.distributions.transforms import AffineTransform as AffineTransform
+from opweave.distributions.transforms import CatTransform as CatTransform
 from opweave.distributions.transforms import ComposeTransform as ComposeTransform
 from opweave.distributions.transforms import ComposeTransform as _ComposeTransform
+from opweave.distributions.transforms import CorrCholeskyTransform as CorrCholeskyTransform
 from opweave.distributions.transforms import CumulativeDistributionTransform as CumulativeDistributionTransform
 from opweave.distributions.transforms import ExpTransform as ExpTransform
 from opweave.distributions.transforms import IndependentTransform as IndependentTransform
@@ -100,6 +102,7 @@ from opweave.distributions.transforms import ReshapeTransform as ReshapeTransfor
 from opweave.distributions.transforms import SigmoidTransform as SigmoidTransform
 from opweave.distributions.transforms import SoftmaxTransform as SoftmaxTransform
 from opweave.distributions.transforms import SoftplusTransform as SoftplusTransform
+from opweave.distributions.transforms import StackTransform as StackTransform
 from opweave.distributions.transforms import StickBreakingTransform as StickBreakingTransform
 from opweave.distributions.transforms import TanhTransform as TanhTransform
 from opweave.distributions.transforms import Transform as Transform

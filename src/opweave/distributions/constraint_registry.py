@@ -60,6 +60,13 @@ def _with_common_sets(onto_simplex: type[Transform]) -> ConstraintRegistry:
         constraints.less_than: lambda each: _beyond(each.upper_bound, -1),
         constraints.interval: _between,
         constraints.half_open_interval: _between,
+        type(constraints.corr_cholesky): lambda _: transforms.CorrCholeskyTransform(),
+        constraints.cat: lambda each: transforms.CatTransform(
+            [*map(registry, each.cseq)], each.dim, each.lengths
+        ),
+        constraints.stack: lambda each: transforms.StackTransform(
+            [*map(registry, each.cseq)], each.dim
+        ),
         constraints.independent: lambda each: transforms.IndependentTransform(
             registry(each.base_constraint), each.reinterpreted_batch_ndims
         ),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from opweave.core import dtypes
@@ -10,6 +10,14 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo
 
+__all__ = [
+    *("Constraint", "MixtureSameFamilyConstraint", "boolean", "cat", "corr_cholesky", "dependent"),
+    *("dependent_property", "greater_than", "greater_than_eq", "half_open_interval", "independent"),
+    *("integer_interval", "interval", "is_dependent", "less_than", "lower_cholesky"),
+    *("lower_triangular", "multinomial", "nonnegative", "nonnegative_integer", "one_hot"),
+    *("positive", "positive_definite", "positive_integer", "positive_semidefinite", "real"),
+    *("real_vector", "simplex", "square", "stack", "symmetric", "unit_interval"),
+]
 _TOLERANCE = 1e-6
 
 
@@ -241,6 +249,49 @@ class _PositiveDefinite(_Symmetric):
         return aten.linalg_cholesky_ex(matrix)[1] == 0
 
 
+class _Joined(Constraint):
+    """A constraint of its own for each part of dimension `dim`."""
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+
+    is_discrete: Any = property(lambda self: any(each.is_discrete for each in self.cseq))
+    _part_dims = property(lambda self: max(each.event_dim for each in self.cseq))
+
+    def _check_parts(self, parts: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            independent(each, self._part_dims - each.event_dim).check(part)
+            for each, part in zip(self.cseq, parts, strict=True)
+        ]
+
+
+class _Cat(_Joined):
+    event_dim: Any = _Joined._part_dims
+
+    def __init__(
+        self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(cseq, dim)
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        if len(self.lengths) != len(self.cseq):
+            raise ValueError(f"got {len(self.lengths)} lengths for {len(self.cseq)} parts")
+
+    def check(self, value: Tensor) -> Any:
+        found = self._check_parts(value.split(self.lengths, self.dim))
+        axis = self.dim % value.ndim
+        return aten.cat(found, axis) if axis < found[0].ndim else aten.stack(found).all(0)
+
+
+class _Stack(_Joined):
+    # A dimension among those of an event is one of them.
+    event_dim: Any = property(lambda self: self._part_dims + (-self._part_dims <= self.dim < 0))
+
+    def check(self, value: Tensor) -> Any:
+        found = self._check_parts(value.unbind(self.dim))
+        axis = self.dim % value.ndim
+        return aten.stack(found, axis) if axis <= found[0].ndim else aten.stack(found).all(0)
+
+
 dependent = _Dependent()
 dependent_property: Any = _DependentProperty
 independent = _IndependentConstraint
@@ -251,6 +302,8 @@ interval = _Interval
 half_open_interval = _HalfOpenInterval
 integer_interval = _IntegerInterval
 multinomial = _Multinomial
+cat = _Cat
+stack = _Stack
 
 real = _Real()
 real_vector = independent(real, 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
@@ -12,13 +12,15 @@ from opweave.distributions.utils import (
     sum_last,
 )
 
+Base = TypeVar("Base", bound=Distribution)
 
-class Independent(Distribution):
+
+class Independent(Distribution, Generic[Base]):
     """Makes the last dimensions of a batch part of the event."""
 
     def __init__(
         self,
-        base_distribution: Distribution,
+        base_distribution: Base,
         reinterpreted_batch_ndims: int,
         validate_args: bool | None = None,
     ) -> None:

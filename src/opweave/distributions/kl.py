@@ -41,8 +41,8 @@ _rules: dict[tuple[type, type], Rule] = {}
 def register_kl(type_p: type, type_q: type) -> Callable[[Rule], Rule]:
     """Decorates the function that gives `kl_divergence` for two classes and their subclasses."""
     for kind in (type_p, type_q):
-        if not (isinstance(kind, type) and issubclass(kind, Distribution)):
-            raise TypeError(f"expected a subclass of Distribution, not {kind!r}")
+        if not isinstance(kind, type):
+            raise TypeError(f"expected a class, not {kind!r}")
 
     def register(rule: Rule) -> Rule:
         _rules[type_p, type_q] = rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from opweave.core.dispatch.namespaces import aten
@@ -19,7 +19,19 @@ from opweave.distributions.utils import (
     Value,
     broadcast_all,
     sum_last,
+    triangle_side,
+    tril_matrix_to_vec,
+    vec_to_tril_matrix,
 )
+
+__all__ = [
+    *("AbsTransform", "AffineTransform", "CatTransform", "ComposeTransform"),
+    *("CorrCholeskyTransform", "CumulativeDistributionTransform", "ExpTransform"),
+    *("IndependentTransform", "LowerCholeskyTransform", "PositiveDefiniteTransform"),
+    *("PowerTransform", "ReshapeTransform", "SigmoidTransform", "SoftmaxTransform"),
+    *("SoftplusTransform", "StackTransform", "StickBreakingTransform", "TanhTransform"),
+    *("Transform", "identity_transform"),
+]
 
 
 def _joined(constraint: constraints.Constraint, event_dim: int) -> constraints.Constraint:
@@ -509,3 +521,124 @@ class PositiveDefiniteTransform(LowerCholeskyTransform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return super()._inverse(aten.linalg_cholesky(y))
+
+
+class CorrCholeskyTransform(Transform):
+    """Onto the Cholesky factor of a correlation matrix, whose rows have length 1.
+
+    The numbers fill the rows below the diagonal. The `tanh` of each says what part of its row's
+    remaining length it takes, and the diagonal gets the rest.
+    """
+
+    _settings = ()
+    domain, codomain = constraints.real_vector, constraints.corr_cholesky
+    bijective = True
+
+    def _log_lengths(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For each element, the logarithm of its `1 / cosh`, and of the length left before it."""
+        kept = vec_to_tril_matrix(aten.log_sigmoid(2 * x) - x + math.log(2), -1)
+        return kept, aten.constant_pad_nd(kept[..., :-1].cumsum(-1), (1, 0))
+
+    def _call(self, x: Tensor) -> Tensor:
+        shares = vec_to_tril_matrix(x.tanh(), -1)
+        whole = aten.eye(shares.shape[-1], dtype=shares.dtype, device=shares.device)
+        return (shares + whole) * self._log_lengths(x)[1].exp()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        squares_after = y[..., 1:].square().flip(-1).cumsum(-1).flip(-1)
+        after = tril_matrix_to_vec(aten.constant_pad_nd(squares_after, (0, 1)), -1).sqrt()
+        return (tril_matrix_to_vec(y, -1) / after).asinh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        kept, left = self._log_lengths(x)
+        return (2 * kept + left).tril(-1).sum((-2, -1))
+
+    def forward_shape(self, shape: Sizes) -> Sizes:
+        _check_rank(shape, 1)
+        side = triangle_side(shape[-1], -1)
+        return Size((*shape[:-1], side, side))
+
+    def inverse_shape(self, shape: Sizes) -> Sizes:
+        _check_rank(shape, 2)
+        if shape[-2] != shape[-1]:
+            raise ValueError(f"expected square matrices, not the shape {tuple(shape)}")
+        return Size((*shape[:-2], shape[-1] * (shape[-1] - 1) // 2))
+
+
+class _Piecewise(Transform):
+    """A transform of its own for each part of dimension `dim`."""
+
+    bijective = property(lambda self: all(each.bijective for each in self.transforms))
+    domain = property(lambda self: self._beside([each.domain for each in self.transforms]))
+    codomain = property(lambda self: self._beside([each.codomain for each in self.transforms]))
+
+    def __init__(self, tseq: Sequence[Transform], dim: int = 0, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        self.transforms = [each.with_cache() if cache_size else each for each in tseq]
+        self.dim = dim
+
+    def _split(self, whole: Tensor) -> Sequence[Tensor]:
+        self._lacks("_split")
+
+    def _join(self, parts: list[Tensor], dim: int) -> Tensor:
+        self._lacks("_join")
+
+    def _parts(self, *wholes: Tensor) -> Iterator[tuple[Any, ...]]:
+        return zip(self.transforms, *map(self._split, wholes), strict=True)
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self._join([each(part) for each, part in self._parts(x)], self.dim)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self._join([each.inv(part) for each, part in self._parts(y)], self.dim)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        event_dim = max(each.domain.event_dim for each in self.transforms)
+        terms = [
+            sum_last(each.log_abs_det_jacobian(*parts), event_dim - each.domain.event_dim)
+            for each, *parts in self._parts(x, y)
+        ]
+        axis = self.dim % x.ndim
+        is_in_batch = axis < x.ndim - event_dim
+        return self._join(terms, axis) if is_in_batch else aten.stack(terms).sum(0)
+
+
+class CatTransform(_Piecewise):
+    """Applies each of `tseq` to a run of dimension `dim`, which has one of `lengths` or is 1."""
+
+    _settings = ("transforms", "dim", "lengths")
+    length = property(lambda self: sum(self.lengths))
+
+    def __init__(
+        self,
+        tseq: Sequence[Transform],
+        dim: int = 0,
+        lengths: Sequence[int] | None = None,
+        cache_size: int = 0,
+    ) -> None:
+        super().__init__(tseq, dim, cache_size)
+        self.lengths = constraints.cat([each.domain for each in tseq], dim, lengths).lengths
+
+    def _beside(self, sets: list[constraints.Constraint]) -> constraints.Constraint:
+        return constraints.cat(sets, self.dim, self.lengths)
+
+    def _split(self, whole: Tensor) -> Sequence[Tensor]:
+        return whole.split(self.lengths, self.dim)
+
+    def _join(self, parts: list[Tensor], dim: int) -> Tensor:
+        return aten.cat(parts, dim)
+
+
+class StackTransform(_Piecewise):
+    """Applies each of `tseq` to one slice of dimension `dim`."""
+
+    _settings = ("transforms", "dim")
+
+    def _beside(self, sets: list[constraints.Constraint]) -> constraints.Constraint:
+        return constraints.stack(sets, self.dim)
+
+    def _split(self, whole: Tensor) -> Sequence[Tensor]:
+        return whole.unbind(self.dim)
+
+    def _join(self, parts: list[Tensor], dim: int) -> Tensor:
+        return aten.stack(parts, dim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -64,6 +65,33 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     inside = clamp_probs(probs)
     return inside.logit() if is_binary else inside.log()
+
+
+def _triangle(side: int, diag: int, like: Tensor) -> list[Tensor]:
+    if not -side <= diag < side:
+        raise ValueError(f"a matrix of {side} rows has no diagonal {diag}")
+    return list(aten.tril_indices(side, side, diag, device=like.device))
+
+
+def triangle_side(count: int, diag: int) -> int:
+    """The rows of a square matrix with `count` elements on and below its diagonal `diag`."""
+    cut = diag * (diag + 1) // 2 if diag > 0 else 0  # the corners that a larger triangle loses
+    rows = (math.isqrt(8 * (count + 2 * cut) + 1) - 1) // 2
+    if rows * (rows + 1) // 2 != count + 2 * cut:
+        raise ValueError(f"{count} numbers don't fill a square matrix up to its diagonal {diag}")
+    return rows - diag
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements on and below the diagonal `diag`, row by row."""
+    return mat[..., *_triangle(mat.shape[-1], diag, mat)]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The reverse of `tril_matrix_to_vec`, with zeros elsewhere."""
+    side = triangle_side(vec.shape[-1], diag)
+    zeros = vec.new_zeros((*vec.shape[:-1], side, side))
+    return aten.index_put(zeros, [*[None] * (vec.ndim - 1), *_triangle(side, diag, vec)], vec)
 
 
 def sum_last(value: Tensor, count: int) -> Tensor:
