@@ -28,8 +28,10 @@ class device:
         if not isinstance(type, str | device):
             raise TypeError(f"a device is named by a string such as 'cpu', not by {type!r}")
         name, colon, number = str(type).partition(":")
-        if name not in _TYPES or (colon and not (number.isascii() and number.isdigit())):
-            raise RuntimeError(f"invalid device {type!r}: expected one of {', '.join(_TYPES)}")
+        if name not in _TYPES:  # array_api_compat reads the types from these words
+            raise RuntimeError(f"Expected one of {', '.join(_TYPES)} device type, not {type!r}")
+        if colon and not (number.isascii() and number.isdigit()):
+            raise RuntimeError(f"Invalid device string {type!r}: a number must follow the colon")
         if index is not None and (colon or index < 0):
             raise RuntimeError(f"invalid index {index} for device {type!r}")
         self._type, self._index = name, int(number) if colon else index

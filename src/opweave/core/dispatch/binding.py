@@ -17,7 +17,7 @@ Callers' keywords never become source text: their values are passed by position.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,21 @@ CallForm = Any
 _SYNONYMS = {
     **dict.fromkeys(("input", "x", "a", "x1"), "self"),
     **{"x2": "other", "axis": "dim", "keepdims": "keepdim"},
+}
+# Early releases of PyTorch took each factor by position, ahead of what it scales.
+_OLD_ORDERS = {
+    **dict.fromkeys(("add", "sub"), ("self alpha other",)),
+    **dict.fromkeys(("addcmul", "addcdiv"), ("self value tensor1 tensor2",)),
+    **{
+        name: (f"beta self alpha {operands}", f"beta self {operands}")
+        for name, operands in {
+            "addmm": "mat1 mat2",
+            "addmv": "mat vec",
+            "addr": "vec1 vec2",
+            "addbmm": "batch1 batch2",
+            "baddbmm": "batch1 batch2",
+        }.items()
+    },
 }
 _EXACT_TYPES = {"int": "int", "SymInt": "int", "float": "float", "bool": "bool", "Scalar": "float"}
 
@@ -125,17 +140,27 @@ class _FormWriter:
         error = RuntimeError if self.forms.style is Style.OPERATOR else TypeError
         raise error(errors.mismatch_message(self.forms.name, schemas, *self.split(values)))
 
+    def _calls(self) -> Iterator[_Call]:
+        """The calls that this form may stand for, in the order in which they are tried."""
+        # A tensor without dimensions also fits a number, so overloads that want tensors go first.
+        overloads = sorted(self.forms.overloads(), key=_tensor_count, reverse=True)
+        for op in overloads:
+            for loose in (False, True):
+                if (call := _Call(self, op)).match(loose):
+                    yield call
+        for op in overloads if self.forms.style in (Style.FUNCTION, Style.METHOD) else ():
+            for order in _OLD_ORDERS.get(op._opname.removesuffix("_"), ()):
+                if (call := _Call(self, op, order.split())).match(False):
+                    yield call
+
     def build(self, *, dispatching: bool) -> Callable[..., Any]:
         listed = "".join(f"{value}, " for value in self.values)
         lines = [f"def form({listed}):"]
-        # A tensor without dimensions also fits a number, so overloads that want tensors go first.
-        for op in sorted(self.forms.overloads(), key=_tensor_count, reverse=True):
-            for loose in (False, True):
-                if (call := _Call(self, op)).match(loose):
-                    self.fits = True
-                    lines.append(f"    if {' and '.join(call.conditions) or 'True'}:")
-                    body = call.body(listed) if dispatching else [f"return ({call.listed()})"]
-                    lines += [f"        {line}" for line in body]
+        for call in self._calls():
+            self.fits = True
+            lines.append(f"    if {' and '.join(call.conditions) or 'True'}:")
+            body = call.body(listed) if dispatching else [f"return ({call.listed()})"]
+            lines += [f"        {line}" for line in body]
         lines.append(f"    return unmatched({listed})")
         exec(compile("\n".join(lines), f"<binding of {self.forms.name}>", "exec"), self.scope)
         function: Callable[..., Any] = self.scope["form"]
@@ -147,11 +172,18 @@ def _tensor_count(op: Any) -> int:
 
 
 class _Call:
-    """The source text that calls one overload from one form."""
+    """The source text that calls one overload from one form.
 
-    def __init__(self, writer: _FormWriter, op: Any) -> None:
+    `order` names the positional parameters, where they are not the schema's.
+    """
+
+    def __init__(self, writer: _FormWriter, op: Any, order: Sequence[str] = ()) -> None:
         self.writer, self.op, self.style = writer, op, writer.forms.style
         self.parameters: list[Parameter] = op._schema.arguments
+        by_name = {each.name: each for each in self.parameters}
+        self.places = [by_name[name] for name in order] or [
+            each for each in self.parameters if not each.kwarg_only
+        ]
         self.conditions: list[str] = []
         self.arguments: list[str] = []
         self.keys = ["state.keys"]
@@ -175,8 +207,7 @@ class _Call:
         return True
 
     def _by_position(self, values: list[str], loose: bool) -> dict[str, str] | None:
-        places = [each for each in self.parameters if not each.kwarg_only]
-        given = {}
+        places, given = list(self.places), {}
         if self.style is Style.REFLECTED:
             values.reverse()
         if self.style is Style.METHOD and values and places:
@@ -247,6 +278,8 @@ class _Call:
         conversion = f"{self.writer.constant(arguments.converter(parameter.type))}({value})"
         if exact := _EXACT_TYPES.get(kind.removesuffix("?")):
             conversion = f"{value} if type({value}) is {exact} else {conversion}"
+        elif self.style is not Style.OPERATOR and parameter.default_value in ([], ()):
+            conversion = f"() if {value} is None else {conversion}"  # as in `amax(x, None)`
         self.conditions.append(f"({converted} := {conversion}) is not UNFIT")
         if parameter.type.is_tensor_like():
             self.keys.append(f"keys_of(({converted},))")
