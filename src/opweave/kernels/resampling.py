@@ -65,7 +65,9 @@ def _pace(axis: Axis, real: Any) -> Any:
     """The distance in the input between neighbouring results."""
     if axis.align_corners:
         return real(axis.size - 1) / real(axis.new_size - 1) if axis.new_size > 1 else real(0)
-    if axis.scale_factor and axis.scale_factor > 0:
+    # Keeping or doubling every pixel comes before a factor that only rounds to that size.
+    is_whole = axis.mode == "nearest" and axis.new_size in (axis.size, 2 * axis.size)
+    if axis.scale_factor and axis.scale_factor > 0 and not is_whole:
         return real(1 / axis.scale_factor)
     return real(axis.size) / real(axis.new_size)
 

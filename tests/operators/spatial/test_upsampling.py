@@ -1,5 +1,7 @@
 from math import inf
 
+import pytest
+
 import opweave as torch
 from opweave import nn
 from opweave.nn import functional as F
@@ -19,5 +21,23 @@ def test_an_infinity_reaches_only_the_results_that_weigh_it():
 
 def test_a_recomputed_factor_follows_the_rounded_size():
     x = torch.arange(4.0).view(1, 1, 4)
-    assert F.interpolate(x, scale_factor=1.2).flatten().tolist() == [0, 0, 1, 2]
-    assert torch.equal(F.interpolate(x, scale_factor=1.2, recompute_scale_factor=True), x)
+    assert F.interpolate(x, scale_factor=1.7).flatten().tolist() == [0, 0, 1, 1, 2, 2]
+    found = F.interpolate(x, scale_factor=1.7, recompute_scale_factor=True)
+    assert found.flatten().tolist() == [0, 0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("times", [1, 2])
+def test_nearest_keeps_or_doubles_every_pixel_whatever_factor_gives_that_size(rank, times):
+    x = torch.arange(5.0**rank).view(1, 1, *[5] * rank).requires_grad_()
+    found, expected = F.interpolate(x, scale_factor=times + 0.19), x
+    for dim in range(2, x.ndim):
+        expected = expected.repeat_interleave(times, dim)
+    assert found.equal(expected)
+    assert (torch.autograd.grad(found.sum(), x)[0] == times**rank).all()
+
+
+def test_nearest_exact_always_follows_the_factor():
+    x = torch.arange(5.0).view(1, 1, 5)
+    found = F.interpolate(x, scale_factor=1.19, mode="nearest-exact")
+    assert found.flatten().tolist() == [0, 1, 2, 2, 3]
