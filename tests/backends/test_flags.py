@@ -112,7 +112,7 @@ def test_matmul_precision_round_trips(name):
     torch.set_float32_matmul_precision(name)
     assert torch.get_float32_matmul_precision() == name
     assert backends.cuda.matmul.allow_tf32 is (name != "highest")
-    assert (square() == 1) is (name == "medium")
+    assert square() == INEXACT**2
 
 
 def test_frozen_flags_change_only_in_contexts():

@@ -118,7 +118,7 @@ class Primitive(Declaration):
         return function
 
     def multiplies(self, *factors: str, precision: flags.Precision) -> None:
-        """Name the arguments that are rounded to bfloat16 when `precision` is "bf16"."""
+        """Name the arguments that are rounded to bfloat16 when `precision` asks for that."""
         self.factors, self.precision = factors, precision
 
     def result_shapes(self, op: OpOverload, args: Sequence[Any]) -> list[Shape | None]:
@@ -158,7 +158,7 @@ class Primitive(Declaration):
         def choose() -> Kernel:
             if not flags.tuned_kernels.get():
                 return plain
-            return rounded if self.precision and self.precision.effective() == "bf16" else tuned
+            return rounded if self.precision and self.precision.rounds() else tuned
 
         return flags.by_flags(choose)
 

@@ -105,8 +105,11 @@ def _(
 def _(
     x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, _: float, eps: float
 ) -> Any:
-    unit = (widened(x) - across(mean, x)) * (across(variance, x) + eps).rsqrt()
-    return rescaled(unit, weight, bias).to(x._dtype), mean.new_empty(0), mean.new_empty(0)
+    # In the kernel's order, so that both overflow for the same values.
+    deviation = (across(variance, x) + eps).sqrt()
+    scale = deviation.reciprocal() if weight is None else across(weight, x) / deviation
+    scaled = (widened(x) - across(mean, x)) * scale
+    return rescaled(scaled, None, bias).to(x._dtype), mean.new_empty(0), mean.new_empty(0)
 
 
 @by_statistics.derivative("input", "weight", "bias", "running_mean", "running_var")
