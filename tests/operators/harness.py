@@ -7,6 +7,7 @@ import opweave as torch
 from tests.operators.table import T, cases
 
 TOLERANCE = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 2e-5, torch.complex64: 2e-5}
+DOUBLES = (torch.float64, torch.complex128)
 _CASES = cases()
 every_entry = pytest.mark.parametrize("entry", _CASES.values(), ids=_CASES.keys())
 
@@ -49,9 +50,15 @@ class Sample:
 
     def __init__(self, entry, call, dtype, seed=0):
         self.entry, self.call, self.dtype = entry, call, dtype
-        self.slots = [v for v in leaves([call.args, [*call.kwargs.values()]]) if isinstance(v, T)]
+        self.slots = slots_of(call)
         rng = np.random.default_rng(seed)
         self.arrays = [slot.array(dtype, rng) for slot in self.slots]
+
+    @property
+    def varied(self):
+        """The positions of the tensors whose gradients can be measured."""
+        doubles = [each.numpy for each in DOUBLES]
+        return [i for i, x in enumerate(self.arrays) if x.dtype in doubles and self.slots[i].grad]
 
     def tensors(self, make=contiguous):
         return [make(array) for array in self.arrays]
@@ -95,6 +102,32 @@ class Sample:
 
 def samples(entry, dtypes=None):
     return [Sample(entry, call, dtype) for dtype in dtypes or entry.dtypes for call in entry.calls]
+
+
+def small(entry, limit):
+    """The samples whose tensors have fewer elements than `limit`, or else the smallest one."""
+
+    def size(sample):
+        return max([each.size for each in sample.arrays], default=0)
+
+    every = samples(entry, entry.dtypes[:1])
+    return [each for each in every if size(each) < limit] or [min(every, key=size)]
+
+
+def slots_of(call):
+    return [each for each in leaves([call.args, [*call.kwargs.values()]]) if isinstance(each, T)]
+
+
+def takes_tensors(entry):
+    return any(map(slots_of, entry.calls))
+
+
+def is_differentiable(entry):
+    """Whether, in double precision, a float comes from an argument that may be varied."""
+    result = entry.result(torch.float64) if entry.result else torch.float64
+    slots = [slot for call in entry.calls for slot in slots_of(call) if slot.grad]
+    has_input = any(slot.dtype in (None, *DOUBLES) for slot in slots)
+    return entry.orders and {*DOUBLES} & {*entry.dtypes} and result in DOUBLES and has_input
 
 
 def assert_agree(found, expected, sample):

@@ -1,3 +1,6 @@
+from math import inf, nan
+
+import numpy as np
 import pytest
 
 import opweave as torch
@@ -69,3 +72,26 @@ def test_empty_tensors_of_any_layout():
     assert torch.empty_permuted((2, 3, 4), (2, 0, 1)).stride() == (3, 1, 6)
     with pytest.raises(RuntimeError, match="negative"):
         torch.empty_strided((2,), (-1,))
+
+
+@pytest.mark.parametrize("source", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_the_float_without_infinities_saturates(source):
+    found = torch.tensor([480, -6e4, inf, -inf, nan, 1.5]).to(source).to(torch.float8_e4m3fn)
+    np.testing.assert_array_equal(found.float(), [448, -448, 448, -448, nan, 1.5])
+    assert found.fill_(-inf)[0].item() == -torch.full((), 1e3, dtype=found.dtype).item() == -448
+
+
+@pytest.mark.parametrize("source", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+@pytest.mark.parametrize("copies", [1, 5000])
+def test_negative_floats_wrap_around_in_unsigned_integers(source, bits, copies):
+    x = torch.tensor([-1, -3.5, -0.5, 7.5] * copies, dtype=source)
+    assert x.to(getattr(torch, f"uint{bits}")).tolist() == [2**bits - 1, 2**bits - 3, 0, 7] * copies
+
+
+def test_floats_reach_the_upper_half_of_unsigned_integers():
+    assert torch.tensor([2.0**63, 2.0**63 + 2**50]).to(torch.uint64).tolist() == [
+        2**63,
+        2**63 + 2**50,
+    ]
+    assert torch.tensor(3e9).to(torch.uint32).item() == 3e9

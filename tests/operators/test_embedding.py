@@ -27,3 +27,21 @@ def test_the_old_order_of_bag_arguments_still_works():
     with pytest.warns(UserWarning, match="deprecated"):
         bags = torch.nn.functional.embedding_bag(torch.eye(2), torch.tensor([[0, 1]]))
     assert bags.tolist() == [[0.5, 0.5]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("mode", range(3))
+@pytest.mark.parametrize("rows", [5, 40])
+def test_bags_and_their_gradients_match_gathered_rows(dtype, mode, rows):
+    torch.manual_seed(0)
+    weight = torch.randn(19, rows).round().to(dtype).T.requires_grad_()
+    indices, offsets = torch.randint(5, (30,), dtype=torch.int32), torch.tensor([0, 0, 4, 5, 27])
+    factors = torch.randn(30).to(dtype).requires_grad_() if mode == 0 else None
+    args = (weight, indices, offsets, mode < 2, mode, False, factors, True, 3)
+    inputs, grad = [weight, factors][: 2 - bool(mode)], torch.randn(4, 19).to(dtype)
+    op = torch.ops.aten._embedding_bag.default
+    found, expected = op(*args), op.declaration.decomposed(*args)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(each[0], inputs, grad) for each in (found, expected)]
+    slack = 10 * torch.finfo(dtype).eps
+    torch.testing.assert_close(*gradients, atol=slack, rtol=slack)

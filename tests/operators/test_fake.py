@@ -4,7 +4,7 @@ import opweave as torch
 from opweave.core.symbolic import ShapeEnv, Symbolic
 from opweave.fake import FakeTensor, FakeTensorMode
 from opweave.fx.experimental.proxy_tensor import make_fx
-from tests.operators.harness import assert_agree, every_entry, leaves, samples
+from tests.operators.harness import assert_agree, every_entry, leaves, small
 
 
 def agrees(size, expected):
@@ -12,13 +12,15 @@ def agrees(size, expected):
     return (size.node.hint if isinstance(size, Symbolic) else size) in (expected, None)
 
 
-def small(entry):
-    """Samples that compile no kernel, and whose number of results does not depend on data."""
-    return [
+def traceable(entry):
+    """Samples that compile few kernels, and whose number of results does not depend on data."""
+    chosen = [
         sample
-        for sample in samples(entry, entry.dtypes[:1])
-        if all(x.size < 200 and (x.ndim or entry.name != "tensor_split") for x in sample.arrays)
+        for sample in small(entry, 200)
+        if entry.name != "tensor_split" or all(x.ndim for x in sample.arrays)
     ]
+    assert chosen
+    return chosen
 
 
 def run_on_fakes(sample):
@@ -30,7 +32,7 @@ def run_on_fakes(sample):
 
 @every_entry
 def test_fakes_get_the_shapes_and_dtypes_of_eager_calls(entry):
-    for sample in small(entry):
+    for sample in traceable(entry):
         expected = leaves(sample.run(sample.tensors()))
         for fake, real in zip(run_on_fakes(sample), expected, strict=True):
             if isinstance(real, torch.Tensor):
@@ -50,12 +52,14 @@ def doubled(tensor):
 
 @every_entry
 def test_a_symbolic_trace_holds_wherever_its_guards_do(entry):
-    for sample in small(entry)[:2]:
+    for sample in traceable(entry)[:2]:
         traced = make_fx(lambda xs, s=sample: leaves(s.run(xs)), tracing_mode="symbolic")
         module = traced(sample.tensors())
         for resize in (lambda same: same, doubled):
             sizes = [size for each in sample.tensors() for size in resize(each).shape]
-            if module.shape_env.check_guards({f"s{i}": size for i, size in enumerate(sizes)}):
+            holds = module.shape_env.check_guards({f"s{i}": size for i, size in enumerate(sizes)})
+            assert holds or resize is doubled, sample
+            if holds:
                 try:
                     torch.manual_seed(0)
                     expected = sample.run([*map(resize, sample.tensors())])

@@ -3,10 +3,16 @@
 import numpy as np
 
 import opweave as torch
-from tests.operators.harness import entries_where, leaves, samples, values_of
+from tests.operators.harness import (
+    DOUBLES,
+    entries_where,
+    is_differentiable,
+    leaves,
+    samples,
+    values_of,
+)
 
 STEP = 1e-6
-DOUBLES = (torch.float64, torch.complex128)
 
 
 def direction(array, seed):
@@ -51,15 +57,13 @@ def check(function, arrays, sample):
         )
 
 
-@entries_where(lambda entry: entry.orders and torch.float64 in entry.dtypes)
+@entries_where(is_differentiable)
 def test_gradients_match_finite_differences(entry):
     doubles = [each for each in DOUBLES if each in entry.dtypes]
-    for sample in samples(entry, doubles):
-        varied = [
-            index
-            for index, slot in enumerate(sample.slots)
-            if slot.grad and sample.arrays[index].dtype in (np.float64, np.complex128)
-        ]
+    chosen = [each for each in samples(entry, doubles) if each.varied]
+    assert chosen
+    for sample in chosen:
+        varied = sample.varied
 
         def forward(inputs, sample=sample, varied=varied):
             operands = sample.tensors()
@@ -69,8 +73,6 @@ def test_gradients_match_finite_differences(entry):
             return [y for y in results if isinstance(y, torch.Tensor) and y.dtype in DOUBLES]
 
         arrays = [sample.arrays[index] for index in varied]
-        if not arrays:
-            continue
         check(forward, arrays, sample)
         if entry.orders > 1:
             check(lambda xs, f=forward: weighted_gradients(f(xs), xs, True), arrays, sample)

@@ -1,3 +1,5 @@
+import cProfile
+
 import numpy as np
 import pytest
 
@@ -18,3 +20,14 @@ def test_cat_gives_each_piece_a_gradient_of_its_own_dtype():
     half = torch.ones(2, dtype=torch.float16, requires_grad=True)
     (torch.cat([torch.arange(1), half, torch.ones(1)]) * torch.arange(4)).sum().backward()
     assert (half.grad.dtype, half.grad.tolist()) == (torch.float16, [1, 2])
+
+
+@pytest.mark.parametrize("join", [torch.cat, torch.stack, torch.hstack, torch.vstack])
+def test_work_is_linear_in_the_pieces(join):
+    def calls(count):
+        pieces, profile = [torch.ones(2)] * count, cProfile.Profile()
+        profile.runcall(join, pieces)
+        return sum(each.callcount for each in profile.getstats())
+
+    calls(2)
+    assert calls(400) < 5 * calls(100)

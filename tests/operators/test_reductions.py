@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import opweave as torch
-from opweave.operators import distances
 
 NAN, INF = np.nan, np.inf
 
@@ -88,13 +87,6 @@ def test_decompositions_agree_with_kernels(name, args):
     op, x = getattr(getattr(torch.ops.aten, packet), overload), torch.arange(12.0).view(3, 4)
     found, expected = op.declaration.decomposed(x, *args), op.call((x, *args))
     np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-6, strict=True)
-
-
-def test_distances_in_pieces_are_the_same(monkeypatch):
-    x = torch.arange(28.0).view(7, 4)
-    whole = torch.cdist(x, x, 1)
-    monkeypatch.setattr(distances, "_DIFFERENCES_AT_ONCE", 60)
-    assert torch.cdist(x, x, 1).equal(whole)
 
 
 @pytest.mark.parametrize("name", ["amax", "argmin", "max", "aminmax"])

@@ -12,6 +12,8 @@ from tests.operators.harness import (
     leaves,
     samples,
     scattered,
+    small,
+    takes_tensors,
     values_of,
 )
 
@@ -84,18 +86,44 @@ def test_out_variant_resizes_and_fills_its_tensors(entry):
         assert_agree(outs, expected, sample)
 
 
+@entries_where(lambda entry: has_out(entry) and takes_tensors(entry))
+def test_out_variant_that_overlaps_an_input_is_right_or_refused(entry):
+    for sample in small(entry, 200)[:2]:
+        expected = leaves(sample.run(sample.tensors()))
+        for index, array in enumerate(sample.arrays):
+            operands, outs = sample.tensors(), [torch.empty_like(each) for each in expected]
+            memory = torch.zeros(array.nbytes + outs[0].nbytes + 16, dtype=torch.uint8)
+            operands[index], outs[0] = (
+                memory[: each.nbytes].view(each.dtype).view(each.shape)
+                for each in (operands[index], outs[0])
+            )
+            operands[index].copy_(sample.tensors()[index])
+            try:
+                sample.run(operands, out=outs[0] if len(outs) == 1 else tuple(outs))
+            except RuntimeError as error:
+                assert "single memory location" in str(error), sample
+            else:
+                assert_agree(outs, expected, sample)
+
+
 @entries_where(has_inplace)
 def test_inplace_variant_writes_the_same_result(entry):
     method = getattr(torch.Tensor, overloads(entry, "_")[0]._opname)
+    compared = 0
     for sample in samples(entry):
         expected, operands = sample.run(sample.tensors()), sample.tensors()
         target = sample.arguments(operands)[0][0]
-        if not isinstance(target, torch.Tensor) or target.dtype is not expected.dtype:
+        if not isinstance(target, torch.Tensor) or expected.dtype not in (target.dtype, torch.bool):
             continue
         if target.shape == expected.shape or entry.aliases:
             assert sample.run(operands, method) is target, sample
-            assert_agree(target, expected, sample)
+            assert_agree(target, expected.to(target.dtype), sample)
             assert target._version == 1, sample
+        else:
+            with pytest.raises(RuntimeError):
+                sample.run(operands, method)
+        compared += 1
+    assert compared
 
 
 @entries_where(lambda entry: entry.errors)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
+from opweave.kernels.memory import empty
 from opweave.native import (
     Array,
     Pointer,
@@ -46,6 +49,8 @@ _STAGED = 256  # elements of a strided operand that are made contiguous at a tim
 _BLOCK = 128  # the side of the squares that a transposing copy finishes one at a time
 _SMALLEST_NATIVE_COPY = 8192
 _SMALLEST_SHARED_BYTES = 512 << 10  # one thread copies less before another has woken
+# It has no infinity, and NumPy would make a NaN of whatever is too large.
+_SATURATING, _SATURATES_AT = np.dtype(ml_dtypes.float8_e4m3fn), 448.0
 _RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -278,6 +283,14 @@ def _copy_bits(out: np.ndarray, source: np.ndarray) -> None:
         map_kernel(identity, (raw,), raw, raw)(out, source)
 
 
+def broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    """As `np.broadcast_shapes`, which stops at 32 dimensions."""
+    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise ValueError(f"shapes {first} and {second} cannot be broadcast together")
+    return tuple([b if a == 1 else a for a, b in pairs])
+
+
 def identity(x: Value) -> Value:
     return x
 
@@ -323,4 +336,27 @@ def copy(out: np.ndarray, source: np.ndarray) -> None:
         np.copyto(out, source)
     else:
         with np.errstate(all="ignore"):
-            np.copyto(out, source, casting="unsafe")
+            _cast(out, source)
+
+
+def _cast(out: np.ndarray, source: np.ndarray) -> None:
+    if source.ndim > out.ndim:
+        out = out[*[None] * (source.ndim - out.ndim), ...]
+    if out.dtype == _SATURATING:
+        np.clip(source, -_SATURATES_AT, _SATURATES_AT, out, dtype=np.float32, casting="unsafe")
+    elif out.dtype.kind == "u" and source.dtype.kind not in "biu":
+        # A negative float wraps around. Converted directly it would on x86, and be 0 on Arm.
+        if out.itemsize == 8:
+            source = np.where(source >= 2.0**63, source.astype(np.float64) - 2.0**64, source)
+        signed = np.int32 if out.itemsize < 4 else np.int64
+        np.positive(source, out, dtype=signed, casting="unsafe")
+    else:
+        np.copyto(out, source, casting="unsafe")
+
+
+def converted(array: np.ndarray, dtype: DType) -> np.ndarray:
+    """`array` itself if it has `dtype`, or else a copy that has."""
+    if array.dtype == dtype:
+        return array
+    copy(out := empty(array.shape, dtype), array)
+    return out

@@ -19,8 +19,6 @@ from opweave.kernels import elementwise, memory
 from opweave.kernels.rows import require_shape
 from opweave.native import (
     array_arg,
-    broadcast,
-    cast,
     current_target,
     i64,
     kernel,
@@ -42,6 +40,8 @@ _GRAIN = 16384
 # Below these many elements NumPy is about as fast, and needs no compile.
 _NATIVE_FROM = 4096
 _NATIVE_TAKE_FROM = 65536
+_MOST_ITERATED = 32  # dimensions; with more, NumPy's `at` crashes the process
+_SPARSE_FROM = 8  # places for each index, from which sorting the index beats copying them all
 _NARROWEST_SHARE = 32  # columns for one thread, so that threads seldom share a cache line
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _COMBINED_NATIVELY = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
@@ -219,27 +219,6 @@ def scatter_kernel(dtype: DType, inner_kind: Inner, reduce: str | None) -> None:
                     update(table.at(block, place, column), source.at(block, k, column))
 
 
-@kernel
-def _bag_loop(dtype: DType) -> None:
-    out = array_arg("out", dtype, 2, writable=True, contiguous=True)
-    table = array_arg("table", dtype, 2, contiguous=True)
-    index, bounds = array_arg("index", i64, 1), array_arg("bounds", i64, 1)
-    factors = array_arg("factors", dtype, 1)
-    (bags, width), (count,) = out.shape, index.shape
-    fits = (table.shape[1] == width) & (bounds.shape[0] > bags) & (factors.shape[0] == count)
-    require(fits, "the arrays' sizes do not match")
-    lanes = current_target().lanes(dtype)
-    for bag in parallel(bags, _GRAIN * bags // (count * width + 1) + 1):
-        total = out.at(bag)
-        for column, mask in vectors(width, lanes):
-            (total + column).store(broadcast(cast(0, dtype), lanes), mask)
-        for k in loop(bounds.at(bag).load(), bounds.at(bag + 1).load()):
-            row, factor = table.at(index.at(k).load()), factors.at(k).load()
-            for column, mask in vectors(width, lanes):
-                term = (row + column).load(lanes, mask) * factor
-                (total + column).store((total + column).load(lanes, mask) + term, mask)
-
-
 def _three_axes(array: Array, axis: int) -> tuple[int, int, int]:
     return prod(array.shape[:axis]), array.shape[axis], prod(array.shape[axis + 1 :])
 
@@ -273,7 +252,10 @@ def _numpy_key(axis: int, index: Array) -> tuple[Any, ...]:
     distinct = _without_repeats(index)
     if distinct.size == distinct.shape[axis] == index.shape[axis]:
         return (*[slice(None)] * axis, distinct.reshape(-1))
-    key = [np.arange(n).reshape(-1, *[1] * after) for after, n in enumerate(index.shape[::-1])]
+    key: list[Any] = [
+        0 if n == 1 else np.arange(n).reshape(-1, *[1] * after)  # NumPy takes only 63 arrays
+        for after, n in enumerate(index.shape[::-1])
+    ]
     key[-1 - axis] = index
     return tuple(key[::-1])
 
@@ -306,18 +288,78 @@ def gather(array: Array, axis: int, index: Array) -> Array:
     return array[_numpy_key(axis, index)]
 
 
-def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str | None) -> None:
-    """The reverse of `gather`. `reduce` is "sum", "prod", "amax", "amin", or None to replace."""
+def combine_at(reduce: str, target: Array, key: tuple[Any, ...], values: Array) -> None:
+    """Combine `values` with `target[key]`, once for each time that an element is named."""
+    if target.ndim + max(map(np.ndim, key)) <= _MOST_ITERATED:
+        _UFUNCS[reduce].at(target, key, values)
+        return
+    places, flat = np.arange(target.size).reshape(target.shape)[key], target.flatten()
+    _UFUNCS[reduce].at(flat, places.ravel(), np.broadcast_to(values, places.shape).ravel())
+    target[...] = flat.reshape(target.shape)
+
+
+def _is_narrow(array: Array) -> bool:
+    """Whether rounding after every step would stall a long sum."""
+    return array.itemsize <= 2 and array.dtype.kind not in "biu"
+
+
+def _scatter_operands(
+    target: Array, axis: int, index: Array, source: Array
+) -> tuple[Array, Array, Array]:
     index = apart_from(target, checked(index, target.shape[axis], axis))
     source = apart_from(target, _covered(source, -1, index.shape))
-    target = _covered(target, axis, index.shape)
-    if reduce in ("sum", "prod") and target.itemsize <= 2 and target.dtype.kind not in "biu":
-        # Rounding after every step would stall a long sum of 16-bit floats.
-        wide = memory.empty(target.shape, np.dtype(np.float32))
-        elementwise.copy(wide, target)
-        scatter(wide, axis, index, source.astype(np.float32), reduce)
-        elementwise.copy(target, wide)
+    return _covered(target, axis, index.shape), index, source
+
+
+def _first_occurrences(index: Array, axis: int) -> Array:
+    """For each element of `index`, the first place along `axis` that has the same value."""
+    lines = _without_repeats(index).swapaxes(axis, -1)
+    rows = lines.reshape(-1, lines.shape[-1])
+    order = rows.argsort(kind="stable")
+    ordered = np.take_along_axis(rows, order, 1)
+    starts = np.where(np.diff(ordered, prepend=-1) != 0, np.arange(rows.shape[1]), 0)
+    firsts = np.empty_like(order)
+    leaders = np.take_along_axis(order, np.maximum.accumulate(starts, 1), 1)
+    np.put_along_axis(firsts, order, leaders, 1)
+    return np.broadcast_to(firsts.reshape(lines.shape).swapaxes(axis, -1), index.shape)
+
+
+def update_reached(
+    target: Array,
+    axis: int,
+    index: Array,
+    source: Array,
+    update: Callable[[Array, Array, Array], None],
+) -> None:
+    """Have `update(target, index, source)` scatter, with narrow floats widened to float32.
+
+    Where few elements are reached, it gets only those, and an index into them. So its work and
+    its temporaries are bounded by the size of `index`.
+    """
+    target, index, source = _scatter_operands(target, axis, index, source)
+    if not index.size:
         return
+    wide = np.dtype(np.float32) if _is_narrow(target) else target.dtype
+    terms = elementwise.converted(source, wide)
+    if index.shape[axis] * _SPARSE_FROM > target.shape[axis]:
+        update(totals := elementwise.converted(target, wide), index, terms)
+        if totals is not target:
+            elementwise.copy(target, totals)
+        return
+    places = _first_occurrences(index, axis)
+    update(totals := elementwise.converted(gather(target, axis, index), wide), places, terms)
+    results = elementwise.converted(gather(totals, axis, places), target.dtype)
+    scatter(target, axis, index, results, None)
+
+
+def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str | None) -> None:
+    """The reverse of `gather`. `reduce` is "sum", "prod", "amax", "amin", or None to replace."""
+    if reduce in ("sum", "prod") and _is_narrow(target):
+        update_reached(
+            target, axis, index, source, lambda to, *rest: scatter(to, axis, *rest, reduce)
+        )
+        return
+    target, index, source = _scatter_operands(target, axis, index, source)
     combined = target.dtype if target.dtype in _COMBINED_NATIVELY else None
     dtype = _BITS.get(target.itemsize) if reduce is None else combined
     if index.size >= _NATIVE_FROM and (table := _as_table(target, axis, dtype)) is not None:
@@ -328,13 +370,4 @@ def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str |
     elif reduce is None:
         target[_numpy_key(axis, index)] = source
     else:
-        _UFUNCS[reduce].at(target, _numpy_key(axis, index), source)
-
-
-def sum_rows(table: Array, index: Array, bounds: Array, factors: Array) -> Array:
-    """For each run of `index` between two `bounds`, the sum of those rows times their `factors`."""
-    index = checked(index, len(table), 0)
-    bounds = checked(bounds, len(index) + 1, 0)
-    out = memory.empty((len(bounds) - 1, table.shape[1]), table.dtype)
-    _bag_loop(table.dtype)(out, table, index, bounds, factors)
-    return out
+        combine_at(reduce, target, _numpy_key(axis, index), source)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
 from opweave.kernels.folds import Array, DType
@@ -30,6 +32,11 @@ _SHORTEST_PACKED = 256
 _SHORTEST_FILTERED = 512
 _MOST_INSERTED = 128
 _GRAIN = 16384
+_MOST_DIMS = 32  # that NumPy sorts
+
+
+def _as_matrix(x: Array) -> Array:
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
 def _keys(x: Array, descending: bool) -> Array:
@@ -44,6 +51,8 @@ def _keys(x: Array, descending: bool) -> Array:
 
 def order(x: Array, descending: bool = False) -> Array:
     """The indices that sort each row, with ties in their original order."""
+    if x.ndim > _MOST_DIMS:
+        return order(_as_matrix(x), descending).reshape(x.shape)
     x = widened(x)
     if x.itemsize != 4 or x.size < _SHORTEST_PACKED or x.shape[-1] >> 32:
         if descending:
@@ -133,6 +142,8 @@ def at_indices(rows: Array, indices: Array) -> Array:
     """`np.take_along_axis` along the last axis, by flat indices where that is quicker."""
     if rows.ndim == 1 or rows.size == rows.shape[-1] > 0:
         return rows.reshape(-1).take(indices)
+    if rows.ndim > _MOST_DIMS:
+        return at_indices(_as_matrix(rows), _as_matrix(indices)).reshape(indices.shape)
     if not (rows.flags.c_contiguous and rows.size):
         return np.take_along_axis(rows, indices, -1)
     starts = np.arange(0, rows.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)

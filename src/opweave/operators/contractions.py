@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from math import prod
+from operator import add
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -13,13 +15,16 @@ from opweave.core import geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.geometry import Shape
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
+from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, composite
 from opweave.operators.matmul import as_rows, common_dtype
 
 # A letter, or a number for a dimension that has none. Those of an ellipsis count from its end.
 _Label = str | int
 _LETTERS = ascii_uppercase + ascii_lowercase
+_PRODUCTS_AT_ONCE = 1 << 20
 
 
 class _Term(NamedTuple):
@@ -68,6 +73,23 @@ def _contract(left: _Term, right: _Term, kept: set[_Label]) -> _Term:
     product = first.matmul(second) if inner else first * second
     shape = [*product._shape[:-2], *map(left.size, rows), *map(right.size, columns)]
     return _Term(product.reshape(shape), batch + rows + columns)
+
+
+def dot_along(x: Tensor, y: Tensor, dim: int) -> Tensor:
+    """`(x * y).sum(dim)`. Where that pairs each vector with many, it is a matrix product."""
+    shape = geometry.broadcast_shapes(x._shape, y._shape)
+    if not all(known(prod(shape) > each.numel()) for each in (x, y)):
+        return (x * y).sum(dim)
+
+    def term(tensor: Tensor) -> _Term:
+        dims = [each for each in range(-tensor.ndim, 0) if not known(tensor._shape[each] == 1)]
+        return _Term(tensor.reshape([tensor._shape[each] for each in dims]), [*dims])
+
+    summed = geometry.wrap_dim(dim, len(shape)) - len(shape)
+    kept = [each for each in range(-len(shape), 0) if each != summed]
+    product = _contract(term(x), term(y), {*kept})
+    ordered = product.ordered([each for each in kept if each in product.labels])
+    return aten._unsafe_view(ordered.contiguous(), [shape[each] for each in kept])
 
 
 def _parse(subscripts: str, spare: int) -> list[_Label]:
@@ -191,6 +213,15 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) ->
     return aten.tensordot.out(a, b, of_a, of_b, out=out)
 
 
+def _in_parts(weight: Shape, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
+    """The tensors as rows, so few at a time that their products with a weight stay small."""
+    matrices = [as_rows(each) for each in tensors]
+    if type(matrices[0]._shape[0]) is not int or type(prod(weight)) is not int:
+        return [matrices]
+    step = max(weight[1], _PRODUCTS_AT_ONCE // (weight[0] * weight[2] or 1), 1)
+    return zip(*[each.split(step) for each in matrices], strict=True)
+
+
 @composite(
     "bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor", out=False
 )
@@ -202,15 +233,34 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         )
     if bias is not None and bias._shape != weights[:1]:
         raise RuntimeError(f"the bias must have size [{weights[0]}], not {list(bias._shape)}")
-    product = aten.einsum("bi,oij,bj->bo", [as_rows(input1), weight, as_rows(input2)])
-    product = product.reshape(*first[:-1], weights[0])
+    parts = _in_parts(weights, input1, input2)
+    product = aten.cat([aten.einsum("bi,oij,bj->bo", [x, weight, y]) for x, y in parts])
+    product = aten._unsafe_view(product.contiguous(), (*first[:-1], weights[0]))
     return product if bias is None else product + bias
+
+
+@bilinear.derivative("weight")
+def _(grad: Tensor, input1: Tensor, input2: Tensor, weight_shape: Shape) -> Tensor:
+    parts = _in_parts(weight_shape, grad, conjugate(input2), conjugate(input1))
+    return reduce(add, (aten.einsum("bo,bj,bi->oij", list(each)) for each in parts))
+
+
+bilinear.derivatives(
+    input1=lambda grad, input2, weight: aten.bilinear(
+        grad, conjugate(input2), conjugate(weight).permute(1, 0, 2)
+    ),
+    input2=lambda grad, input1, weight: aten.bilinear(
+        grad, conjugate(input1), conjugate(weight).permute(2, 0, 1)
+    ),
+    bias=lambda grad: grad,
+)
 
 
 @composite("kron(Tensor self, Tensor other) -> Tensor")
 def kron(self: Tensor, other: Tensor) -> Tensor:
     rank = max(self.ndim, other.ndim)
     outer, inner = ((1,) * (rank - each.ndim) + each._shape for each in (self, other))
-    blocks = self.reshape([size for each in outer for size in (each, 1)])
-    within = other.reshape([size for each in inner for size in (1, each)])
+    pairs = [(m, n) for m, n in zip(outer, inner, strict=True) if not known(m * n == 1)]
+    blocks = self.reshape([size for m, _ in pairs for size in (m, 1)])
+    within = other.reshape([size for _, n in pairs for size in (1, n)])
     return (blocks * within).reshape([m * n for m, n in zip(outer, inner, strict=True)])

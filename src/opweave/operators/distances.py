@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,11 @@ from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
-from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import reduce
 from opweave.operators.declare import Expose, composite, reduction
 from opweave.operators.declare.reducing import Dims, check_kind, shared_among_ties, with_kept_dims
 from opweave.operators.reductions import REDUCES
-
-# By the number that the `cdist` operator takes.
-_COMPUTE_MODES = (
-    "use_mm_for_euclid_dist_if_necessary",
-    "use_mm_for_euclid_dist",
-    "donot_use_mm_for_euclid_dist",
-)
-_MOST_POINTS_WITHOUT_MATMUL = 25
-_DIFFERENCES_AT_ONCE = 1 << 22
 
 
 @reduction(
@@ -174,52 +164,3 @@ def renorm(self: Tensor, p: float, dim: int, maxnorm: float) -> Any:
     others = tuple([each for each in range(self.ndim) if each != dim])
     norms = _norm(self, p, others, True, dtypes.accumulator(self._dtype))
     return (self * aten.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)).to(self._dtype)
-
-
-def _euclidean_by_matmul(x1: Tensor, x2: Tensor) -> Any:
-    first, second = (each.to(dtypes.accumulator(each._dtype)) for each in (x1, x2))
-    lengths = (first * first).sum(-1, True) + (second * second).sum(-1).unsqueeze(-2)
-    squared = lengths.sub(first @ second.transpose(-1, -2), alpha=2)
-    # Rounding can leave a square negative, and the root has no derivative at zero.
-    return aten.where(squared <= 0, 0, squared).sqrt().to(x1._dtype)
-
-
-@composite(
-    "cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
-    expose=Expose.NOWHERE,
-    out=False,
-)
-def pairwise_distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Any:
-    if x1.ndim < 2 or x2.ndim < 2 or x1._shape[-1] != x2._shape[-1]:
-        raise RuntimeError(
-            "expected matrices with the same number of columns, not sizes "
-            f"{list(x1._shape)} and {list(x2._shape)}"
-        )
-    check_kind(x1._dtype, "f")
-    if x1._dtype is not x2._dtype:
-        raise RuntimeError(f"x1 and x2 must have one dtype, not {x1._dtype} and {x2._dtype}")
-    if not p >= 0:
-        raise RuntimeError(f"p must not be negative, but is {p}")
-    if compute_mode not in (None, 0, 1, 2):
-        raise RuntimeError(f"compute_mode must be 0, 1 or 2, not {compute_mode}")
-    batch = geometry.broadcast_shapes(x1._shape[:-2], x2._shape[:-2])
-    (rows, columns), others = x1._shape[-2:], x2._shape[-2]
-    if p == 2 and compute_mode != 2:
-        limit = _MOST_POINTS_WITHOUT_MATMUL
-        if compute_mode == 1 or rows > limit or others > limit:
-            return _euclidean_by_matmul(x1, x2)
-    # All the differences at once can be far larger than both the inputs and the result.
-    row_size, parts = prod(batch) * others * columns, (x1,)
-    if type(rows * row_size) is int and rows * row_size > _DIFFERENCES_AT_ONCE:
-        parts = aten.split(x1, _DIFFERENCES_AT_ONCE // row_size or 1, -2)
-    order = 2 if known(columns == 0) else p
-    found = [_norm(part.unsqueeze(-2) - x2.unsqueeze(-3), order, (-1,)) for part in parts]
-    return aten.cat(found, -2) if len(found) > 1 else found[0]
-
-
-@overridable
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Any:
-    """The `p`-norm distance from each row of `x1` to each row of `x2`."""
-    if compute_mode not in _COMPUTE_MODES:
-        raise ValueError(f"compute_mode must be one of {_COMPUTE_MODES}, not {compute_mode!r}")
-    return aten.cdist(x1, x2, p, _COMPUTE_MODES.index(compute_mode) or None)

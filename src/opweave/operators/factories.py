@@ -13,6 +13,7 @@ from opweave.core.geometry import Shape
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo, iinfo
+from opweave.kernels.elementwise import converted
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import Batch, along
 from opweave.operators.declare.declaration import functions
@@ -35,7 +36,9 @@ def element(value: Any, dtype: dtypes.dtype) -> Any:
         # A negative integer wraps around in an unsigned type, as masks such as -1 rely on.
         lowest = -limits.max if dtype.kind == "u" and type(value) is int else limits.min
         fits = fits and lowest <= value <= limits.max
-    elif dtype.kind == "f" and abs(value) > 256:
+    elif dtype is dtypes.float8_e4m3fn and fits:
+        return converted(np.array(value * 1.0), dtype.numpy)
+    elif dtype.kind == "f" and abs(value) > 128:
         fits = fits and (not cmath.isfinite(value) or abs(value) <= finfo(dtype).max)
     if not fits:
         raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")

@@ -14,14 +14,20 @@ from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import iinfo
-from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
 from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import along
-from opweave.operators.indexing import POSITION_DTYPES, check_same_dtype
+from opweave.operators.declare.declaration import Options
+from opweave.operators.indexing import MOVES, POSITION_DTYPES, check_same_dtype
 
 _TARGET = "Tensor(a!) self, int dim, Tensor index"
+_SCATTERS: Options = {
+    "expose": Expose.METHOD,
+    "functional": True,
+    "casts": False,
+    "apart": ("index", "src", "source"),
+}
 _REDUCTIONS = {
     **{name: name for name in ("sum", "prod", "mean", "amax", "amin")},
     **{"max": "amax", "min": "amin"},
@@ -68,7 +74,7 @@ def _ranked(array: Array) -> Array:
     return array if array.ndim else array[None]
 
 
-@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor", casts=False)
+@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor", **MOVES)
 def index_select(self: Tensor, dim: int, index: Tensor) -> Spec:
     shape, count = self._shape, index.numel()
     dim = wrap_dim(dim, len(shape))
@@ -92,7 +98,7 @@ index_select.batching(along("dim", shared=("index",)))
 
 
 @primitive(
-    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", casts=False
+    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", **MOVES
 )
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
     if sparse_grad:
@@ -116,7 +122,12 @@ gather.derivatives(
 gather.batching(along("dim"))
 
 
-@composite("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", out="out")
+@composite(
+    "take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
+    out="out",
+    casts=False,
+    apart=("self", "indices"),
+)
 def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     if indices._dtype is not dtypes.int64:
         raise RuntimeError(f"indices must be torch.int64, not {indices._dtype}")
@@ -158,24 +169,24 @@ def _gathered_gradient(grad: Tensor, dim: int, index: Tensor, src_shape: Shape) 
     return _source_gradient(grad.gather(dim, index), index, src_shape)
 
 
-scatter_ = mutation(
-    f"scatter_.src({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
-)(_check_index)
+scatter_ = mutation(f"scatter_.src({_TARGET}, Tensor src) -> Tensor(a!)", **_SCATTERS)(_check_index)
 scatter_.kernel(_scatter)
 scatter_.derivatives(
     self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_gathered_gradient
 )
 scatter_.batching(along("dim"))
 
-scatter_add_ = mutation(
-    f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", expose=Expose.METHOD, functional=True
-)(_check_index)
+scatter_add_ = mutation(f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", **_SCATTERS)(
+    _check_index
+)
 scatter_add_.kernel(partial(_scatter, reduce="sum"))
 scatter_add_.derivatives(self=lambda grad: grad, src=_gathered_gradient)
 scatter_add_.batching(along("dim"))
 
 
-@composite(f"scatter_.value({_TARGET}, Scalar value) -> Tensor(a!)", expose=Expose.METHOD)
+@composite(
+    f"scatter_.value({_TARGET}, Scalar value) -> Tensor(a!)", expose=Expose.METHOD, casts=False
+)
 def scatter_value(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     return self.scatter_(dim, index, self.new_full((), value).expand(index._shape))
 
@@ -184,6 +195,7 @@ def scatter_value(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     f"scatter_.reduce({_TARGET}, Tensor src, *, str reduce) -> Tensor(a!)",
     f"scatter_.value_reduce({_TARGET}, Scalar value, *, str reduce) -> Tensor(a!)",
     expose=Expose.METHOD,
+    casts=False,
 )
 def scatter_combining(self: Tensor, dim: int, index: Tensor, src: Any, reduce: str) -> Tensor:
     if reduce not in ("add", "multiply"):
@@ -195,20 +207,19 @@ def scatter_combining(self: Tensor, dim: int, index: Tensor, src: Any, reduce: s
     return self.scatter_reduce_(dim, index, src, "prod")
 
 
-@primitive(
-    "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, "
-    "bool include_self=True) -> Tensor",
-    inplace=True,
+@mutation(
+    f"scatter_reduce_.two({_TARGET}, Tensor src, str reduce, *, bool include_self=True)"
+    " -> Tensor(a!)",
+    **_SCATTERS,
 )
 def scatter_reduce(
     self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
-) -> Spec:
+) -> None:
     if reduce not in _REDUCTIONS:
         raise RuntimeError(f"reduce must be sum, prod, mean, amax or amin, not {reduce!r}")
     if self._dtype.kind == {"mean": "b", "amax": "c", "amin": "c"}.get(_REDUCTIONS[reduce]):
         raise NotImplementedError(f"{reduce} is not defined for {self._dtype}")
     _check_index(self, dim, index, src)
-    return Spec.like(self)
 
 
 def _neutral(reduce: str, dtype: dtypes.dtype) -> Any:
@@ -222,26 +233,26 @@ def _neutral(reduce: str, dtype: dtypes.dtype) -> Any:
 
 
 @scatter_reduce.kernel
-def _(
-    out: Spec, self: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
-) -> Array:
-    def everywhere(value: Any, dtype: Any) -> Array:
-        return np.broadcast_to(np.array(value, dtype), index.shape)
+def _(self: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool) -> None:
+    if not index.size:
+        return
+    reduce, axis = _REDUCTIONS[reduce], dim % (self.ndim or 1)
+    neutral = _neutral(reduce, dtypes.from_numpy(self.dtype))
 
-    reduce = _REDUCTIONS[reduce]
-    wide = dtypes.accumulator(out.dtype) if out.dtype.kind == "f" else out.dtype
-    result = Spec(out.shape, wide).allocate()
-    elementwise.copy(result, self)
-    if not include_self:
-        _scatter(result, dim, index, everywhere(_neutral(reduce, wide), wide.numpy))
-    src = src.astype(wide.numpy, copy=False)
-    _scatter(result, dim, index, src, "sum" if reduce == "mean" else reduce)
-    if reduce == "mean":
-        counts = np.full(out.shape, int(include_self), np.int64)
-        _scatter(counts, dim, index, everywhere(1, np.int64), "sum")
-        divide = np.floor_divide if wide.kind in "iu" else np.divide
-        divide(result, np.maximum(counts, 1), out=result, casting="unsafe")
-    return result
+    def update(totals: Array, places: Array, terms: Array) -> None:
+        def everywhere(value: Any, like: Array) -> Array:
+            return np.broadcast_to(np.array(value, like.dtype), places.shape)
+
+        if not include_self:
+            loops.scatter(totals, axis, places, everywhere(neutral, totals), None)
+        loops.scatter(totals, axis, places, terms, "sum" if reduce == "mean" else reduce)
+        if reduce == "mean":
+            counts = np.full(totals.shape, int(include_self), np.int64)
+            loops.scatter(counts, axis, places, everywhere(1, counts), "sum")
+            divide = np.floor_divide if totals.dtype.kind in "iu" else np.divide
+            divide(totals, np.maximum(counts, 1, out=counts), out=totals, casting="unsafe")
+
+    loops.update_reached(_ranked(self), axis, _ranked(index), _ranked(src), update)
 
 
 def _products_of_others(self: Tensor, dim: int, index: Tensor, src: Tensor) -> tuple[Any, Any]:
@@ -319,11 +330,7 @@ def _for_each_element(self: Tensor, dim: int, index: Tensor, source: Tensor) -> 
     return index.view(shape[dim], *[1] * (len(shape) - dim - 1)).expand(shape)
 
 
-@composite(
-    f"index_add_({_TARGET}, Tensor source, *, Scalar alpha=1) -> Tensor(a!)",
-    expose=Expose.METHOD,
-    functional=True,
-)
+@composite(f"index_add_({_TARGET}, Tensor source, *, Scalar alpha=1) -> Tensor(a!)", **_SCATTERS)
 def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
     places = _for_each_element(self, dim, index, source)
     if not known(alpha == 1):
@@ -331,22 +338,19 @@ def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any
     return self.scatter_add_(dim, places, source)
 
 
-@composite(
-    f"index_copy_({_TARGET}, Tensor source) -> Tensor(a!)", expose=Expose.METHOD, functional=True
-)
+@composite(f"index_copy_({_TARGET}, Tensor source) -> Tensor(a!)", **_SCATTERS)
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return self.scatter_(dim, _for_each_element(self, dim, index, source), source)
 
 
 @composite(
-    "index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, "
-    "bool include_self=True) -> Tensor",
-    inplace=True,
+    f"index_reduce_({_TARGET}, Tensor source, str reduce, *, bool include_self=True) -> Tensor(a!)",
+    **_SCATTERS,
 )
-def index_reduce(
+def index_reduce_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
 ) -> Tensor:
     if reduce not in ("prod", "mean", "amax", "amin"):
         raise RuntimeError(f"reduce must be prod, mean, amax or amin, not {reduce!r}")
     places = _for_each_element(self, dim, index, source)
-    return self.scatter_reduce(dim, places, source, reduce, include_self=include_self)
+    return self.scatter_reduce_(dim, places, source, reduce, include_self=include_self)

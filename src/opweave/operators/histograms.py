@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import isfinite, prod
 from typing import Any
 
@@ -17,7 +17,22 @@ from opweave.kernels.reduce import widened
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind
 
+_COUNTED_AT_ONCE = 1 << 16
 _WEIGHTED = "Tensor? weight=None, bool density=False) -> (Tensor hist, Tensor bin_edges)"
+
+
+def _counts(bins: int, x: Array, weights: Array | None, place: Callable[[Array], Array]) -> Array:
+    """The number or the weight of the elements that `place` sends to each bin, or just past them.
+
+    It works in parts, since NumPy counts only int64 and weighs only float64.
+    """
+    step, totals = max(_COUNTED_AT_ONCE, bins), None
+    for start in range(0, len(x) or 1, step):
+        part = slice(start, start + step)
+        amounts = None if weights is None else weights[part].astype(np.float64)
+        found = np.bincount(place(x[part]).astype(np.int64, copy=False), amounts, bins)[:bins]
+        totals = found if totals is None else np.add(totals, found, out=totals)
+    return np.asarray(totals)
 
 
 @primitive(
@@ -42,11 +57,11 @@ def bincount(self: Tensor, weights: Tensor | None, minlength: int) -> Spec:
 
 @bincount.kernel
 def _(out: Spec, self: Array, weights: Array | None, minlength: int) -> Array:
-    low, high = int(self.min(initial=0)), max(int(self.max(initial=0)), minlength)
-    if low < 0 or high >= 1 << 48:
-        raise RuntimeError(f"bins are numbered from 0 and must fit in memory, not {low} to {high}")
-    amounts = None if weights is None else weights.astype(np.float64)
-    return np.bincount(self.astype(np.int64, copy=False), amounts, minlength)
+    low, high = int(self.min(initial=0)), int(self.max(initial=0))
+    bins = max(high + 1 if self.size else 0, minlength)
+    if low < 0 or bins > 1 << 48:
+        raise RuntimeError(f"bins are numbered from 0 and must fit in memory, not {low} to {bins}")
+    return _counts(bins, self, weights, lambda part: part)
 
 
 def _describe(self: Tensor, bins: int, weight: Tensor | None) -> tuple[Spec, Spec]:
@@ -76,11 +91,14 @@ def histc(self: Tensor, bins: int, min: float, max: float) -> Spec:
 
 @histc.kernel
 def _(out: Spec, self: Array, bins: int, min: float, max: float) -> Array:
-    x = widened(self).reshape(-1)
-    low, high = _outer_edges(x, None if min == max else (min, max), 1)
-    x = x[(x >= low) & (x <= high)]
-    places = ((x - low) * bins / (high - low)).astype(np.int64)
-    return np.bincount(places.clip(0, bins - 1), minlength=bins)
+    low, high = _outer_edges(self, None if min == max else (min, max), 1)
+
+    def place(part: Array) -> Array:
+        x = widened(part)
+        places = ((x - low) * bins / (high - low)).astype(np.int64).clip(0, bins - 1)
+        return np.where((x >= low) & (x <= high), places, bins)
+
+    return _counts(bins, self.reshape(-1), None, place)
 
 
 @primitive(
@@ -99,11 +117,14 @@ def histogram(
 
 @histogram.kernel
 def _binned(out: Any, self: Array, bins: Array, weight: Array | None, density: bool) -> Any:
-    x, edges = widened(self).reshape(-1), widened(bins)
-    inside = (x >= edges[0]) & (x <= edges[-1])
-    places = edges[1:-1].searchsorted(x[inside], "right")
-    amounts = None if weight is None else weight.reshape(-1)[inside].astype(np.float64)
-    counts = np.bincount(places, amounts, len(edges) - 1)
+    edges, count = widened(bins), len(bins) - 1
+
+    def place(part: Array) -> Array:
+        x = widened(part)
+        inside = (x >= edges[0]) & (x <= edges[-1])
+        return np.where(inside, edges[1:-1].searchsorted(x, "right"), count)
+
+    counts = _counts(count, self.reshape(-1), None if weight is None else weight.reshape(-1), place)
     return counts / counts.sum() / np.diff(edges) if density else counts, bins.copy()
 
 
@@ -121,7 +142,7 @@ def even_histogram(
 
 @even_histogram.kernel
 def _(out: Any, self: Array, bins: int, range: Any, weight: Array | None, density: bool) -> Any:
-    edges = np.linspace(*_outer_edges(widened(self), range, 0.5), bins + 1)
+    edges = np.linspace(*_outer_edges(self, range, 0.5), bins + 1)
     return _binned(out, self, edges.astype(self.dtype), weight, density)
 
 

@@ -22,10 +22,13 @@ from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import Batch
+from opweave.operators.declare.declaration import Options
 
 Indices = Sequence[Tensor | None]
 POSITION_DTYPES = (dtypes.int64, dtypes.int32)
 _DYNAMIC = (Tag.dynamic_output_shape,)
+# For operators that only move elements: `out=` converts nothing, and is none of the inputs.
+MOVES: Options = {"casts": False, "apart": ("self", "index", "mask")}
 _ALL = slice(None)
 # From this many elements, merging the indices into one for a native loop pays.
 _MERGED_FROM = 4096
@@ -107,8 +110,11 @@ def _positions(array: Array, indices: Sequence[Array | None]) -> tuple[Array, li
             continue
         dim = len(key)
         if array.flags.c_contiguous:
-            array = array.reshape(*array.shape[:dim], each.size, *array.shape[dim + each.ndim :])
-            each = each.reshape(-1)
+            sizes: Shape = (each.size,)
+        else:  # dropping sizes of 1 copies nothing, and NumPy takes only 63 arrays as a key
+            sizes = tuple([size for size in each.shape if size != 1]) or (1,)
+        array = array.reshape(*array.shape[:dim], *sizes, *array.shape[dim + each.ndim :])
+        each = each.reshape(sizes)
         key += each.nonzero()
     return array, key
 
@@ -132,7 +138,10 @@ def _merged(array: Array, key: list[Any]) -> tuple[Array, int, Array] | None:
 
 
 @primitive(
-    "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", expose=Expose.NOWHERE, tags=_DYNAMIC
+    "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+    expose=Expose.NOWHERE,
+    tags=_DYNAMIC,
+    **MOVES,
 )
 def index(self: Tensor, indices: Indices) -> Spec:
     return Spec(_indexed_shape(self, indices), self._dtype)
@@ -203,7 +212,7 @@ def _selected_shape(array: Array, key: list[Any]) -> Shape:
 
 @index_put_.kernel
 def _(self: Array, indices: Sequence[Array | None], values: Array, accumulate: bool) -> None:
-    values = loops.apart_from(self, values).astype(self.dtype, copy=False)
+    values = elementwise.converted(loops.apart_from(self, values), self.dtype)
     target, key = _positions(self, indices)
     key = [each if each is _ALL else loops.apart_from(self, each) for each in key]
     merged = _merged(target, key)
@@ -217,7 +226,7 @@ def _(self: Array, indices: Sequence[Array | None], values: Array, accumulate: b
     if not accumulate and (merged is None or prod(shape) < _MERGED_FROM or not values.ndim):
         target[tuple(key)] = values
     elif merged is None:
-        np.add.at(target, tuple(key), values)
+        loops.combine_at("sum", target, tuple(key), values)
     else:
         places = loops.checked(places, target.shape[axis], axis, from_end=True)
         flat = (*before, places.size, *after)
@@ -234,12 +243,7 @@ index_put_.derivatives(
 )
 
 
-@composite(
-    "index_fill_.int_Tensor(Tensor(a!) self, int dim, Tensor index, Tensor value) -> Tensor(a!)",
-    expose=Expose.METHOD,
-    functional=True,
-)
-def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+def _check_fill(index: Tensor, value: Tensor) -> None:
     if index._dtype is not dtypes.int64:
         raise IndexError(f"the index must be torch.int64, not {index._dtype}")
     if index.ndim > 1 or value.ndim:
@@ -247,9 +251,28 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
             "expected a vector of indices and a value without dimensions, but got sizes "
             f"{list(index._shape)} and {list(value._shape)}"
         )
+
+
+def _fill_slices(self: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     indices = [*[None] * wrap_dim(dim, self.ndim), index]
-    aten.index_put_(self if self._shape else self.unsqueeze(0), indices, value.to(self._dtype))
+    aten.index_put_(self if self._shape else self.unsqueeze(0), indices, values)
     return self
+
+
+@composite(
+    "index_fill_.int_Tensor(Tensor(a!) self, int dim, Tensor index, Tensor value) -> Tensor(a!)",
+    expose=Expose.METHOD,
+    functional=True,
+)
+def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    _check_fill(index, value)
+    shape, dim, count = self._shape or (1,), wrap_dim(dim, self.ndim), index.numel()
+    index, turns = index.reshape(count), aten.arange(count, device=index.device)
+    # A slice that is named twice is filled once, so only one of its turns passes a gradient on.
+    last_turns = index.new_zeros((shape[dim],)).index_put([index], turns)
+    value = value.to(self._dtype)
+    values = aten.where(last_turns[index] == turns, value, value.detach())
+    return _fill_slices(self, dim, index, values.view(count, *[1] * (len(shape) - dim - 1)))
 
 
 @composite(
@@ -257,10 +280,11 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     expose=Expose.METHOD,
 )
 def index_fill_number(self: Tensor, dim: int, index: Tensor, value: Any) -> Any:
-    return index_fill_.body(self, dim, index, self.new_full((), value))
+    _check_fill(index, filling := self.new_full((), value))
+    return _fill_slices(self, dim, index, filling)
 
 
-@composite("take(Tensor self, Tensor index) -> Tensor")
+@composite("take(Tensor self, Tensor index) -> Tensor", **MOVES)
 def take(self: Tensor, index: Tensor) -> Any:
     _check_long(index)
     return aten.index.Tensor(self.reshape(self.numel()), [index])
@@ -280,7 +304,7 @@ def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tenso
     return self if dense is self else self.copy_(dense)
 
 
-@primitive("nonzero(Tensor self) -> Tensor", expose=Expose.NOWHERE, tags=_DYNAMIC)
+@primitive("nonzero(Tensor self) -> Tensor", expose=Expose.NOWHERE, tags=_DYNAMIC, **MOVES)
 def nonzero_rows(self: Tensor) -> Spec:
     return Spec((UNKNOWN, self.ndim), dtypes.int64)
 
@@ -330,7 +354,7 @@ def argwhere(self: Tensor) -> Any:
     return aten.nonzero(self)
 
 
-@primitive("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor")
+@primitive("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", **MOVES)
 def nonzero_static(self: Tensor, size: int, fill_value: int) -> Spec:
     geometry.check_shape((size, self.ndim))
     return Spec((size, self.ndim), dtypes.int64)
@@ -362,7 +386,7 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     return tuple(flat // prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
 
 
-@composite("masked_select(Tensor self, Tensor mask) -> Tensor", tags=_DYNAMIC)
+@composite("masked_select(Tensor self, Tensor mask) -> Tensor", tags=_DYNAMIC, **MOVES)
 def masked_select(self: Tensor, mask: Tensor) -> Any:
     _check_bool(mask)
     shape = geometry.broadcast_shapes(self._shape, mask._shape, (1,))

@@ -18,6 +18,7 @@ from opweave.operators.declare.batching import Batch
 
 # From this many bytes in an average piece, threads repay a call for each piece.
 _THREADED_FROM = 1 << 17
+_PIECES = ("tensors",)
 
 
 def channels_last_format(tensor: Tensor) -> devices.memory_format | None:
@@ -50,11 +51,12 @@ def _is_placeholder(shape: Shape) -> bool:
     return len(shape) == 1 and known(shape[0] == 0)
 
 
-@primitive("cat(Tensor[] tensors, int dim=0) -> Tensor")
+@primitive("cat(Tensor[] tensors, int dim=0) -> Tensor", apart=_PIECES)
 def cat(tensors: list[Tensor], dim: int) -> Spec:
     if not tensors:
         raise ValueError("expected a non-empty list of tensors")
     dtype, first, total = tensors[0]._dtype, None, 0
+    has_matrix = None
     for position, tensor in enumerate(tensors):
         shape = tensor._shape
         if tensor._dtype is not dtype:
@@ -62,8 +64,10 @@ def cat(tensors: list[Tensor], dim: int) -> Spec:
         if len(shape) < 2:
             if not shape:
                 raise RuntimeError(f"the zero-dimensional tensor {position} can't be concatenated")
+            if has_matrix is None:
+                has_matrix = any(each.ndim > 1 for each in tensors)
             # Beside a matrix, a vector of symbolic length can only be an empty one.
-            if _is_placeholder(shape) or (any(each.ndim > 1 for each in tensors) and shape[0] == 0):
+            if _is_placeholder(shape) or (has_matrix and shape[0] == 0):
                 continue
         if first is None:
             first, dim = shape, wrap_dim(dim, len(shape))
@@ -113,7 +117,7 @@ def joined(tensors: list[Tensor], dim: int) -> Any:
 
 
 for _name in ("concat", "concatenate"):
-    composite(f"{_name}(Tensor[] tensors, int dim=0) -> Tensor")(joined)
+    composite(f"{_name}(Tensor[] tensors, int dim=0) -> Tensor", apart=_PIECES)(joined)
 
 
 def _first(tensors: list[Tensor]) -> Tensor:
@@ -122,7 +126,7 @@ def _first(tensors: list[Tensor]) -> Tensor:
     return tensors[0]
 
 
-@composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
+@composite("stack(Tensor[] tensors, int dim=0) -> Tensor", apart=_PIECES)
 def stack(tensors: list[Tensor], dim: int) -> Any:
     shape = _first(tensors)._shape
     for position, tensor in enumerate(tensors):
@@ -138,26 +142,26 @@ def stack(tensors: list[Tensor], dim: int) -> Any:
     return aten._unsafe_view.default.call((joined(tensors, dim), stacked))
 
 
-@composite("hstack(Tensor[] tensors) -> Tensor")
+@composite("hstack(Tensor[] tensors) -> Tensor", apart=_PIECES)
 def hstack(tensors: list[Tensor]) -> Any:
     return joined(aten.atleast_1d(tensors), 1 if _first(tensors).ndim > 1 else 0)
 
 
-@composite("vstack(Tensor[] tensors) -> Tensor")
+@composite("vstack(Tensor[] tensors) -> Tensor", apart=_PIECES)
 def vstack(tensors: list[Tensor]) -> Any:
     _first(tensors)
     return joined(aten.atleast_2d(tensors), 0)
 
 
-composite("row_stack(Tensor[] tensors) -> Tensor")(vstack.body)
+composite("row_stack(Tensor[] tensors) -> Tensor", apart=_PIECES)(vstack.body)
 
 
-@composite("dstack(Tensor[] tensors) -> Tensor")
+@composite("dstack(Tensor[] tensors) -> Tensor", apart=_PIECES)
 def dstack(tensors: list[Tensor]) -> Any:
     _first(tensors)
     return joined(aten.atleast_3d(tensors), 2)
 
 
-@composite("column_stack(Tensor[] tensors) -> Tensor")
+@composite("column_stack(Tensor[] tensors) -> Tensor", apart=_PIECES)
 def column_stack(tensors: list[Tensor]) -> Any:
     return hstack.body([t if t.ndim > 1 else t.reshape(t.numel(), 1) for t in tensors])

@@ -9,15 +9,15 @@ from typing import Any
 
 from opweave.core import dtypes, geometry, promotion
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
+from opweave.operators.contractions import dot_along
 from opweave.operators.declare import Expose, composite
+from opweave.operators.softmax import widened
 
 NONE, MEAN, SUM = range(3)
 _PAIR = "Tensor self, Tensor target"
 _LOWEST_LOG = -100  # keeps the loss of a certain and wrong prediction finite
 _TINY = 1e-12
-_DIFFERENCES_AT_ONCE = 1 << 20
 
 
 def _loss(name: str, arguments: str, *, in_torch: bool = False) -> Callable[[Any], Any]:
@@ -151,12 +151,14 @@ def kl_div(self: Tensor, target: Tensor, reduction: int, log_target: bool) -> Te
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
+    dtype = promotion.result_type(input, target)
+    input, target = widened(input), widened(target)  # in float16, `eps` would round to zero
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         count = target.clamp_min(1)
         stirling = count * count.log() - count + 0.5 * (2 * pi * count).log()
         losses = losses + stirling.masked_fill(target <= 1, 0)
-    return reduced(losses, reduction)
+    return reduced(losses, reduction, dtype if dtype.is_floating_point else None)
 
 
 @_loss("soft_margin_loss", f"{_PAIR}, int reduction=Mean")
@@ -284,8 +286,15 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     aten._assert_async(in_range, "targets must be -1 or the number of a class")
     listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp_min(0)  # a -1 ends the list
     is_wrong = aten.zeros_like(labels).scatter_add(1, labels, listed.to(dtypes.int64)) == 0
-    excess = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
-    losses = aten.where(listed.unsqueeze(2) & is_wrong.unsqueeze(1), excess, 0).sum((1, 2))
+    # Each pair of a listed and a wrong class adds the gap by which the wrong score passes the
+    # other less 1. In sorted order, counting says how often each value is an end of such a gap.
+    wide = scores.to(dtypes.float64)
+    values, order = aten.cat([wide, wide.gather(1, labels) - 1], 1).sort(stable=True)
+    takes_part = aten.cat([is_wrong, listed], 1).gather(1, order)
+    is_upper, is_lower = takes_part & (order < classes), takes_part & (order >= classes)
+    uppers_after = is_upper.sum(1, True) - is_upper.cumsum(1)
+    times = is_upper * is_lower.cumsum(1) - is_lower * uppers_after
+    losses = (aten.where((times == 0) & values.isinf(), 0, values) * times).sum(1)
     return reduced(losses.view(self._shape[:-1]) / classes, reduction, dtype)
 
 
@@ -305,7 +314,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Any:
         x = x.expand([size if i - len(shape) == axis else -1 for i, size in enumerate(shape)])
         return x / aten.linalg_vector_norm(x, 2, [axis], True).clamp_min(eps)
 
-    return (unit(operands[0]) * unit(operands[1])).sum(axis).to(dtype)
+    return dot_along(unit(operands[0]), unit(operands[1]), axis).to(dtype)
 
 
 @composite(
@@ -315,17 +324,3 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Any:
 )
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Any:
     return aten.linalg_vector_norm(x1 - x2 + eps, p, [-1], keepdim)
-
-
-@composite("pdist(Tensor self, float p=2.0) -> Tensor", expose=Expose.FUNCTION, out=False)
-def pdist(self: Tensor, p: float) -> Any:
-    if self.ndim != 2 or not p >= 0:
-        raise RuntimeError(f"expected a matrix and p >= 0, not size {list(self._shape)} and p={p}")
-    (rows, width), parts = self._shape, []
-    pairs = aten.triu_indices(rows, rows, 1, device=self.device)
-    # The differences of all pairs at once would be `width` times the size of the result.
-    is_large = known(pairs._shape[1] * width > _DIFFERENCES_AT_ONCE)
-    for part in pairs.split(_DIFFERENCES_AT_ONCE // width + 1, 1) if is_large else [pairs]:
-        gaps = self.index_select(0, part[0]) - self.index_select(0, part[1])
-        parts.append(aten.linalg_vector_norm(gaps, p, [1]))
-    return aten.cat(parts)

@@ -125,14 +125,44 @@ def _batched_product(batch: Batch, self: Tensor, mat2: Tensor) -> Tensor:
     return batch.aligned(self, rank).matmul(batch.aligned(mat2, rank))
 
 
+def summed_product(left: Tensor, right: Tensor, shape: Shape) -> Tensor:
+    """`left @ right` as the gradient of matrices of `shape`, which may have been broadcast.
+
+    Batch dimensions that `shape` lacks join the product's own sum, so that a matrix that served
+    many examples does not get a gradient for each.
+    """
+    if len(left._shape) == 2 or len(right._shape) == 2:
+        return left.matmul(right)
+    joined = [
+        dim
+        for dim in range(-min(left.ndim, right.ndim), -2)
+        if (dim < -len(shape) or known(shape[dim] == 1))
+        and known(left._shape[dim] == right._shape[dim])
+        and not known(left._shape[dim] == 1)
+    ]
+    (rows, depth), columns = left._shape[-2:], right._shape[-1]
+    # Joining copies the operands, which is the greater cost where the products are small.
+    if not joined or known(rows * columns <= depth * (rows + columns)):
+        return left.matmul(right)
+    depth *= prod([left._shape[dim] for dim in joined])
+
+    def folded(matrices: Tensor) -> Tensor:
+        dims = range(-matrices.ndim, -2)
+        batch = [1 if dim in joined else matrices._shape[dim] for dim in dims]
+        ordered = matrices.permute([*[dim for dim in dims if dim not in joined], *joined, -2, -1])
+        return ordered.reshape(*batch, depth, matrices._shape[-1])
+
+    return folded(left.transpose(-2, -1)).transpose(-2, -1).matmul(folded(right))
+
+
 for _product in (mm, bmm, broadcast_bmm):
     _product.batching(_batched_product)
     _product.kernel(_multiply)
     _product.reference(_multiply_plainly)
     _product.multiplies("self", "mat2", precision=flags.matmul_precision)
     _product.derivatives(
-        self=lambda grad, mat2: grad.matmul(_adjoint(mat2)),
-        mat2=lambda grad, self: _adjoint(self).matmul(grad),
+        self=lambda grad, mat2, self_shape: summed_product(grad, _adjoint(mat2), self_shape),
+        mat2=lambda grad, self, mat2_shape: summed_product(_adjoint(self), grad, mat2_shape),
     )
 
 

@@ -40,6 +40,8 @@ def _chosen(
 @composite(
     f"kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> {_PAIR}",
     out="values(values, indices)",
+    casts=False,
+    apart=("self",),
 )
 def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     check_kind(self._dtype, "uif", NotImplementedError)
@@ -63,7 +65,9 @@ def _end_of_longest_run(ordered: Tensor) -> Tensor:
 
 
 @composite(
-    f"mode(Tensor self, int dim=-1, bool keepdim=False) -> {_PAIR}", out="values(values, indices)"
+    f"mode(Tensor self, int dim=-1, bool keepdim=False) -> {_PAIR}",
+    out="values(values, indices)",
+    casts=False,
 )
 def mode(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return _chosen(self, dim, keepdim, _end_of_longest_run)
@@ -78,12 +82,13 @@ def _declare_median(name: str, skips_nan: bool) -> None:
     @composite(
         f"{name}.dim(Tensor self, int dim, bool keepdim=False) -> {_PAIR}",
         out="dim_values(values, indices)",
+        casts=False,
     )
     def along(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
         check_kind(self._dtype, "uif", NotImplementedError)
         return _chosen(self, dim, keepdim, middle)
 
-    @composite(f"{name}(Tensor self) -> Tensor")
+    @composite(f"{name}(Tensor self) -> Tensor", casts=False)
     def whole(self: Tensor) -> Any:
         if known(self.numel() == 0) and self.is_floating_point():
             return self.new_full((), nan)

@@ -12,6 +12,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.kernels import elementwise
 from opweave.kernels.reduce import widened
 from opweave.kernels.scan import accumulate
 from opweave.operators.arithmetic import conjugate
@@ -29,7 +30,7 @@ def converted(x: Array, dtype: dtypes.dtype | None) -> Array:
     """The elements as a `dtype` argument rounds them, before they are accumulated."""
     if dtype is None or np.can_cast(x.dtype, dtype.numpy):
         return x
-    return (x if dtype.kind in "bc" else x.real).astype(dtype.numpy)
+    return elementwise.converted(x if dtype.kind in "bc" else x.real, dtype.numpy)
 
 
 def _running(self: Tensor, dim: int, dtype: dtypes.dtype | None) -> Spec:
@@ -97,11 +98,27 @@ def _(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Any:
 
 @primitive("logcumsumexp(Tensor self, int dim) -> Tensor")
 def logcumsumexp(self: Tensor, dim: int) -> Spec:
-    check_kind(self._dtype, "f", NotImplementedError)
+    check_kind(self._dtype, "fc", NotImplementedError)
     return _running(self, dim, None)
 
 
-logcumsumexp.kernel(lambda *args: _accumulate(np.logaddexp, *args))
+def _complex_logaddexp(x: Array, y: Array) -> Array:
+    is_larger = x.real > y.real
+    larger, smaller = np.where(is_larger, x, y), np.where(is_larger, y, x)
+    vanishes = (smaller.real == -inf) | ((larger.real == inf) & ~np.isnan(smaller))
+    return larger + np.log1p(np.where(vanishes, 0, np.exp(smaller - larger)))
+
+
+@logcumsumexp.kernel
+def _(out: Spec, self: Array, dim: int) -> Array:
+    if not out.dtype.is_complex:
+        return _accumulate(np.logaddexp, out, self, dim)
+    # NumPy has no such scan of complex numbers. Each pass doubles the span of the sums.
+    totals, span = np.atleast_1d(self).swapaxes(dim, 0).astype(np.complex128), 1
+    while span < len(totals):
+        totals[span:] = _complex_logaddexp(totals[:-span], totals[span:])
+        span *= 2
+    return totals.swapaxes(dim, 0)
 
 
 @logcumsumexp.derivative("self")
@@ -109,13 +126,14 @@ def _(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Any:
     if not self.ndim:
         return grad
     decay = (shifted(result, dim, 1, -inf) - result).exp()
-    return _carried_back(grad, decay, dim) * (self - result).exp()
+    return _carried_back(grad, conjugate(decay), dim) * conjugate((self - result).exp())
 
 
 def _declare_running_extreme(name: str, choose: np.ufunc) -> None:
     @primitive(
         f"{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)",
         out="out(values, indices)",
+        casts=False,
     )
     def extreme(self: Tensor, dim: int) -> tuple[Spec, Spec]:
         check_kind(self._dtype, "buif", NotImplementedError)

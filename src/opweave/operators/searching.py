@@ -13,7 +13,7 @@ from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels.reduce import widened
-from opweave.kernels.sort import insertion_points
+from opweave.kernels.sort import at_indices, insertion_points
 from opweave.operators.declare import Expose, NumberSpec, Spec, composite, primitive
 from opweave.operators.declare.reducing import check_kind
 
@@ -48,7 +48,7 @@ def _(out: Spec, self: Array, other: Array) -> bool:
 equal.derivatives()
 
 
-@primitive(f"isin.Tensor_Tensor(Tensor elements, Tensor test_elements, {_MEMBERSHIP}")
+@primitive(f"isin.Tensor_Tensor(Tensor elements, Tensor test_elements, {_MEMBERSHIP}", casts=False)
 def isin(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: bool) -> Spec:
     check_kind(elements._dtype, "uif")
     check_kind(test_elements._dtype, "uif")
@@ -59,13 +59,14 @@ def isin(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: b
 def _(out: Spec, elements: Array, test_elements: Array, assume_unique: bool, invert: bool) -> Any:
     elements, test_elements = _comparable(elements, test_elements)
     if 0 < test_elements.size <= 8:  # such as the tokens that end a text
-        found = elements == test_elements.flat[0]
-        for each in test_elements.flat[1:]:
+        first, *others = test_elements.ravel()
+        found = elements == first
+        for each in others:
             found |= elements == each
     elif elements.size * test_elements.size > 4096:
         return np.isin(elements, test_elements, invert=invert)
     else:
-        found = np.logical_or.reduce(elements[..., None] == test_elements.ravel(), -1)
+        found = np.logical_or.reduce(elements.reshape(-1, 1) == test_elements.ravel(), -1)
     return ~found if invert else found
 
 
@@ -78,12 +79,12 @@ def _(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: bool
 isin.derivatives()
 
 
-@composite(f"isin.Tensor_Scalar(Tensor elements, Scalar test_element, {_MEMBERSHIP}")
+@composite(f"isin.Tensor_Scalar(Tensor elements, Scalar test_element, {_MEMBERSHIP}", casts=False)
 def isin_number(elements: Tensor, test_element: Any, assume_unique: bool, invert: bool) -> Any:
     return aten.isin(elements, _number_beside(elements, test_element), invert=invert)
 
 
-@composite(f"isin.Scalar_Tensor(Scalar element, Tensor test_elements, {_MEMBERSHIP}")
+@composite(f"isin.Scalar_Tensor(Scalar element, Tensor test_elements, {_MEMBERSHIP}", casts=False)
 def number_isin(element: Any, test_elements: Tensor, assume_unique: bool, invert: bool) -> Any:
     return aten.isin(_number_beside(test_elements, element), test_elements, invert=invert)
 
@@ -92,6 +93,7 @@ def number_isin(element: Any, test_elements: Tensor, assume_unique: bool, invert
     "searchsorted.Tensor(Tensor sorted_sequence, Tensor self, *, bool out_int32=False,"
     " bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
     expose=Expose.FUNCTION,
+    casts=False,
 )
 def searchsorted(
     sequence: Tensor,
@@ -137,7 +139,7 @@ def _(
             raise RuntimeError(
                 f"sorter has an index out of range for {sequence.shape[-1]} elements"
             )
-        sequence = np.take_along_axis(sequence, sorter, -1)
+        sequence = at_indices(sequence, sorter)
     return insertion_points(*_comparable(sequence, self), right or side == "right")
 
 
@@ -148,6 +150,7 @@ searchsorted.derivatives()
     "searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False,"
     " bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
     expose=Expose.FUNCTION,
+    casts=False,
 )
 def searchsorted_number(sequence: Tensor, self: Any, *options: Any) -> Any:
     return aten.searchsorted.Tensor.call((sequence, _number_beside(sequence, self), *options))
@@ -159,6 +162,7 @@ def searchsorted_number(sequence: Tensor, self: Any, *options: Any) -> Any:
     "bucketize.Scalar(Scalar self, Tensor boundaries, *, bool out_int32=False, bool right=False)"
     " -> Tensor",
     expose=Expose.FUNCTION,
+    casts=False,
 )
 def bucketize(self: Any, boundaries: Tensor, out_int32: bool, right: bool) -> Any:
     if boundaries.ndim != 1:

@@ -29,6 +29,7 @@ def _taken(rows: Array, indices: Array, dim: int) -> tuple[Array, Array]:
     "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)"
     " -> (Tensor values, Tensor indices)",
     out="values_stable(values, indices)",
+    casts=False,
 )
 def sort(self: Tensor, stable: bool | None, dim: int, descending: bool) -> tuple[Spec, Spec]:
     wrap_dim(dim, self.ndim)
@@ -49,6 +50,7 @@ sort.batching(along("dim"))
 @composite(
     "sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)",
     out="values(values, indices)",
+    casts=False,
 )
 def sort_by_default(self: Tensor, dim: int, descending: bool) -> Any:
     return aten.sort.stable.call((self, False, dim, descending))
@@ -60,13 +62,14 @@ def argsort(self: Tensor, dim: int, descending: bool) -> Any:
 
 
 @composite(
-    "argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor"
+    "argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor",
+    casts=False,
 )
 def argsort_stable(self: Tensor, stable: bool, dim: int, descending: bool) -> Any:
     return aten.sort.stable.call((self, stable, dim, descending))[1]
 
 
-@composite("msort(Tensor self) -> Tensor")
+@composite("msort(Tensor self) -> Tensor", casts=False)
 def msort(self: Tensor) -> Any:
     return self.sort(0)[0]
 
@@ -75,6 +78,7 @@ def msort(self: Tensor) -> Any:
     "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)"
     " -> (Tensor values, Tensor indices)",
     out="values(values, indices)",
+    casts=False,
 )
 def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Spec, Spec]:
     dim = wrap_dim(dim, self.ndim)

@@ -17,7 +17,6 @@ ERRORS = [
     (RuntimeError, call(T(3, 3), norm="none")),
     (RuntimeError, call(T(3, 0))),
     (RuntimeError, call(T(3, 3), 0)),
-    (RuntimeError, call(T(3, 3, dtype=torch.float16))),
     (IndexError, call(T(), dim=0)),
 ]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.kernels.elementwise import broadcast_shape
 from opweave.kernels.matmul.blocked import blocked_product
 from opweave.kernels.matmul.skinny import dot_product, row_sum_product
 from opweave.kernels.memory import empty
@@ -29,7 +30,7 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         raise ValueError(f"cannot multiply matrices of shapes {a} and {b}")
     if len(b) == 2 or a[:-2] == b[:-2]:
         return (*a[:-1], b[-1])
-    return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+    return (*broadcast_shape(a[:-2], b[:-2]), a[-2], b[-1])
 
 
 def _group(rows: int, for_six: int = 6) -> int:

@@ -9,8 +9,10 @@ from typing import Any
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
+from opweave.core.promotion import promote_types, result_type
 from opweave.core.tensor import Tensor
 from opweave.operators.losses import reduced, triplet_loss
+from opweave.operators.softmax import widened
 
 _REDUCTIONS = ("none", "mean", "sum")
 Legacy = bool | None
@@ -210,6 +212,11 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """The Kullback-Leibler divergence from log-probabilities. "batchmean" is its true mean."""
+    if reduction == "mean" and size_average is None and reduce is None:
+        warnings.warn(
+            "reduction='mean' divides by the count of elements: the mean divergence is 'batchmean'",
+            stacklevel=3,
+        )
     reduction = reduction_name(reduction, size_average, reduce)
     per_sample = reduction == "batchmean"
     loss = aten.kl_div(
@@ -252,10 +259,13 @@ def gaussian_nll_loss(
     broadcast = [own for own, size in zip(variance.shape, input.shape, strict=False) if own != size]
     if variance.ndim != input.ndim or broadcast not in ([], [1]):
         raise ValueError(f"var is of incorrect size: {variance.shape} for input of {input.shape}")
+    dtype = promote_types(result_type(input, target), variance.dtype)
+    input, variance = widened(input), widened(variance)  # float16 can't hold `eps` or `1 / eps`
     # The floor changes the value and not the gradient.
     variance = variance.detach().clamp_min(eps) + (variance - variance.detach())
     losses = (variance.log() + (input - target).square() / variance) / 2
-    return reduced(losses + math.log(math.tau) / 2 if full else losses, _code(reduction))
+    losses = losses + math.log(math.tau) / 2 if full else losses
+    return reduced(losses, _code(reduction), dtype if dtype.is_floating_point else None)
 
 
 @overridable
@@ -295,7 +305,8 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The logistic loss for targets of 0 and 1, averaged over the classes."""
-    losses = aten.binary_cross_entropy_with_logits(input, target, weight, None, 0)
+    scores, labels = aten.broadcast_tensors([input, target.to(result_type(input, target))])
+    losses = aten.binary_cross_entropy_with_logits(scores, labels, weight, None, 0)
     return reduced(losses.mean(-1), _code(reduction, size_average, reduce))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.tensor import Tensor
@@ -90,6 +91,11 @@ def instance_norm(
     return aten.instance_norm(input, *tensors, use_input_stats, momentum, eps, False)
 
 
+def _in_range(input: Tensor) -> Tensor:
+    """float16 as float32: its squares overflow from 256, and an `eps` rounds to zero."""
+    return input.float() if input.dtype is dtypes.float16 else input
+
+
 @overridable
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
@@ -99,9 +105,11 @@ def local_response_norm(
         raise ValueError(f"expected an input of 3 or more dimensions, but got {input.ndim}")
     if input.numel() == 0:
         return input
-    squares = (input * input).flatten(2).transpose(1, 2)
+    wide = _in_range(input)
+    squares = (wide * wide).flatten(2).transpose(1, 2)
     means = aten.avg_pool1d(squares, size, 1, size // 2)[..., : input.size(1)]
-    return input / (means.transpose(1, 2).reshape(input.shape) * alpha + k).pow(beta)
+    result = wide / (means.transpose(1, 2).reshape(input.shape) * alpha + k).pow(beta)
+    return result if wide is input else result.to(input.dtype)
 
 
 @overridable
@@ -113,5 +121,8 @@ def normalize(
     out: Tensor | None = None,
 ) -> Tensor:
     """Scale to a `p`-norm of one along `dim`."""
-    norm = aten.linalg_vector_norm(input, p, dim, True).clamp_min(eps)
-    return input / norm if out is None else aten.div(input, norm, out=out)
+    wide = _in_range(input)
+    norm = aten.linalg_vector_norm(wide, p, dim, True).clamp_min(eps)
+    if out is not None:
+        return aten.div(wide, norm, out=out)
+    return wide / norm if wide is input else (wide / norm).to(input.dtype)

@@ -49,6 +49,8 @@ class Options(TypedDict, total=False):
     out: Variant | tuple[Variant, ...]
     # False if an `out=` tensor must have the result's own dtype.
     casts: bool
+    # Arguments whose memory an `out=` tensor may not share.
+    apart: Sequence[str]
     # Whether an `out=` tensor supplies the `dtype` argument, as for sums.
     computes_in_out: bool
     # Generate no functional twin of an operator that writes: it is declared separately.
@@ -201,6 +203,7 @@ def _define_family(base: str) -> None:
                 inplace=_for_schema(declaration.options.get("inplace", False), index),
                 out=_for_schema(declaration.options.get("out", True), index),
                 casts=declaration.options.get("casts", True),
+                apart=declaration.options.get("apart", ()),
                 computes_in_out=declaration.options.get("computes_in_out", False),
                 alone=declaration.options.get("alone", False),
             ):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opweave.core import promotion
 from opweave.core.dispatch import namespaces
 from opweave.core.dispatch.arguments import map_tensors, tensors_in
@@ -91,6 +93,30 @@ def _in_the_dtype_of_out(kernel: Kernel, place: int, runtime: TensorRuntime, *ar
     return kernel(runtime, *args[:place], args[place] or args[-1]._dtype, *args[place + 1 :])
 
 
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors without gaps share memory. Those with gaps may be interleaved."""
+    arrays = first._array, second._array
+    if any(each is None or not each.flags.forc for each in arrays):
+        return False
+    return np.may_share_memory(*arrays)
+
+
+def _with_outs_apart(
+    kernel: Kernel, op: OpOverload, apart: Sequence[str], runtime: TensorRuntime, *args: Any
+) -> Any:
+    for place in op.written:
+        if not isinstance(out := args[place], Tensor):
+            continue
+        for index, parameter in enumerate(op._schema.arguments):
+            is_rival = parameter.name in apart or (parameter.is_out and index > place)
+            if is_rival and any(_overlap(out, each) for each in tensors_in([args[index]])):
+                raise RuntimeError(
+                    f"unsupported operation: the written-to tensor and '{parameter.name}' refer to "
+                    "a single memory location: clone() one of them first"
+                )
+    return kernel(runtime, *args)
+
+
 def _family(source: NativeFunction, inplace: bool | str, out: bool | str) -> list[NativeFunction]:
     schema = source.func
     family = [source]
@@ -121,6 +147,7 @@ def define_with_variants(
     inplace: bool | str,
     out: bool | str,
     casts: bool = True,
+    apart: Sequence[str] = (),
     computes_in_out: bool = False,
     alone: bool = False,
     namespace: str = "aten",
@@ -151,5 +178,7 @@ def define_with_variants(
         if kernel and kind is SchemaKind.out and computes_in_out:
             names = [each.name for each in op._schema.arguments]
             kernel = partial(_in_the_dtype_of_out, kernel, names.index("dtype"))
+        if kernel and kind is SchemaKind.out and (apart or len(op.written) > 1):
+            kernel = partial(_with_outs_apart, kernel, op, apart)
         defined.append((op, partial(kernel, runtime) if kernel else None))
     return defined

@@ -12,6 +12,7 @@ from opweave.core.tensor import Tensor
 from opweave.operators.declare import Expose, composite
 from opweave.operators.declare.reducing import check_kind
 from opweave.operators.fft.primitives import BY_COUNT, BY_ROOT, UNSCALED, resized
+from opweave.operators.softmax import widened
 
 _FRAMES = "Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None"
 _RESULT = (
@@ -37,7 +38,7 @@ def _framing(
     elif window._shape != (length,):
         raise RuntimeError(f"expected a window of size [{length}], not {list(window._shape)}")
     before = (n_fft - length) // 2
-    return hop, length, aten.constant_pad_nd(window, (before, n_fft - length - before))
+    return hop, length, aten.constant_pad_nd(widened(window), (before, n_fft - length - before))
 
 
 def _check_signal(self: Tensor) -> None:
@@ -59,6 +60,7 @@ def uncentred(
     align_to_window: bool | None,
 ) -> Any:
     _check_signal(self)
+    self = widened(self)
     hop, length, window = _framing(self, n_fft, hop_length, win_length, window)
     is_complex = self._dtype.is_complex or window._dtype.is_complex
     if return_complex is None and not is_complex:

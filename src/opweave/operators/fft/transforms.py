@@ -15,6 +15,7 @@ from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, composite
 from opweave.operators.declare.reducing import check_kind
 from opweave.operators.fft.primitives import BY_COUNT, BY_ROOT, UNSCALED, check_points, resized
+from opweave.operators.softmax import widened
 
 # Gets the input, its dimensions, their sizes (-1 for the default), the scaling and the direction.
 Transform = Callable[[Tensor, Shape, Shape, int, bool], Any]
@@ -55,8 +56,7 @@ def _along_several(
         raise RuntimeError(f"norm must be 'backward', 'forward' or 'ortho', not {norm!r}")
     if not (self._dtype.is_floating_point or self._dtype.is_complex):
         self = self.to(dtypes.get_default_dtype())
-    if self._dtype.itemsize < 4:
-        raise RuntimeError(f"not implemented for {self._dtype}")
+    self = widened(self)  # there are no complex numbers of half precision
     if dim is None:
         if s is not None and len(s) > self.ndim:
             raise RuntimeError(f"got {len(s)} sizes for a tensor of {self.ndim} dimensions")

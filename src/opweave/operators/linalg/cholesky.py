@@ -21,6 +21,7 @@ from opweave.operators.linalg.matrices import (
     raise_on_failure,
     solution_shape,
 )
+from opweave.operators.linalg.systems import matrix_gradient
 
 
 def _by_columns(matrix: Array) -> Array:
@@ -99,7 +100,10 @@ def cholesky_solve(self: Tensor, input2: Tensor, upper: bool) -> Any:
 @cholesky_solve.derivative("self", "input2")
 def _(grad: Tensor, input2: Tensor, result: Tensor, upper: bool, needs: Any) -> Any:
     of_sides = aten.cholesky_solve(grad, input2, upper)
-    return of_sides, _factor_gradient(-of_sides @ result.mH, input2, upper) if needs[1] else None
+    if not needs[1]:
+        return of_sides, None
+    of_matrix = matrix_gradient(of_sides, result, input2._shape)
+    return of_sides, _factor_gradient(of_matrix, input2, upper)
 
 
 @composite("cholesky_inverse(Tensor self, bool upper=False) -> Tensor")

@@ -102,7 +102,7 @@ def raise_on_failure(info: Array | np.bool_, problem: str) -> None:
     if info.any():
         index = np.flatnonzero(info)[0]
         which = f"matrix {index} of the batch" if info.ndim else "the matrix"
-        raise LinAlgError(f"{which} {problem.format(info.flat[index])}")
+        raise LinAlgError(f"{which} {problem.format(info.ravel()[index])}")
 
 
 def first_true(flags: Array) -> Any:

@@ -9,9 +9,11 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.tensor import Tensor
 from opweave.operators.arithmetic import conjugate
+from opweave.operators.contractions import dot_along
 from opweave.operators.declare import Expose, composite
 from opweave.operators.declare.reducing import check_kind
 from opweave.operators.linalg.matrices import check_same_dtype
+from opweave.operators.softmax import widened
 
 composite("linalg_matmul(Tensor self, Tensor other) -> Tensor", expose=Expose.NOWHERE)(
     lambda self, other: aten.matmul(self, other)
@@ -26,7 +28,7 @@ composite(
 def vecdot(x: Tensor, y: Tensor, dim: int) -> Any:
     check_kind(x._dtype, "fc")
     check_same_dtype(x, y)
-    return (conjugate(x.to(dtypes.accumulator(x._dtype))) * y).sum(dim).to(x._dtype)
+    return dot_along(conjugate(widened(x)), widened(y), dim).to(x._dtype)
 
 
 @composite(

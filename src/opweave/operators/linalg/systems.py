@@ -9,7 +9,7 @@ import numpy as np
 
 from opweave.core import promotion
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.geometry import Shape
+from opweave.core.geometry import Shape, broadcast_shapes
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
 from opweave.native.locks import using_blas
@@ -25,6 +25,7 @@ from opweave.operators.linalg.matrices import (
     raise_on_failure,
     solution_shape,
 )
+from opweave.operators.matmul import summed_product
 
 # Up to this size, a general solver wastes less on a triangle than splitting it costs.
 _WHOLE_TRIANGLE = 48
@@ -40,7 +41,7 @@ def solve(matrix: Tensor, sides: Tensor, left: bool = True) -> Any:
 def _solve_arrays(matrix: Array, sides: Array) -> Array:
     if not sides.size:  # NumPy would walk their batch, however long, just to check the matrices
         np.linalg.solve(matrix, matrix[..., :1])
-        batch = np.broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
+        batch = broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
         return np.empty((*batch, *sides.shape[-2:]), sides.dtype)
     if prod(matrix.shape[:-2]) != 1 or sides.ndim == 2:
         return np.linalg.solve(matrix, sides)
@@ -91,8 +92,9 @@ def _(out: tuple[Spec, Spec], A: Array, B: Array, left: bool, check_errors: bool
     return found if left else found.mT, info
 
 
-def _matrix_gradient(of_sides: Tensor, solution: Tensor, left: bool) -> Any:
-    return -(of_sides @ solution.mH if left else solution.mH @ of_sides)
+def matrix_gradient(of_sides: Tensor, solution: Tensor, shape: Shape, left: bool = True) -> Tensor:
+    factors = (of_sides, solution.mH) if left else (solution.mH, of_sides)
+    return -summed_product(*factors, shape)
 
 
 @solve_ex.derivative("A", "B")
@@ -100,7 +102,7 @@ def _(grad: Tensor, A: Tensor, B_shape: Shape, result: Tensor, left: bool, needs
     if vectors := holds_vectors(A._shape, B_shape):
         grad, result = grad.unsqueeze(-1), result.unsqueeze(-1)
     of_sides = solve(A.mH, grad, left)
-    of_matrix = _matrix_gradient(of_sides, result, left) if needs[0] else None
+    of_matrix = matrix_gradient(of_sides, result, A._shape, left) if needs[0] else None
     return of_matrix, of_sides.squeeze(-1) if vectors else of_sides
 
 
@@ -227,7 +229,7 @@ def _(
     )
     if not needs[0]:
         return None, of_sides
-    whole, skipped = _matrix_gradient(of_sides, result, left), int(unitriangular)
+    whole, skipped = matrix_gradient(of_sides, result, self._shape, left), int(unitriangular)
     return whole.triu(skipped) if upper else whole.tril(-skipped), of_sides
 
 

@@ -81,6 +81,7 @@ def normal_sized(mean: float, std: float, size: Shape, generator: Source, *optio
     f"multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, {GENERATOR})"
     " -> Tensor",
     tags=SEEDED,
+    casts=False,
 )
 def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: Source) -> Spec:
     if self.ndim not in (1, 2) or self._dtype.kind != "f":
@@ -129,7 +130,7 @@ poisson.derivatives(self=_no_change)
 
 @poisson.kernel
 def _(out: Spec, self: Array, generator: Source) -> Array:
-    rates = self.astype(np.float64)
+    rates = self.astype(np.float64).ravel()
     if not ((rates >= 0) & (rates < 2.0**62)).all():
         raise RuntimeError(f"rates lie in [0, 2**62), not from {rates.min()} to {rates.max()}")
     return draws.numpy_sampler(generator).poisson(rates)
@@ -144,7 +145,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Source) -> Spec:
 
 @binomial.kernel
 def _(out: Spec, count: Array, prob: Array, generator: Source) -> Array:
-    trials, chances = count.astype(np.float64), prob.astype(np.float64)
+    trials, chances = (np.broadcast_to(x, out.shape).astype(float).ravel() for x in (count, prob))
     is_valid = (trials < 2.0**62) & ~np.isnan(chances)
     whole = np.where(is_valid, trials.clip(0), 0).astype(np.int64)
     drawn = draws.numpy_sampler(generator).binomial(
