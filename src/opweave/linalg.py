@@ -1,4 +1,4 @@
-"""Linear algebra. The LU and LDL factorizations need SciPy: `pip install 'opweave[scipy]'`."""
+"""Linear algebra. The LU and LDL factorizations need SciPy: `pip install scipy`."""
 
 from opweave.core.dispatch.public import function as _function
 from opweave.operators.linalg.matrices import LinAlgError as LinAlgError

@@ -1,4 +1,4 @@
-"""Special functions. The rare ones need SciPy: `pip install 'opweave[scipy]'`."""
+"""Special functions. The rare ones need SciPy: `pip install scipy`."""
 
 from opweave.core.dispatch.public import function as _function
 

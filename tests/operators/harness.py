@@ -31,7 +31,7 @@ def widened(array):
 
 
 def values_of(tensor):
-    return widened(tensor.detach().numpy())
+    return widened(tensor.numpy(force=True))
 
 
 def contiguous(array):

@@ -45,3 +45,10 @@ def test_bags_and_their_gradients_match_gathered_rows(dtype, mode, rows):
     gradients = [torch.autograd.grad(each[0], inputs, grad) for each in (found, expected)]
     slack = 10 * torch.finfo(dtype).eps
     torch.testing.assert_close(*gradients, atol=slack, rtol=slack)
+
+
+@pytest.mark.parametrize("repeats", [1, 50])
+def test_only_the_rows_that_are_named_are_shrunk(repeats):
+    table = torch.full((4, 1), 5.0)
+    torch.embedding_renorm_(table, torch.tensor([[3, 1]] * repeats), 2, 2)
+    assert table.flatten().tolist() == pytest.approx([5, 2, 5, 2])

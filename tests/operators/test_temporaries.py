@@ -42,6 +42,7 @@ CALLS = {
     "shared left factor": (torch.matmul, (1, 30, 40), (50, 40, 1)),
     "shared right factor": (torch.matmul, (3, 20, 1, 40), (3, 1, 40, 30)),
     "factor of a lower rank": (torch.matmul, (2, 30, 40), (25, 1, 40, 1)),
+    "lu of a tall matrix": (lambda a: torch.linalg.lu_factor(a)[0], (100, 2)),
     "solve": (torch.linalg.solve, (30, 30), (50, 30, 1)),
     "solve_triangular": (
         lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),

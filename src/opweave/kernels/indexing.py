@@ -356,7 +356,7 @@ def scatter(target: Array, axis: int, index: Array, source: Array, reduce: str |
     """The reverse of `gather`. `reduce` is "sum", "prod", "amax", "amin", or None to replace."""
     if reduce in ("sum", "prod") and _is_narrow(target):
         update_reached(
-            target, axis, index, source, lambda to, *rest: scatter(to, axis, *rest, reduce)
+            target, axis, index, source, lambda to, at, by: scatter(to, axis, at, by, reduce)
         )
         return
     target, index, source = _scatter_operands(target, axis, index, source)

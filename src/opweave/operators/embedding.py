@@ -8,6 +8,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import indexing as loops
 from opweave.operators.declare import Expose, Spec, composite, primitive
@@ -78,6 +79,11 @@ def embedding_dense_backward(
 )
 def embedding_renorm_(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     check_lookup(self, indices, sparse=False)
+    if known(indices.numel() > self._shape[0]):
+        # Each row once. In place of one that is not named stands the first that is.
+        every = aten.arange(self._shape[0], device=self.device)
+        is_named = every.new_zeros(every._shape).index_put([indices], every.new_ones(())) == 1
+        indices = aten.where(is_named, every, indices.reshape(-1)[0])
     rows = aten.index.Tensor(self, [indices])
     wide = rows.to(dtypes.accumulator(rows._dtype))
     norms = aten.linalg_vector_norm(wide, norm_type, [-1], True)

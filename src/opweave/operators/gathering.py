@@ -19,7 +19,7 @@ from opweave.operators.arithmetic import conjugate
 from opweave.operators.declare import Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import along
 from opweave.operators.declare.declaration import Options
-from opweave.operators.indexing import MOVES, POSITION_DTYPES, check_same_dtype
+from opweave.operators.indexing import POSITION_DTYPES, SOURCES, check_same_dtype
 
 _TARGET = "Tensor(a!) self, int dim, Tensor index"
 _SCATTERS: Options = {
@@ -74,7 +74,7 @@ def _ranked(array: Array) -> Array:
     return array if array.ndim else array[None]
 
 
-@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor", **MOVES)
+@primitive("index_select(Tensor self, int dim, Tensor index) -> Tensor", casts=False, apart=SOURCES)
 def index_select(self: Tensor, dim: int, index: Tensor) -> Spec:
     shape, count = self._shape, index.numel()
     dim = wrap_dim(dim, len(shape))
@@ -98,7 +98,9 @@ index_select.batching(along("dim", shared=("index",)))
 
 
 @primitive(
-    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", **MOVES
+    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+    casts=False,
+    apart=SOURCES,
 )
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
     if sparse_grad:

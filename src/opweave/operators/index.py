@@ -85,6 +85,7 @@ OPERATORS = {
     "aten::_pack_padded_sequence": "recurrent",
     "aten::_pad_packed_sequence": "recurrent",
     "aten::_pdist_forward": "pairs",
+    "aten::_pivoted_rows": "linalg.lu",
     "aten::_safe_softmax": "softmax",
     "aten::_sample_dirichlet": "random.gamma",
     "aten::_scale_each": "optimizers",

@@ -22,13 +22,12 @@ from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import Batch
-from opweave.operators.declare.declaration import Options
 
 Indices = Sequence[Tensor | None]
 POSITION_DTYPES = (dtypes.int64, dtypes.int32)
+# What an operator that only moves elements reads them by.
+SOURCES = ("self", "index", "mask")
 _DYNAMIC = (Tag.dynamic_output_shape,)
-# For operators that only move elements: `out=` converts nothing, and is none of the inputs.
-MOVES: Options = {"casts": False, "apart": ("self", "index", "mask")}
 _ALL = slice(None)
 # From this many elements, merging the indices into one for a native loop pays.
 _MERGED_FROM = 4096
@@ -141,7 +140,8 @@ def _merged(array: Array, key: list[Any]) -> tuple[Array, int, Array] | None:
     "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     expose=Expose.NOWHERE,
     tags=_DYNAMIC,
-    **MOVES,
+    casts=False,
+    apart=SOURCES,
 )
 def index(self: Tensor, indices: Indices) -> Spec:
     return Spec(_indexed_shape(self, indices), self._dtype)
@@ -284,7 +284,7 @@ def index_fill_number(self: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     return _fill_slices(self, dim, index, filling)
 
 
-@composite("take(Tensor self, Tensor index) -> Tensor", **MOVES)
+@composite("take(Tensor self, Tensor index) -> Tensor", casts=False, apart=SOURCES)
 def take(self: Tensor, index: Tensor) -> Any:
     _check_long(index)
     return aten.index.Tensor(self.reshape(self.numel()), [index])
@@ -304,7 +304,13 @@ def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tenso
     return self if dense is self else self.copy_(dense)
 
 
-@primitive("nonzero(Tensor self) -> Tensor", expose=Expose.NOWHERE, tags=_DYNAMIC, **MOVES)
+@primitive(
+    "nonzero(Tensor self) -> Tensor",
+    expose=Expose.NOWHERE,
+    tags=_DYNAMIC,
+    casts=False,
+    apart=SOURCES,
+)
 def nonzero_rows(self: Tensor) -> Spec:
     return Spec((UNKNOWN, self.ndim), dtypes.int64)
 
@@ -354,7 +360,11 @@ def argwhere(self: Tensor) -> Any:
     return aten.nonzero(self)
 
 
-@primitive("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", **MOVES)
+@primitive(
+    "nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor",
+    casts=False,
+    apart=SOURCES,
+)
 def nonzero_static(self: Tensor, size: int, fill_value: int) -> Spec:
     geometry.check_shape((size, self.ndim))
     return Spec((size, self.ndim), dtypes.int64)
@@ -386,7 +396,9 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     return tuple(flat // prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
 
 
-@composite("masked_select(Tensor self, Tensor mask) -> Tensor", tags=_DYNAMIC, **MOVES)
+@composite(
+    "masked_select(Tensor self, Tensor mask) -> Tensor", tags=_DYNAMIC, casts=False, apart=SOURCES
+)
 def masked_select(self: Tensor, mask: Tensor) -> Any:
     _check_bool(mask)
     shape = geometry.broadcast_shapes(self._shape, mask._shape, (1,))

@@ -12,6 +12,8 @@ import numpy as np
 from opweave.core import dtypes
 from opweave.core.dispatch.overrides import overridable, without_overrides
 from opweave.core.dispatch.public import tensor_method
+from opweave.core.dispatch.signs import resolved
+from opweave.core.keys import SIGNS
 from opweave.core.quantization import quantizer_of
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
@@ -154,21 +156,21 @@ def _quantization_notes(tensor: Tensor) -> list[str]:
     return notes if axis is None else [*notes, f"axis={axis}"]
 
 
-def _notes(tensor: Tensor) -> list[str]:
+def _notes(tensor: Tensor, array: Array | None) -> list[str]:
     """What the values alone don't show."""
     default = dtypes.get_default_dtype()
     notes = [] if tensor.device.type == "cpu" else [f"device='{tensor.device}'"]
     implied = [default]
-    if tensor._array is not None and tensor._array.size:
+    if array is not None and array.size:
         implied += [dtypes.int64, dtypes.bool, default.to_complex()]
         shows_size = _options.edgeitems > 0
     else:
-        shows_size = tensor._array is not None and tensor.ndim == 1
+        shows_size = array is not None and tensor.ndim == 1
     if not shows_size or tensor.is_quantized:
         notes.append(f"size={tensor._shape}")
     if tensor._dtype not in implied:
         notes.append(f"dtype={tensor._dtype}")
-    if tensor.is_quantized and tensor._array is not None:
+    if tensor.is_quantized and array is not None:
         notes += _quantization_notes(tensor)
     if (node := tensor.grad_fn) is not None:
         notes.append(f"grad_fn=<{type(node).__name__}>")
@@ -178,16 +180,17 @@ def _notes(tensor: Tensor) -> list[str]:
 
 
 def _describe(tensor: Tensor, contents: str | None) -> str:
+    values = resolved(tensor.detach()) if tensor._keys & SIGNS else tensor
     opening = "tensor(" if type(tensor) is Tensor else f"{type(tensor).__name__}("
     if contents is None:
-        shown = tensor.dequantize() if tensor.is_quantized else tensor
+        shown = tensor.dequantize() if tensor.is_quantized else values
         if (array := shown._array) is None:
             contents = "..."
         else:
             contents = _Grid(array, shown._dtype.kind).text(len(opening)) if array.size else "[]"
     text = opening + contents
     used = len(text.rpartition("\n")[2]) + 2
-    for note in _notes(tensor):
+    for note in _notes(tensor, values._array):
         if used + len(note) + 2 > _options.linewidth:
             text, used = f"{text},\n{' ' * len(opening)}{note}", len(opening) + len(note)
         else:
@@ -205,6 +208,7 @@ def __repr__(self: Tensor, *, tensor_contents: str | None = None) -> str:
 @tensor_method
 @overridable
 def __format__(self: Tensor, format_spec: str) -> str:
-    if not self._shape and self._array is not None and type(self) is Tensor:
+    has_data = self._array is not None or (self._keys & SIGNS and not self.is_meta)
+    if not self._shape and has_data and type(self) is Tensor:
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)

@@ -24,7 +24,7 @@ def scipy_module(name: str) -> Any:
         return importlib.import_module(f"scipy.{name}")
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            "this function needs SciPy: pip install 'opweave[scipy]'", name=error.name
+            "this function needs SciPy: pip install scipy", name=error.name
         ) from error
 
 

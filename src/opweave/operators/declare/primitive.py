@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from opweave.core import dtypes, flags, geometry
-from opweave.core.dispatch.arguments import tensors_in
+from opweave.core.dispatch.arguments import map_tensors, tensors_in
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.resolution import Kernel, Layer
+from opweave.core.dispatch.signs import resolved
 from opweave.core.dispatch.tags import Tag
 from opweave.core.geometry import Shape
 from opweave.core.keys import Key
@@ -181,7 +182,7 @@ class Primitive(Declaration):
 
     def _decompose(self, specs: Any, args: Sequence[Any]) -> Any:
         assert self.decomposed is not None
-        results = self.decomposed(*args)
+        results = map_tensors(resolved, self.decomposed(*args))
         if isinstance(specs, Spec):
             return specs.realize(results._array)
         return _each_result(specs, lambda spec, tensor: spec.realize(tensor._array), results)

@@ -10,7 +10,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.dispatch.public import add_method
-from opweave.core.geometry import Shape
+from opweave.core.geometry import Shape, check_shape
 from opweave.core.storage import Array
 from opweave.core.symbolic import sym_min
 from opweave.core.tensor import Tensor
@@ -68,7 +68,7 @@ def _(out: tuple[Spec, ...], A: Array, pivot: bool, check_errors: bool) -> Any:
 
 @lu_factor_ex.derivative("A")
 def _(grad: Tensor, result: Tensor, result1: Tensor) -> Any:
-    swaps, lower, upper = aten.lu_unpack(result, result1)
+    _, lower, upper = aten.lu_unpack(result, result1, True, False)
     (rows, columns), size = result._shape[-2:], result1._shape[-1]
     square = result[..., :size, :size]
     of_lower = of_upper = grad[..., :size, :size]
@@ -83,7 +83,8 @@ def _(grad: Tensor, result: Tensor, result1: Tensor) -> Any:
     found = _solve_upper(square, _solve_lower(square, inner, True), True, left=False)
     if rows != columns:
         found = aten.cat([found, beyond], -1 if columns > rows else -2)
-    return swaps @ found
+    places = aten._pivoted_rows(result1, rows).unsqueeze(-1).expand(found._shape)
+    return found.new_zeros(found._shape).scatter(-2, places, found)
 
 
 lu_factor_ex.batching(along())
@@ -115,8 +116,16 @@ def lu_unpack(packed: Tensor, pivots: Tensor, data: bool, swaps: bool) -> tuple[
     )
 
 
-def _permutation(pivots: Array, rows: int) -> Array:
-    """The matrices that undo swapping each row in turn with the one that its pivot names."""
+@primitive("_pivoted_rows(Tensor pivots, SymInt rows) -> Tensor", expose=Expose.NOWHERE, out=False)
+def pivoted_rows(pivots: Tensor, rows: int) -> Spec:
+    """The order of the rows after each in turn is swapped with the one that its pivot names."""
+    if pivots._dtype is not dtypes.int32 or not pivots.ndim or pivots._shape[-1] > rows:
+        raise RuntimeError(f"expected at most {rows} pivots of torch.int32")
+    check_shape(shape := (*pivots._shape[:-1], rows))
+    return Spec(shape, dtypes.int64)
+
+
+def _row_order(pivots: Array, rows: int) -> Array:
     if not ((pivots >= 1) & (pivots <= rows)).all():
         raise RuntimeError(f"pivots must be from 1 to {rows}, not {pivots.min()} to {pivots.max()}")
     order = np.broadcast_to(np.arange(rows), (*pivots.shape[:-1], rows)).copy()
@@ -124,13 +133,19 @@ def _permutation(pivots: Array, rows: int) -> Array:
     for row in range(pivots.shape[-1]):
         other = (*batch, pivots[..., row] - 1)
         order[..., row], order[other] = order[other], order[..., row].copy()
-    return np.asarray(np.arange(rows)[:, None] == order[..., None, :])
+    return order
+
+
+pivoted_rows.kernel(lambda out, pivots, rows: _row_order(pivots, rows))
+pivoted_rows.batching(along())
 
 
 @lu_unpack.kernel
 def _(out: tuple[Spec, ...], packed: Array, pivots: Array, data: bool, swaps: bool) -> Any:
     rows, size = packed.shape[-2], min(packed.shape[-2:])
-    permutation = _permutation(pivots, rows) if swaps else ()
+    permutation = (
+        np.arange(rows)[:, None] == _row_order(pivots, rows)[..., None, :] if swaps else ()
+    )
     if not data:
         return permutation, (), ()
     lower = np.tril(packed[..., :size], -1) + np.eye(rows, size, dtype=packed.dtype)

@@ -138,4 +138,4 @@ def ormqr(self: Tensor, scales: Tensor, other: Tensor, left: bool, transpose: bo
         )
     if left:
         return _reflected(self, scales, other, transpose)
-    return _reflected(self, scales, other.mH, not transpose).mH.contiguous()
+    return _reflected(self, scales, other.mH, not transpose).mH.resolve_conj().contiguous()
