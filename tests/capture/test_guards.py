@@ -3,6 +3,7 @@
 import collections.abc
 import contextvars
 import functools
+import operator
 import os
 import types
 
@@ -282,3 +283,64 @@ def test_many_sizes_that_change_together_share_a_symbol_until_they_part():
     for lengths in [[2] * 6, [3] * 6, [9] * 6, [2, 3, 4, 5, 6, 7], [7, 7, 3, 3, 9, 2]]:
         assert [len(each) for each in fast([torch.ones(n) for n in lengths])] == lengths
     assert [len(graph.shape_env.symbols) for graph in fast.graphs] == [0, 1, 6]
+
+
+def written(x):
+    y = x + 0
+    y[0] = 9
+    return y
+
+
+def incremented(x):
+    y = x * 1
+    y += 1
+    return y
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("__add__", lambda x: x + 1),
+        ("__rsub__", lambda x: 1 - x),
+        ("__lt__", lambda x: x < 1),
+        ("__gt__", lambda x: operator.lt(1, x)),
+        ("__neg__", lambda x: -x),
+        ("__iadd__", incremented),
+        ("__getitem__", lambda x: x[1]),
+        ("__setitem__", written),
+        ("__iter__", lambda x: [*x]),
+        ("__reversed__", lambda x: reversed(x)),
+        ("relu", lambda x: x.relu()),
+    ],
+)
+def test_a_patched_method_of_tensors(monkeypatch, name, function):
+    def patched(self, *others):
+        if name == "__setitem__":
+            return self.fill_(factor[0])
+        return iter([self.mul(factor[0])]) if name == "__iter__" else self.mul(factor[0])
+
+    factor = [5]
+    agree(
+        function,
+        lambda: monkeypatch.setattr(torch.Tensor, name, patched),
+        lambda: factor.insert(0, 7),
+        monkeypatch.undo,
+    )
+
+
+def test_a_patched_property_and_a_method_that_was_saved(monkeypatch):
+    relu = torch.Tensor.relu
+    fast = compiled(lambda x: relu(x[None].T))
+    fast(X)
+    monkeypatch.setattr(torch.Tensor, "relu", torch.Tensor.neg)
+    assert plain(fast(X)) == plain(X[:, None])
+    monkeypatch.setattr(torch.Tensor, "T", property(lambda self: self * 2))
+    assert plain(fast(X)) == plain(X[None] * 2)
+
+
+def test_a_quantized_weight_stays_live():
+    layer = torch.quantize(nn.Linear(3, 4, bias=False))
+    assert plain(compiled(lambda x: layer.weight @ x, fullgraph=True)(X)) == plain(layer.weight @ X)
+    compiled(lambda: layer.weight)().data.fill_(1)
+    assert layer(X).tolist() == pytest.approx([3] * 4)
+    assert not compiled(lambda x: (layer.weight.data.zero_(), layer(x))[1])(X).any()

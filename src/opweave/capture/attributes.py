@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import threading
 from collections import namedtuple
-from contextlib import suppress
+from operator import attrgetter
 from types import (
     ClassMethodDescriptorType,
     FunctionType,
@@ -18,7 +18,7 @@ from typing import Any
 
 from opweave.capture import modes, values
 from opweave.capture.bytecode.frames import NULL
-from opweave.capture.errors import Break
+from opweave.capture.errors import Break, is_interrupt
 from opweave.capture.guards import Source
 from opweave.capture.outside import Handle, Outside
 from opweave.capture.values import ATOMS, NATIVE_FIELDS, NATIVE_METHODS, SYMBOLIC, is_a
@@ -195,8 +195,23 @@ class Attributes(Outside):
         kind = self.type_of(member)
         return any(self.member(kind, name) is not NULL for name in ("__set__", "__delete__"))
 
+    def is_patched(self, tensor: Any, *names: str) -> bool:
+        """Whether a program has put code of its own in place of one of a tensor's members."""
+        kind = self.type_of(tensor)
+        for name in names:
+            getattr(Tensor, name, None)  # Members load on first use, so guards come afterwards.
+            member = self.member(kind, name)
+            function = member.fget if type(member) is property else member
+            is_ours = type(function) is FunctionType and (
+                str(function.__globals__.get("__name__")).startswith("opweave.")
+            )
+            if not (is_ours or member is NULL or type(function) is attrgetter):
+                return True
+        return False
+
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
+        self.names.add(name)
         if kind is FakeTensor:
             return self._tensor_attribute(owner, name)
         if kind in SYMBOLIC:
@@ -210,8 +225,11 @@ class Attributes(Outside):
         if id(owner) in modes.FIELDS:
             return getattr(owner, self._mode_field(owner, name))
         if issubclass(kind, (ModuleType, OpOverloadPacket)):
-            with suppress(Exception):  # They keep what they load, so guards come afterwards.
+            try:  # They keep what they load, so guards come afterwards.
                 getattr(owner, name)
+            except Exception as error:  # The lookup below meets it again.
+                if is_interrupt(error):
+                    raise
         finder = self.member(kind, "__getattribute__")
         try:
             if type(finder) in NATIVE_METHODS:
@@ -240,6 +258,8 @@ class Attributes(Outside):
         try:
             value = function(*args, **(kwargs or {}))
         except Exception as error:
+            if is_interrupt(error):
+                raise
             raise Break(f"{path} raised {type(error).__name__}: {error}") from error
         code = f"{self.guards.constant(function)}({', '.join(parts)})"
         return self.admit(value, self.guards.read(code, path, True))
@@ -278,10 +298,10 @@ class Attributes(Outside):
         return name
 
     def _tensor_attribute(self, fake: FakeTensor, name: str) -> Any:
-        if name in _DESCRIPTIVE:
-            return getattr(fake, name)
-        if name in _VIEWS:
-            return self.record(getattr, (fake, name), {})
+        if name in _DESCRIPTIVE or name in _VIEWS:
+            if self.is_patched(fake, name):
+                raise Break(f"Tensor.{name} is patched")
+            return self.record(getattr, (fake, name), {}) if name in _VIEWS else getattr(fake, name)
         kind, handle = self.type_of(fake), self.original(fake)
         if name == "grad" and handle is not None:
             return self.part(handle.source, ".grad", handle.value.grad)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from opweave.capture import marks
+from opweave.capture.config import config
 from opweave.capture.guards import Source
 from opweave.core.symbolic import ShapeEnv
 from opweave.core.tensor import Tensor
@@ -30,7 +31,12 @@ class History:
         self._shared: dict[Any, Any] = {}
 
     def _varies(self, source: Source, part: Any, value: float) -> bool:
-        if self._dynamic is False:
+        dynamic = self._dynamic
+        if dynamic is None and not (
+            config.assume_static_by_default and config.automatic_dynamic_shapes
+        ):
+            dynamic = not config.assume_static_by_default
+        if dynamic is False:
             return False
         is_size, key = type(part) is tuple, (source.path, part)
         if key not in self._seen and is_size and value in self._outgrown and not source.is_state:
@@ -39,10 +45,11 @@ class History:
             if is_size and old is not _VARIES and old > 1:
                 self._outgrown.add(old)
             self._seen[key] = _VARIES
-        return self._seen[key] is _VARIES or bool(self._dynamic and not source.is_state)
+        return self._seen[key] is _VARIES or bool(dynamic and not source.is_state)
 
     def number(self, value: Any, source: Source, env: ShapeEnv) -> Any:
-        if value - value != 0 or not self._varies(source, type(value), value):
+        is_fixed = config.specialize_int if type(value) is int else config.specialize_float
+        if is_fixed or value - value != 0 or not self._varies(source, type(value), value):
             return value
         return env.create_size(value, min=None) if type(value) is int else env.create_float(value)
 

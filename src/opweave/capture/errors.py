@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
+import traceback
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -12,6 +15,28 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.filename}:{self.line} in {self.function}"
+
+
+def describe(location: Location) -> str:
+    text = linecache.getline(location.filename, location.line).strip()
+    return f"  at {location}" + f"\n    {text}" * bool(text)
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether an error came from outside the code that was running, as an alarm's does.
+
+    Such an error would not come again, so it must never be taken as a reason to fall back. A
+    signal's handler is known by its argument: the frame that it interrupts.
+    """
+    if not isinstance(error, Exception | GeneratorExit):
+        return True
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(
+        each is outer
+        for outer, inner in pairwise(frames)
+        for value in list(inner.f_locals.values())
+        for each in (value if type(value) is tuple else (value,))
+    )
 
 
 class Break(BaseException):
@@ -26,7 +51,26 @@ class Break(BaseException):
         super().__init__(reason)
         self.reason, self.step, self.routine = reason, step, routine
         self.location: Location | None = None
+        # An error that only the trace has seen. If Python does not raise one, that was our bug.
+        self.suspect: Exception | None = None
+        self.skips_frame = False  # whether it is for a function whose callees are to be compiled
 
 
 class Unsupported(RuntimeError):
     """A function that was compiled with `fullgraph=True` is not one graph."""
+
+
+class RecompileError(RuntimeError):
+    """A call needs a new graph, which a stance or a setting forbids."""
+
+
+class FailOnRecompileLimitHit(Unsupported):
+    """A function has reached the recompile limit, and may not run eagerly."""
+
+
+class BackendCompilerFailed(RuntimeError):
+    """A backend raised `inner_exception` when it was given a graph."""
+
+    def __init__(self, message: str, inner_exception: Exception | None = None) -> None:
+        super().__init__(message)
+        self.inner_exception = inner_exception

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from opweave.capture.errors import is_interrupt
 from opweave.capture.script import Script, listed
 from opweave.core.symbolic import OPERATIONS, Expr, ShapeEnv, Symbol, Term, fold
 from opweave.core.symbolic.expr import COMPARISONS
@@ -23,6 +25,10 @@ class Source(NamedTuple):
     is_state: bool = False
 
 
+# A variable of the guards, and what says how its value differs when one of them fails.
+Details = tuple[Source, Callable[[Any], str]]
+
+
 def brief(value: Any) -> str:
     """A description that runs none of the user's code."""
     if isinstance(value, type) or type(value).__name__ in (
@@ -35,6 +41,16 @@ def brief(value: Any) -> str:
     return f"the same {type(value).__name__}"
 
 
+def _present(keys: Iterable[Any], mapping: Any) -> str:
+    return "it has " + ", ".join(sorted(brief(key) for key in keys if key in mapping))
+
+
+def on_error(script: Script, result: str) -> list[str]:
+    """The end of a `try` around guards. One that can't be evaluated does not hold."""
+    check = f"if {script.constant(is_interrupt)}(error): raise"
+    return ["except Exception as error:", f"    {check}", f"    return {result}"]
+
+
 class Check(NamedTuple):
     """`run(values)` gives a tuple of what was asked for, or the number of the line that failed.
 
@@ -43,6 +59,7 @@ class Check(NamedTuple):
 
     run: Any
     descriptions: dict[int, str]
+    details: dict[int, Details]
     conditions: list[str]
     # For a `Memo`: the text, the variables that are likely to be the same objects in every call,
     # and by line, those that must be different objects.
@@ -52,7 +69,16 @@ class Check(NamedTuple):
     written: list[str]  # what the traced code itself changes
 
     def failure(self, values: Sequence[Any]) -> str:
-        return self.descriptions.get(self.run(values), "a value that was read has gone")
+        if type(line := self.run(values)) is tuple:
+            return "another thread has changed something"
+        text = self.descriptions.get(line, "a value that was read has gone")
+        if line not in self.details:
+            return text
+        source, explain = self.details[line]
+        reader = Script(self.run.__globals__)
+        reader.lines = [*self.lines[:line], f"return {source.name},"]
+        found = reader.function("reader", "values")(values)
+        return f"{text}: {explain(*found)}" if type(found) is tuple else text
 
 
 class Guards(Script):
@@ -64,6 +90,7 @@ class Guards(Script):
         self._reads: dict[str, Source] = {}
         self._conditions: dict[str, str] = {}
         self._descriptions: dict[int, str] = {}
+        self._details: dict[int, Details] = {}
         # For each mapping: the line that checks for absent keys, and those keys.
         self._absent: dict[str, tuple[int, Source, set[Any]]] = {}
         self._symbols: dict[Expr, Any] = {}
@@ -79,8 +106,10 @@ class Guards(Script):
             self._reads[expression] = Source(self.assign(expression), path, is_state)
         return self._reads[expression]
 
-    def require(self, condition: str, description: str) -> None:
+    def require(self, condition: str, description: str, details: Details | None = None) -> None:
         if condition not in self._conditions:
+            if details is not None:
+                self._details[len(self.lines)] = details
             self._conditions[condition] = self._descriptions[len(self.lines)] = description
             self.lines.append(f"if not ({condition}): return {len(self.lines)}")
 
@@ -158,16 +187,18 @@ class Guards(Script):
             else:
                 test = f"not {mapping.name}.keys().isdisjoint({self.constant(tuple(keys))})"
             self.lines[line] = f"if {test}: return {line}"
+            if len(keys) > 1:
+                self._details[line] = mapping, partial(_present, keys)
             names = ", ".join(sorted(map(brief, keys)))
             self._conditions[test] = self._descriptions[line] = f"{mapping.path} lacks {names}"
         lines = [*self.lines, f"return {listed(wanted)}"]
         body = [f"    {line}" for line in (*self.lines, "if shows: return locals()", lines[-1])]
         # The first guard is on line 3.
-        recovery = ["except Exception as error:", "    return error.__traceback__.tb_lineno - 3"]
-        self.lines = ["try:", *body, *recovery]
+        self.lines = ["try:", *body, *on_error(self, "error.__traceback__.tb_lineno - 3")]
         conditions = list(self._conditions.values())
         lasting = {
             each.name for each in self._reads.values() if each.is_state or each.path in _CALLEE
         }
         run = self.function("guards", "values, shows=False")
-        return Check(run, self._descriptions, conditions, lines, lasting, self._groups, [*written])
+        described = self._descriptions, self._details, conditions
+        return Check(run, *described, lines, lasting, self._groups, [*written])

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from opweave.capture.collector import collector_paused
-from opweave.capture.guards import Check
+from opweave.capture.guards import Check, on_error
 from opweave.capture.script import Script, listed
 from opweave.capture.values import is_a, is_constant
 from opweave.capture.witness import Unwatchable, Witness, is_supported
@@ -151,7 +151,7 @@ class _Builder:
         body = list(after[-1])
         for number, line in self.live.items():
             body += [line, *after.get(number, ())]
-        script.lines = ["try:", *(f"    {x}" for x in body), "except Exception:", "    return -1"]
+        script.lines = ["try:", *(f"    {x}" for x in body), *on_error(script, "-1")]
         return script.function("guards", "values")
 
 

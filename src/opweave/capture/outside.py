@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -60,7 +61,7 @@ class Outside(Machine):
     ) -> None:
         super().__init__(frames)
         self.guards, self.history, self.fullgraph = guards, history, fullgraph
-        self.recorder = Recorder(reads_data=fullgraph)
+        self.recorder = Recorder(fullgraph)
         self.env = self.recorder.env
         self.handles: dict[int, Handle] = {}
         # For what stands in for an outside value, such as a fake: the stand-in and the original.
@@ -68,6 +69,7 @@ class Outside(Machine):
         self.effects: list[tuple[Any, ...]] = []
         self.changed: dict[int, Handle] = {}
         self.changes = 0
+        self.names: set[str] = set()  # of the attributes and globals that were read
         self.compares_tensors = False
         # Inside a control-flow operator's function: the trace's objects that it may not change.
         self.frozen: set[int] | None = None
@@ -369,7 +371,8 @@ class Outside(Machine):
             return self._sequence(items, guards.read(code, *source[1:]))
         if all(type(each) is str for each in items):
             keys = guards.constant(items)
-            guards.require(f"{code} == {keys}", f"{source.path} has the same keys")
+            details = source, partial(_changed_keys, items)
+            guards.require(f"{code} == {keys}", f"{source.path} has the same keys", details)
         else:
             admitted = self._sequence(items, guards.read(code, f"list({source.path})", True))
             for each in admitted:
@@ -431,6 +434,15 @@ class Outside(Machine):
         if self.compares_tensors or self.recorder.written_inputs():
             fakes = (pair for pair in self.stand_ins.values() if type(pair[0]) is FakeTensor)
             self.guards.distinct((h.source for _, h in fakes), "the tensors are different objects")
+
+
+def _changed_keys(expected: list[str], container: Any) -> str:
+    keys = list(values.container_base(container).__iter__(container))
+    new = [
+        f"{brief(each)} is new" for each in keys if type(each) is not str or each not in expected
+    ]
+    gone = [f"{each!r} is missing" for each in expected if each not in keys]
+    return ", ".join(new + gone) or "their order differs"
 
 
 def _is_fixed_function(value: Any) -> bool:

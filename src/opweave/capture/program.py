@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import inspect
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from opweave.capture import modes
+from opweave.capture import marks, modes
 from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame
 from opweave.capture.bytecode.machine import Machine
 from opweave.capture.collector import collector_paused
+from opweave.capture.config import DEFAULT_STANCE, config
 from opweave.capture.dynamism import History
-from opweave.capture.errors import Unsupported
-from opweave.capture.segments import Segment, Settings, capture, describe, values_of
+from opweave.capture.errors import (
+    BackendCompilerFailed,
+    FailOnRecompileLimitHit,
+    RecompileError,
+    describe,
+    is_interrupt,
+)
+from opweave.capture.faults import report_fault
+from opweave.capture.segments import Segment, Settings, capture, values_of
+from opweave.capture.skipping import run_frame
 from opweave.capture.tracer import TooLong
 from opweave.native.locks import renewed_lock
 from opweave.nn.modules.module import Module
@@ -26,32 +34,6 @@ _lock = renewed_lock()
 MOST_POSITIONS = 1024
 
 
-class Config:
-    """The settings of `compile` for the whole process."""
-
-    __slots__ = ("recompile_limit", "log_recompiles", "log_graph_breaks", "prepare_weights")
-
-    def __init__(self) -> None:
-        topics = os.environ.get("OPWEAVE_LOGS", os.environ.get("TORCH_LOGS", "")).split(",")
-        self.recompile_limit = 8
-        self.prepare_weights = True
-        self.log_recompiles, self.log_graph_breaks = (
-            "recompiles" in topics,
-            "graph_breaks" in topics,
-        )
-
-    @property
-    def cache_size_limit(self) -> int:
-        return self.recompile_limit
-
-    @cache_size_limit.setter
-    def cache_size_limit(self, limit: int) -> None:
-        self.recompile_limit = limit
-
-
-config = Config()
-
-
 def _start(fn: Any, args: Any, kwargs: Any) -> Any:
     return fn(*args, **kwargs)
 
@@ -59,13 +41,26 @@ def _start(fn: Any, args: Any, kwargs: Any) -> Any:
 class Site:
     """A position that capture starts from, and the segments that it has for it."""
 
-    def __init__(self, dynamic: bool | None) -> None:
+    def __init__(self, dynamic: bool | None, is_entry: bool) -> None:
+        self.is_entry = is_entry  # Its values are then a function, arguments and keywords.
         self.segments: list[Segment] = []
+        self.keywords: list[tuple[str, ...]] = []  # of the call that each was captured for
+        self.spent: set[tuple[str, ...]] = set()  # those that have reached the limit
         self.by_use: list[Segment] = []  # the same, with the one that fitted last in front
         self.history = History(dynamic)
         # Once it has given up: how many instructions Python runs from here. None for all.
         self.is_closed = False
         self.steps: int | None = None
+        self.is_rehearsed = False
+
+
+class _Handover(NamedTuple):
+    """What Python is to run between two segments."""
+
+    machine: Machine
+    steps: int | None  # None for all that is left
+    suspect: Any = None  # an error that Python should raise too, or else it was a bug of ours
+    skips_frame: bool = False
 
 
 def _names(function: Any) -> dict[str, str]:
@@ -95,58 +90,125 @@ class Program:
         self.reset()
 
     def reset(self) -> None:
-        self.entry = Site(self.settings.dynamic)
-        self.resumptions: dict[tuple[Any, ...], Site] = {}
+        self.entry = Site(self.settings.dynamic, is_entry=True)
+        # Where Python hands over: after a break, and at the calls of a frame that it runs itself.
+        self.sites: dict[Any, Site] = {}
         # In the order in which they were captured.
         self.segments: list[Segment] = []
+        self._forced: Program | None = None  # for the backend that a stance asks for
 
-    def __call__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if modes.is_intercepted():
+    def __call__(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], site: Site | None = None
+    ) -> Any:
+        if config.disable or modes.is_intercepted():
             return function(*args, **kwargs)
         values: list[Any] = [function, args, kwargs]
-        site, frames = self.entry, None
-        while True:
+        site = site or self.entry
+        if (
+            config.stance is not DEFAULT_STANCE
+            and (other := self._deputy(site, values)) is not self
+        ):
+            return function(*args, **kwargs) if other is None else other(function, args, kwargs)
+        segment, inputs, held = self._select(site, values, None, function)
+        if segment is None:
+            return function(*args, **kwargs)
+        first_modes = segment.first_modes
+        try:
+            step = _leave(segment, held, _run_graph(segment, inputs, values, None))
+            if type(step) is not _Handover:
+                return step
+            del inputs, held, values
+            while (result := self._run_python(step)) is NULL:
+                step = self._resume(step.machine.frames, function)
+                if type(step) is not _Handover:
+                    return step
+            return result
+        except BaseException as error:
+            # It may have come between a graph that switches a mode and the code that switches back.
+            if is_interrupt(error):
+                modes.set_modes(*first_modes)
+            raise
+
+    def _deputy(self, site: Site, values: list[Any]) -> Program | None:
+        """The program to which the stance gives a call, or None for Python."""
+        name, backend = config.stance
+        if name == "force_eager":
+            return None
+        if backend is self.settings.backend:
+            return self
+        if name == "default" and backend is not None:
+            if self._forced is None or self._forced.settings.backend is not backend:
+                self._forced = Program(self.settings._replace(backend=backend))
+            return self._forced
+        if not name.endswith("then_compile") or site.segments or site.is_rehearsed:
+            return self
+        # The first call only shows its sizes, so that the second knows which of them change.
+        site.is_rehearsed = True
+        if backend is not None:
+            deputy = Program(self.settings._replace(backend=backend))
+            deputy.entry.history = site.history
+            return deputy
+        settings = Settings(lambda graph, examples: graph, False, self.settings.dynamic)
+        with _lock, suppress(TooLong):
+            capture(_first_frames(values), site.history, settings, _names(values[0]))
+        return None
+
+    def _resume(self, frames: list[Frame], function: Any) -> Any:
+        """Run the segment that starts at these frames. The result, or a handover."""
+        try:
+            site = self._site(tuple([(each.code, each.next, id(each.globals)) for each in frames]))
+            values = values_of(frames)
             segment, inputs, held = self._select(site, values, frames, function)
             if segment is None:
-                if frames is None:
-                    return function(*args, **kwargs)
-                machine, steps = Machine(frames), site.steps
-            else:
-                outputs, error = _run_graph(segment, inputs)
-                if error is None:
-                    result = segment.rebuild(held, outputs)
-                    if segment.last_modes is not segment.first_modes:
-                        modes.set_modes(*segment.last_modes)
-                    if not segment.places:
-                        return result
-                    machine, steps = Machine(_resumed(segment, result)), 1
-                    del result
-                else:
-                    machine, steps = Machine(frames or _first_frames(values)), None
-                    if not (segment.is_repeatable and isinstance(error, Exception)):
-                        machine.frames[-1].next += 1
-                        machine.unwind(error)
-                    # Otherwise Python starts over, and raises the error where it belongs.
-                del outputs, error
-            del inputs, held, values
-            if (result := _run_python(machine, steps)) is not NULL:
-                return result
-            frames = machine.frames
-            site, values = self._site(frames), values_of(frames)
+                return _Handover(Machine(frames), site.steps)
+            outputs = _run_graph(segment, inputs, values, frames)
+        except BaseException as error:  # The program's `finally` and `with` blocks must see it.
+            frames[-1].next += 1
+            (machine := Machine(frames)).unwind(error)
+            return _Handover(machine, None)
+        return _leave(segment, held, outputs)
 
-    def _site(self, frames: Sequence[Frame]) -> Site:
-        key = tuple([(each.code, each.next, id(each.globals)) for each in frames])
-        if (site := self.resumptions.get(key)) is None:
-            site = Site(self.settings.dynamic)
-            site.is_closed = len(self.resumptions) >= MOST_POSITIONS
+    def _run_python(self, handover: _Handover) -> Any:
+        """Run some instructions, and any handling of an error. The result, if the function ends."""
+        machine, steps, suspect, skips_frame = handover
+        if skips_frame:
+            token = marks.frame_runner.set(self._run_frame)
+            try:
+                return self._run_python(handover._replace(skips_frame=False))
+            finally:
+                marks.frame_runner.reset(token)
+        if steps is None:
+            result = machine.finish()
+            if suspect is not None:
+                report_fault(suspect)
+            return result
+        while (result := machine.step()) is NULL:
+            steps -= 1
+            if steps <= 0 and not machine.is_unwinding():
+                break
+        return result
+
+    def _run_frame(self, function: Any, args: Any, kwargs: Any) -> Any:
+        return run_frame(function, args, kwargs, self._call_from_frame)
+
+    def _call_from_frame(self, function: Any, args: Any, kwargs: Any) -> Any:
+        site = self._site(getattr(function, "__code__", type(function)), is_entry=True)
+        return self(function, tuple(args), kwargs, site)
+
+    def _site(self, key: Any, is_entry: bool = False) -> Site:
+        if (site := self.sites.get(key)) is None:
+            site = Site(self.settings.dynamic, is_entry)
+            site.is_closed = len(self.sites) >= MOST_POSITIONS
             if not site.is_closed:
-                self.resumptions[key] = site
+                self.sites[key] = site
         return site
 
     def _select(
         self, site: Site, values: list[Any], frames: list[Frame] | None, function: Any
     ) -> tuple[Segment | None, Any, Any]:
-        if frames is not None and modes.is_intercepted():
+        if frames is not None and (
+            config.disable or config.stance.name == "force_eager" or modes.is_intercepted()
+        ):
             return None, None, None
         known = len(site.segments)
         for segment in site.by_use:
@@ -154,7 +216,8 @@ class Program:
                 if segment is not site.by_use[0]:
                     site.by_use = [segment, *(x for x in site.segments if x is not segment)]
                 return segment, found[0], found[1]
-        if not site.is_closed:
+        is_closed = site.is_closed or (site.is_entry and tuple(values[2]) in site.spent)
+        if not is_closed and config.stance.name != "eager_on_recompile":
             with _lock, collector_paused():
                 for segment in site.segments[max(known - 1, 0) :]:  # others' work while it waited
                     if type(found := segment.check.run(values)) is tuple:
@@ -167,19 +230,15 @@ class Program:
     def _extend(
         self, site: Site, values: list[Any], frames: list[Frame], function: Any
     ) -> Segment | None:
-        idle = [each.idle_steps for each in site.segments]
-        if site is not self.entry and len(idle) > 1 and None not in idle:
-            # Values keep changing, and there is nothing to compile.
-            site.is_closed, site.steps = True, min(filter(None, idle), default=0) + 1
+        title = self.settings.name or _title(function)
+        place = title if site.is_entry else f"{title} after {frames[-1].location}"
+        if not self._may_capture(site, values, place):
             return None
-        if site.segments and not self._may_recompile(site, values, frames, function):
-            site.is_closed = True
-            return None
-        names = _names(function) if site is self.entry else {}
         try:
+            names = _names(function) if site.is_entry else {}
             segment = capture(frames, site.history, self.settings, names)
-        except TooLong as problem:
-            log.warning("%s runs eagerly: %s", _title(function), problem.reason)
+        except (Exception, TooLong) as error:
+            self._give_up(error, title)
             site.is_closed = True
             return None
         found = segment.interruption
@@ -190,52 +249,91 @@ class Program:
         self.segments.append(segment)
         return segment
 
-    def _may_recompile(
-        self, site: Site, values: list[Any], frames: list[Frame], function: Any
-    ) -> bool:
-        title = _title(function) + ("" if site is self.entry else f" after {frames[-1].location}")
-        if len(site.segments) < config.recompile_limit:
-            if config.log_recompiles:
-                failures = "".join(f"\n  {each.check.failure(values)}" for each in site.segments)
-                log.warning("recompiling %s, as these no longer hold:%s", title, failures)
+    def _give_up(self, error: Exception | TooLong, title: str) -> None:
+        """Raise the error of a capture, or tell the user why Python takes over."""
+        if isinstance(error, TooLong):
+            log.warning("%s runs eagerly: %s", title, error.reason)
+        elif isinstance(error, BackendCompilerFailed) and config.suppress_errors:
+            log.warning("%s runs eagerly: %s", title, error)
+        elif isinstance(error, BackendCompilerFailed) or self.settings.fullgraph:
+            raise error
+        else:
+            report_fault(error)
+
+    def _may_capture(self, site: Site, values: list[Any], place: str) -> bool:
+        segments, limit = site.segments, self.settings.recompile_limit
+        limit = config.recompile_limit if limit is None else limit
+        if segments and not site.is_entry and all(each.graph is None for each in segments):
+            is_idle = len(segments) > 1 and all(each.is_idle for each in segments)
+            if is_idle or len(segments) >= limit:  # Values keep changing, with nothing to compile.
+                site.steps = min(filter(None, (each.steps for each in segments)), default=0) + 1
+                site.is_closed = True
+                return False
+        if config.stance.name == "fail_on_recompile" or (segments and config.error_on_recompile):
+            cause = "error_on_recompile is set"
+            if config.stance.name == "fail_on_recompile":
+                cause = "the stance is 'fail_on_recompile'"
+            problem = f"Detected recompile of {place} while {cause}"
+            raise RecompileError(problem + _failures(segments, values))
+        # Calls with other keywords are other uses of a function, and each has its own allowance.
+        keywords = tuple(values[2]) if site.is_entry else ()
+        alike = [x for x, given in zip(segments, site.keywords, strict=False) if given == keywords]
+        if len(alike) < limit and len(segments) < config.accumulated_recompile_limit:
+            if segments and config.log_recompiles:
+                log.warning("recompiling %s%s", place, _failures(segments, values))
+            site.keywords[len(segments) :] = [keywords]
             return True
-        problem = (
-            f"{title} has reached the recompile limit of {config.recompile_limit}. "
-            f"This no longer holds: {site.segments[-1].check.failure(values)}"
-        )
-        if self.settings.fullgraph:
-            raise Unsupported(problem)
+        limit = limit if len(alike) >= limit else config.accumulated_recompile_limit
+        problem = f"{place} has reached the recompile limit of {limit}"
+        if segments:
+            problem += f". This no longer holds: {(alike or segments)[-1].check.failure(values)}"
+        if self.settings.fullgraph or config.fail_on_recompile_limit_hit:
+            raise FailOnRecompileLimitHit(problem)
+        site.spent.add(keywords)
+        site.is_closed = not site.is_entry or len(segments) >= config.accumulated_recompile_limit
         log.warning("%s. Calls that fit no graph now run eagerly.", problem)
         return False
+
+
+def _failures(segments: Sequence[Segment], values: list[Any]) -> str:
+    lines = "".join(f"\n  {each.check.failure(values)}" for each in segments)
+    return lines and f", as these no longer hold:{lines}"
 
 
 def _first_frames(values: list[Any]) -> list[Frame]:
     return [Frame(decode(_start.__code__), globals(), list(values), [], 0)]
 
 
-def _resumed(segment: Segment, contents: Any) -> list[Frame]:
-    pairs = zip(segment.places, contents, strict=True)
-    return [
-        Frame(p.code, p.globals, list(slots), list(stack), p.next) for p, (slots, stack) in pairs
-    ]
-
-
-def _run_graph(segment: Segment, inputs: Any) -> tuple[Any, BaseException | None]:
+def _run_graph(segment: Segment, inputs: Any, values: list[Any], frames: list[Frame] | None) -> Any:
+    """The graph's outputs, or if it fails, a handover for Python to start over."""
     if segment.graph is None:
-        return (), None
+        return ()
+    saved = segment.recovery.save(inputs) if segment.needs_saving else None
     try:
-        return segment.run(*inputs), None
+        return segment.run(*inputs)
     except BaseException as error:
         modes.set_modes(*segment.first_modes)
-        return None, error
+        if not segment.recovery.undo(error, inputs, saved):
+            raise
+        machine = Machine(frames or _first_frames(values))
+        return _Handover(machine, None, None if segment.recovery.is_handled else error)
 
 
-def _run_python(machine: Machine, steps: int | None) -> Any:
-    """Run some instructions, and any handling of an error. The result, if the function ends."""
-    if steps is None:
-        return machine.finish()
-    while (result := machine.step()) is NULL:
-        steps -= 1
-        if steps <= 0 and not machine.is_unwinding():
-            break
-    return result
+def _leave(segment: Segment, held: Any, outputs: Any) -> Any:
+    """Replay the side effects. The function's result, or a handover."""
+    if type(outputs) is _Handover:
+        return outputs
+    result = segment.rebuild(held, outputs)
+    if segment.last_modes is not segment.first_modes:
+        modes.set_modes(*segment.last_modes)
+    if not segment.places:
+        return result
+    pairs = zip(segment.places, result, strict=True)
+    machine = Machine(
+        [Frame(p.code, p.globals, list(slots), list(stack), p.next) for p, (slots, stack) in pairs]
+    )
+    if (found := segment.interruption) is None:
+        return _Handover(machine, 1)
+    # Only for the call that was traced is it certain that Python raises too.
+    suspect, found.suspect = found.suspect, None
+    return _Handover(machine, None if suspect else 1, suspect, found.skips_frame)

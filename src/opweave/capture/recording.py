@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opweave.capture import modes
-from opweave.capture.errors import Break, Location
+from opweave.capture.config import config
+from opweave.capture.errors import Break, Location, is_interrupt
 from opweave.capture.guards import Source
+from opweave.capture.hazards import Watcher, memory_of
 from opweave.core import pytree
-from opweave.core.dispatch.arguments import tensors_in
-from opweave.core.dispatch.modes import TorchDispatchMode
-from opweave.core.dispatch.tags import Tag
 from opweave.core.state import state
 from opweave.core.symbolic import GuardOnDataDependentSymNode, ShapeEnv, Symbolic
 from opweave.core.tensor import Tensor
@@ -26,59 +25,21 @@ from opweave.operators.predicates import _check
 _NEEDS_DATA = "Python needs a value that depends on a tensor's data"
 
 
-class _Watcher(TorchDispatchMode):
-    """Notes what operators do besides giving results."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.acts = 0
-        self.written: set[int] = set()  # storages
-        self.reshaped: set[int] = set()  # tensors
-        self.is_repeatable = True
-
-    def __torch_dispatch__(
-        self,
-        func: Any,
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        written: Sequence[Any] = ()
-        if func.written:
-            bound = func._forms.bind(args, kwargs)
-            written = [bound[index] for index in func.written]
-        elif "batch_norm" in func._opname or "instance_norm" in func._opname:
-            # Their schemas don't say that they update the running statistics.
-            names = (each.name for each in func._schema.arguments)
-            given = dict(zip(names, func._forms.bind(args, kwargs), strict=True))
-            if given.get("training", given.get("use_input_stats")):
-                written = [given.get("running_mean"), given.get("running_var")]
-        for tensor in tensors_in(written):
-            self.written.add(id(tensor.untyped_storage()))
-            if Tag.inplace_view in func.tags or Tag.out in func.tags:
-                self.reshaped.add(id(tensor))
-        is_opaque = func.declaration is None or func.effect is not None
-        self.acts += bool(written or is_opaque or not func._schema.returns)
-        if is_opaque or Tag.nondeterministic_seeded in func.tags:
-            self.is_repeatable = False
-        return func(*args, **kwargs)
-
-
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
     return str(tensor._shape), str(tensor._strides), str(tensor._offset), id(tensor._storage)
 
 
 class Recorder:
-    def __init__(self, reads_data: bool) -> None:
-        # Whether sizes and numbers that depend on data may stay in the graph.
-        self.reads_data = reads_data
+    def __init__(self, fullgraph: bool) -> None:
+        # Whether numbers, and sizes, that depend on data may stay in the graph.
+        self.keeps_numbers = fullgraph or config.capture_scalar_outputs
+        self._keeps_sizes = fullgraph or config.capture_dynamic_output_shape_ops
         self.env = ShapeEnv()
         self.env.exact_layouts = True
         self.fake_mode = FakeTensorMode(shape_env=self.env, static_shapes=True)
         self.nodes = PythonKeyTracer(self.fake_mode)
         self.graph = self.nodes.graph
-        self.watcher = _Watcher()
+        self.watcher = Watcher()
         self.inputs: dict[Node, tuple[Source, Any]] = {}
         self._layouts: dict[int, tuple[Tensor, Any]] = {}
         self.calls = 0
@@ -113,6 +74,8 @@ class Recorder:
         except GuardOnDataDependentSymNode:
             raise Break(_NEEDS_DATA) from None
         except Exception as error:
+            if is_interrupt(error):
+                raise
             name = getattr(function, "__name__", type(function).__name__)
             raise Break(f"{name} raised {type(error).__name__}: {error}") from error
         finally:
@@ -132,18 +95,16 @@ class Recorder:
         with self.watcher:
             result = self.run(function, args, kwargs)
         reads_data = len(self.env.symbols) > symbols
-        if reads_data and not self.reads_data:
+        gives_tensors = isinstance(result, Tensor) or any(
+            isinstance(each, Tensor) for each in pytree.tree_iter(result)
+        )
+        if reads_data and not (self._keeps_sizes if gives_tensors else self.keeps_numbers):
             raise Break(_NEEDS_DATA)
         while self.watcher.reshaped:
             given = self._layouts.get(self.watcher.reshaped.pop())
             if given and _layout(given[0]) != given[1]:
                 raise Break("an operator changes the sizes or strides of an input")
-        if (
-            isinstance(result, Tensor)
-            or reads_data
-            or self.watcher.acts > acts
-            or any(isinstance(each, Tensor) for each in pytree.tree_iter(result))
-        ):
+        if gives_tensors or reads_data or self.watcher.acts > acts:
             self._switch_modes(modes.current())
             arguments = map_aggregate((tuple(args), kwargs), self._argument)
             op = "call_function" if method is None else "call_method"
@@ -167,6 +128,7 @@ class Recorder:
             # Unsimplified, since the trace now takes it for true.
             condition = self.nodes.sizes._compute(assumed.expr, self.env)
             condition.meta["val"] = True
+            self.watcher.hazards += 1
             self.graph.call_function(_check, (condition,)).meta["val"] = None
         self._checked = len(self.env.runtime_asserts)
 
@@ -175,7 +137,7 @@ class Recorder:
             node
             for node in self.inputs
             if isinstance(value := node.meta["val"], Tensor)
-            and id(value.untyped_storage()) in self.watcher.written
+            and memory_of(value) in self.watcher.written
         ]
 
     def finish(self, outputs: Sequence[Any], where: Location) -> GraphModule:

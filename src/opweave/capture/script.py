@@ -19,6 +19,10 @@ class Script:
             self._scope[name] = value
         return self._names[id(value)]
 
+    def is_constant(self, name: str, value: Any) -> bool:
+        """Whether `name` stands for this object. Unlike `constant`, it keeps nothing alive."""
+        return self._names.get(id(value)) == name
+
     def literal(self, value: Any) -> str:
         """An expression for a value that is equal to this one."""
         kind = type(value)

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-import linecache
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from opweave.amp import autocast_mode
 from opweave.capture import modes, rules  # noqa: F401
+from opweave.capture.bytecode import primitives
 from opweave.capture.bytecode.frames import NULL, Code, Frame, Unread
 from opweave.capture.dynamism import History
-from opweave.capture.errors import Break, Location, Unsupported
+from opweave.capture.errors import (
+    BackendCompilerFailed,
+    Break,
+    Location,
+    Unsupported,
+    describe,
+    is_interrupt,
+)
+from opweave.capture.faults import CompilerFaultWarning
+from opweave.capture.foreign import real_memory
 from opweave.capture.guards import Check, Guards
+from opweave.capture.hazards import memory_of
 from opweave.capture.memo import Memo
 from opweave.capture.rebuilding import Rebuilder
+from opweave.capture.recovery import Recovery, what_to_save
 from opweave.capture.script import listed
 from opweave.capture.tracer import TooLong, Tracer
+from opweave.core.state import state
 from opweave.core.tensor import Tensor
 from opweave.fx.graph_module import GraphModule
 
 Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
+_Result = TypeVar("_Result")
 # A break inside a library is moved out to the user's call, which Python runs whole. Not in these.
 _RESUMABLE = ("opweave.nn.", "opweave.autograd.grad_mode", "opweave.capture.program")
 
@@ -30,6 +44,8 @@ class Settings(NamedTuple):
     backend: Backend
     fullgraph: bool
     dynamic: bool | None
+    recompile_limit: int | None = None
+    name: str | None = None
 
 
 class Place(NamedTuple):
@@ -56,43 +72,55 @@ class Segment:
     # The thread's modes before and after: one object, if they are the same.
     first_modes: modes.Modes
     last_modes: modes.Modes
-    # Whether running the graph changes nothing, so that Python may start over after an error.
-    is_repeatable: bool
+    recovery: Recovery
+    needs_saving: bool
     module: GraphModule | None
     interruption: Break | None
-    # How many instructions it covers, if it neither calls an operator nor enters a function.
-    idle_steps: int | None
+    steps: int  # how many instructions it covers
+    is_idle: bool  # whether it neither calls an operator nor enters a function
 
 
 def values_of(frames: Sequence[Frame]) -> list[Any]:
     return [value for frame in frames for value in (*frame.slots, *frame.stack)]
 
 
-@contextmanager
-def _capturing() -> Iterator[None]:
-    """Whatever modes a trace switches, the thread gets its own back."""
-    before, weights = modes.current(), autocast_mode._settings.weights
-    autocast_mode._settings.weights = {}
+def _apart(trace: Callable[[], _Result]) -> _Result:
+    """Whatever modes a trace switches, and wherever it is interrupted, the thread keeps its own."""
+    thread, autocast = vars(state), vars(autocast_mode._settings)
+    thread_before, autocast_before = dict(thread), dict(autocast)
     try:
-        yield
+        thread.update(flags=dict(state.flags), mode_stacks={}, stand_ins=[])
+        autocast.update(weights={})
+        return trace()
     finally:
-        modes.set_modes(*before)
-        autocast_mode._settings.weights = weights
-
-
-def _memory(tensor: Tensor) -> int:
-    return id(tensor if tensor._storage is None else tensor._storage)
+        try:
+            thread |= thread_before
+        finally:
+            autocast |= autocast_before
 
 
 def _sharing(written: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[tuple[int, int, int]]:
     """Which tensors lie in the memory of one that is written to, and at what offset."""
-    owners = {_memory(each): index for index, each in enumerate(written)}
-    pairs = ((index, owners.get(_memory(each))) for index, each in enumerate(tensors))
+    owners = {real_memory(each): index for index, each in enumerate(written)}
+    pairs = ((index, owners.get(real_memory(each))) for index, each in enumerate(tensors))
     return [
         (index, owner, tensors[index]._offset - written[owner]._offset)
         for index, owner in pairs
         if owner is not None
     ]
+
+
+def _compiled(backend: Backend, module: GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    try:
+        graph = backend(module, examples)
+    except Exception as error:
+        if is_interrupt(error) or isinstance(error, CompilerFaultWarning):
+            raise
+        problem = f"the backend raised {type(error).__name__}: {error}"
+        raise BackendCompilerFailed(problem, error) from error
+    if not callable(graph):
+        raise BackendCompilerFailed(f"a backend must return a callable, not {type(graph).__name__}")
+    return graph
 
 
 class _Attempt:
@@ -121,6 +149,9 @@ class _Attempt:
             if handler := frame.code.instructions[frame.next - is_calling].handler:
                 self.tracer.resumed_in.append((frame, handler))
 
+    def trace(self, stop: int | None) -> Callable[[Break | None], Segment]:
+        return self.finish(self.run(stop), self.tracer.location())
+
     def run(self, stop: int | None) -> Any:
         """The function's result, or NULL at `stop`."""
         tracer, result = self.tracer, NULL
@@ -134,10 +165,15 @@ class _Attempt:
             try:
                 result = tracer.step()
             except (Exception, GeneratorExit) as error:
+                if is_interrupt(error) or id(error) not in tracer.failures:
+                    raise
                 failure = Break(
                     f"{type(error).__name__} is raised: {error}", step=tracer.births[id(error)][1]
                 )
                 failure.location = tracer.failures[id(error)]
+                *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+                if isinstance(error, Exception) and origin.f_code is not primitives.throw.__code__:
+                    failure.suspect = error
                 raise failure from error
             tracer.steps += 1
         if frames and (outer := self.outside_libraries(len(frames))) != tracer.steps:
@@ -159,39 +195,60 @@ class _Attempt:
             step = frame.born
         return step
 
+    def _check_copies(self, outputs: Sequence[Any]) -> None:
+        """A copy that stands for a live view may only be read, and only inside the graph."""
+        shown = {memory_of(each) for each in outputs if isinstance(each, Tensor)}
+        for copy, step in self.tracer.copies:
+            if memory_of(copy) in shown or memory_of(copy) in self.tracer.recorder.watcher.written:
+                raise Break("a quantized weight is written to, or outlives the graph", step=step)
+
     def _check_ending(self, is_repeatable: bool) -> None:
         tracer = self.tracer
+        tracer.check_sharing()
         for left in (tracer.handled, *tracer.tokens):
             if left is not None:
                 step = tracer.births[id(left)][1]
                 raise Break("an error is being handled, or a context variable is set", step=step)
         for generator, frame in tracer.generators:
-            if generator.gi_suspended and frame.protection() and not tracer.closes_idly(generator):
+            if generator.gi_suspended and frame.is_protected and not tracer.closes_idly(generator):
                 step = tracer.births[id(generator)][1]
                 raise Break("a generator is left inside a `try` or `with`", step=step)
         if not (is_repeatable or tracer.first_attempt is None or tracer.fullgraph):
-            reason = "an operator in or after a `try` may fail in a graph that writes or draws"
+            reason = "an operator may fail in a `try` or after a side effect, and can't be undone"
             raise Break(reason, step=tracer.first_attempt)
 
     def finish(self, result: Any, where: Location) -> Callable[[Break | None], Segment]:
         """End the trace. What is left to do needs the thread's modes as they were."""
         tracer, recorder = self.tracer, self.tracer.recorder
-        is_repeatable = recorder.watcher.is_repeatable and not recorder.written_inputs()
+        generators = list(recorder.watcher.generators.values())
+        if tracer.hazards or tracer.first_attempt is not None:
+            at_any_cost = tracer.fullgraph and tracer.first_attempt is not None
+            is_repeatable, saved = what_to_save(recorder, at_any_cost)
+        else:
+            acts = recorder.watcher.is_opaque or generators or recorder.written_inputs()
+            is_repeatable, saved = not acts, []
         self._check_ending(is_repeatable)
         rebuilder, last_modes = Rebuilder(tracer), modes.current()
         if result is NULL:
             result = tuple([(tuple(each.slots), tuple(each.stack)) for each in tracer.frames])
         rebuild = rebuilder.finish(result)
+        self._check_copies(rebuilder.outputs)
         tracer.guard_aliasing()
         has_graph = bool(recorder.calls)
         module = recorder.finish(rebuilder.outputs, where) if has_graph else None
         inputs = list(recorder.inputs.values()) if has_graph else []
+        calls = (x for x in recorder.graph.nodes if has_graph and x.op.startswith("call_"))
+        recovery = Recovery(
+            is_repeatable,
+            [position for position, node in enumerate(recorder.inputs) if node in saved],
+            generators if is_repeatable else [],
+            list(tracer.hazards or dict.fromkeys(node.meta["location"] for node in calls)),
+            tracer.handles_hazard,
+        )
 
         def build(interruption: Break | None) -> Segment:
             examples = [example for _, example in inputs]
-            graph = None if module is None else self.settings.backend(module, examples)
-            if module is not None and not callable(graph):
-                raise RuntimeError(f"a backend must return a callable, not {type(graph).__name__}")
+            graph = None if module is None else _compiled(self.settings.backend, module, examples)
             shortcut = getattr(type(graph), "behind_guards", None)
             run = graph if shortcut is None else shortcut(graph, module, examples)
             if shortcut is None:  # Such a backend looks for overlaps itself.
@@ -206,8 +263,8 @@ class _Attempt:
             is_idle = not has_graph and self.deepest == self.start_depth
             return Segment(
                 *(check, Memo(check), graph, run, rebuild, places, first, last),
-                *(is_repeatable, module, interruption),
-                tracer.steps if is_idle else None,
+                *(recovery, bool(recovery.inputs or recovery.generators)),
+                *(module, interruption, tracer.steps, is_idle),
             )
 
         return build
@@ -232,33 +289,29 @@ def capture(
     """Trace as far as possible. After a break, the trace starts over and stops just before it."""
     stop: int | None = None
     interruption: Break | None = None
+    may_inline = True
     while True:
-        with _capturing():
-            attempt = _Attempt(frames, history, settings, names)
-            tracer = attempt.tracer
-            try:
-                build = attempt.finish(attempt.run(stop), tracer.location())
-                break
-            except Break as found:
-                step = (
-                    attempt.outside_libraries(attempt.depth) if found.step is None else found.step
-                )
-                found.location = found.location or tracer.location()
-                if settings.fullgraph:
-                    raise Unsupported(f"{found.reason}\n{describe(found.location)}") from (
-                        found.__cause__
-                    )
-                if isinstance(found, TooLong):
-                    raise
-                stop = step if stop is None else max(min(step, stop - 1), 0)
-                interruption = interruption or found
-            finally:
-                tracer.is_finished = True
+        attempt = _Attempt(frames, history, settings, names)
+        tracer = attempt.tracer
+        tracer.may_inline = may_inline
+        try:
+            build = _apart(partial(attempt.trace, stop))
+            break
+        except Break as found:
+            if settings.fullgraph and tracer.has_inlined:
+                may_inline = False  # What can't be interpreted may still be a node.
+                continue
+            step = attempt.outside_libraries(attempt.depth) if found.step is None else found.step
+            found.location = found.location or tracer.location()
+            if settings.fullgraph:
+                problem = f"{found.reason}\n{describe(found.location)}"
+                raise Unsupported(problem) from found.__cause__
+            if isinstance(found, TooLong):
+                raise
+            stop = step if stop is None else max(min(step, stop - 1), 0)
+            interruption = interruption or found
+        finally:
+            tracer.is_finished = True
     if interruption is not None:  # They would keep the whole trace alive.
         interruption.__traceback__ = interruption.__cause__ = interruption.__context__ = None
     return build(interruption)
-
-
-def describe(location: Location) -> str:
-    text = linecache.getline(location.filename, location.line).strip()
-    return f"  at {location}" + f"\n    {text}" * bool(text)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator, Iterator, Sequence
-from types import BuiltinFunctionType, ClassMethodDescriptorType, CodeType, FunctionType, MethodType
+from types import ClassMethodDescriptorType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from opweave.capture import marks, modes, tensors, values
-from opweave.capture.attributes import Attributes
 from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame, Unread
-from opweave.capture.errors import Break, Location
+from opweave.capture.errors import Break, Location, is_interrupt
+from opweave.capture.foreign import ForeignCalls
 from opweave.capture.marks import Treatment
-from opweave.capture.values import ATOMS, NATIVE_METHODS, SYMBOLIC, is_a
+from opweave.capture.reach import overloads
+from opweave.capture.values import ATOMS, NATIVE_METHODS, SYMBOLIC, is_a, name_of
 from opweave.core.generator import Generator as RandomGenerator
+from opweave.core.keys import Key
+from opweave.core.state import state
 from opweave.core.symbolic import GuardOnDataDependentSymNode
 from opweave.fake import FakeTensor
 
@@ -50,27 +53,25 @@ def method_rule(*kinds: type) -> Callable[[Rule], Rule]:
     return add
 
 
-def name_of(function: Any) -> str:
-    kind = type(function)
-    is_named = is_a(function, type) or kind in (FunctionType, BuiltinFunctionType, *NATIVE_METHODS)
-    return function.__qualname__ if is_named else f"a {kind.__name__}"
-
-
-class Tracer(Attributes):
+class Tracer(ForeignCalls):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        # Instructions of the frames that a break could resume, which leaves out nested calls.
-        self.steps = 0
         # The step that made an object. If it can't outlive the trace, Python must run that step.
         self.births: dict[int, tuple[Any, int]] = {}
         self.failures: dict[int, Location] = {}
         self.generators: list[tuple[Any, Frame]] = []
-        # One for each `ContextVar.set` that has not been undone.
-        self.tokens: list[Any] = []
-        # If a graph fails, the handlers at its start get the error. These are they, by frame, and
-        # the first step that calls an operator for which that would be wrong.
+        # If a graph fails and can't start over, the handlers at its start get the error, and its
+        # writes to Python's objects are dropped. These are the handlers, by frame, and the first
+        # step that calls an operator for which either would be wrong.
         self.resumed_in: list[tuple[Frame, Any]] = []
         self.first_attempt: int | None = None
+        # The lines that can fail on data, and whether there is a handler around one.
+        self.hazards: dict[Location, None] = {}
+        self.handles_hazard = False
+        # Whether `allow_in_graph` functions that share state may be interpreted, and one was.
+        self.may_inline, self.has_inlined = True, False
+        # Copies that operators gave in place of live views, with their steps.
+        self.copies: list[tuple[Any, int]] = []
         self.is_finished = False
         self._operations = 0
         self._last_location = Location("<unknown>", 0, "")
@@ -90,6 +91,8 @@ class Tracer(Attributes):
         self.frames.append(frame)
 
     def unwind(self, error: BaseException, floor: int = 0) -> None:
+        if is_interrupt(error):
+            raise error
         if isinstance(error, GuardOnDataDependentSymNode):
             raise Break("Python needs a value that depends on a tensor's data")
         if isinstance(error, RecursionError):
@@ -100,6 +103,9 @@ class Tracer(Attributes):
             if error.__context__ is None and error is not self.handled:
                 error.__context__ = self.handled
         super().unwind(error, floor)
+
+    def pass_through(self, frame: Frame, error: BaseException) -> None:
+        """An error that matters is raised again by Python, which gives it a traceback."""
 
     def do(self, function: Any, /, *args: Any) -> Any:
         return self.call(function, args, {})
@@ -167,22 +173,32 @@ class Tracer(Attributes):
 
     def _call_marked(self, how: Treatment, function: Any, args: Any, kwargs: Any) -> Any:
         self.pin(function)
-        if how is Treatment.SKIP:
-            raise Break(f"compilation is disabled for {name_of(function)}")
+        if how in (Treatment.SKIP, Treatment.SKIP_FRAME):
+            why = f": {reason}" if (reason := marks.reasons.get(function)) else ""
+            found = Break(f"compilation is disabled for {name_of(function)}{why}")
+            found.skips_frame = how is Treatment.SKIP_FRAME
+            raise found
         if how is Treatment.CONSTANT:
             given = [each if id(each) in self.handles else self.plain(each) for each in args]
             return self.constant(function(*given, **self.plain(kwargs)), name_of(function))
         if how is Treatment.UNWRAP:
             return self.enter(self.attribute(function, "__wrapped__"), args, kwargs)
-        self.recorder.watcher.is_repeatable = False
-        return self.record(function, args, kwargs)
+        if self.may_inline and type(function) is FunctionType and self.is_entangled(function):
+            self.has_inlined = True
+            return self.interpret(function, args, kwargs)
+        return self.call_foreign(function, args, kwargs, is_traced_through=True)
 
     def _call_operator(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        if type(function) is not FunctionType and (custom := overloads(function)):
+            is_composite = any(Key.CompositeImplicitAutograd in each.kernels for each in custom)
+            return self.call_foreign(function, args, kwargs, is_composite)
         name = tensors.method_name(function)
         if type(function) is FunctionType and function.__name__ in tensors.UNTRACEABLE:
             raise Break(f"{name_of(function)} is called")
         if not (args and type(args[0]) is FakeTensor):
             name = None
+        if name is not None and self.member(self.type_of(args[0]), name) is not function:
+            name = None  # The node must not look the method up.
         if name in tensors.DESCRIPTIVE:
             return self.recorder.run(function, self.operand(args), self.operand(kwargs))
         return self.record(function, args, kwargs, name)
@@ -210,16 +226,42 @@ class Tracer(Attributes):
         where = self.location()
         self.env.location = where.filename, where.line
         is_built_in = method is not None or tensors.is_built_in(function)
-        if self.first_attempt is None and (
-            self.frames[-1].protection(_NEVER_FROM_DATA if is_built_in else frozenset()) == "try"
-            or any(not frame.slots or frame.current.handler != at for frame, at in self.resumed_in)
+        if self.first_attempt is None and any(
+            not frame.slots or frame.current.handler != at for frame, at in self.resumed_in
         ):
             self.first_attempt = self.steps
         args, kwargs = [*map(self.operand, args)], kwargs and self.operand(kwargs)
-        result = self.recorder.call(function, args, kwargs, where, method)
+        hazards = self.recorder.watcher.hazards
+        try:
+            result = self.recorder.call(function, args, kwargs, where, method)
+        except Break as found:
+            # Operators refuse fakes with a `RuntimeError`.
+            is_odd = is_built_in and not isinstance(found.__cause__, RuntimeError)
+            if is_odd and isinstance(found.__cause__, Exception) and not self._has_handler():
+                found.suspect = found.__cause__
+            raise
+        if self.recorder.watcher.hazards > hazards:
+            self.note_hazard(where, _NEVER_FROM_DATA if is_built_in else frozenset())
+        while state.stand_ins:
+            self.copies.append((state.stand_ins.pop(), self.steps))
         if type(result) is not FakeTensor and not tensors.is_result(result):
             raise Break(f"{name_of(function)} gives a {type(result).__name__}")
         return result
+
+    def _has_handler(self) -> bool:
+        return any(frame.can_catch() for frame in self.frames)
+
+    def note_hazard(self, where: Location, never: frozenset[str] = frozenset()) -> None:
+        """What was just recorded can fail on its data, though not with the errors in `never`."""
+        self.hazards[where] = None
+        catching = [each for each in self.frames if each.can_catch(never)]
+        self.handles_hazard |= bool(catching)
+        # A handler at the graph's start does get the error, but with the locals of that moment.
+        is_missed = self.frames[-1] in catching or any(
+            (each, each.current.handler) not in self.resumed_in for each in catching
+        )
+        if (self.effects or is_missed) and self.first_attempt is None:
+            self.first_attempt = self.steps
 
     def interpret(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """The frame for a call of a Python function, or its generator."""
@@ -231,7 +273,7 @@ class Tracer(Attributes):
             slots += closure
         else:
             name, path, is_state = handle.source
-            guards, is_fixed = self.guards, name == self.guards.constant(function)
+            guards, is_fixed = self.guards, self.guards.is_constant(name, function)
             test = f"{name}.__code__ is {guards.constant(code)}"
             if not is_fixed:
                 test += f" and {name}.__globals__ is {guards.constant(function.__globals__)}"
@@ -257,7 +299,7 @@ class Tracer(Attributes):
         if type(found) is tuple and values.is_constant(found):
             variable, path, _ = handle.source
             test = f"{variable}.{name} is {self.guards.constant(found)}"
-            if variable == self.guards.constant(function):
+            if self.guards.is_constant(variable, function):
                 self.guards.require(test, f"{path} has the same defaults")
                 return found
         return self.part(handle.source, f".{name}", found)
@@ -319,7 +361,11 @@ class Tracer(Attributes):
         before, frames = (self.changes, self.recorder.calls, modes.current()), list(self.frames)
         try:
             generator.close()
-        except (Exception, Break):
+        except Break:
+            return False
+        except Exception as error:
+            if is_interrupt(error):
+                raise
             return False
         finally:
             self.frames[:] = frames

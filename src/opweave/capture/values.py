@@ -18,8 +18,11 @@ import numpy as np
 
 from opweave.capture.bytecode.frames import Marker
 from opweave.core import devices, dtypes
+from opweave.core.dispatch.namespaces import OpOverloadPacket
+from opweave.core.dispatch.overload import OpOverload
 from opweave.core.symbolic import SymBool, SymFloat, SymInt
 from opweave.core.type_info import finfo, iinfo
+from opweave.library.custom import CustomOpDef
 
 SYMBOLIC: dict[type, type] = {SymInt: int, SymFloat: float, SymBool: bool}
 NUMBERS = frozenset({int, float, bool, *SYMBOLIC})
@@ -75,3 +78,11 @@ def is_constant(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_constant, value))
     return type(value) in ATOMS or is_a(value, (type, enum.Enum))
+
+
+def name_of(function: Any) -> str:
+    kind = type(function)
+    if is_a(function, (OpOverload, OpOverloadPacket, CustomOpDef)):
+        return str(function._opoverload if is_a(function, CustomOpDef) else function)
+    named = (types.FunctionType, types.BuiltinFunctionType, *NATIVE_METHODS)
+    return function.__qualname__ if is_a(function, type) or kind in named else f"a {kind.__name__}"

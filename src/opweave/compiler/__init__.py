@@ -13,7 +13,10 @@ from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 # Eager programs import this package for its probes, so capture loads on first use.
 _LAZY = {
-    **dict.fromkeys(("compile", "reset", "config"), ".front"),
+    **dict.fromkeys(("compile", "reset"), ".front"),
+    **dict.fromkeys(("get_default_backend", "set_default_backend"), ".registry"),
+    "config": "opweave.capture.config",
+    "set_stance": ".stances",
     **dict.fromkeys(("list_backends", "register_backend"), ".registry"),
 }
 

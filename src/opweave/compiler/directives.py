@@ -40,7 +40,7 @@ def _marked(fn: Marked, treatment: Treatment) -> Marked:
 
 
 def allow_in_graph(fn: Any) -> Any:
-    """Make a function one node of the graph. What it reads besides its arguments is not guarded."""
+    """Make a function one node of the graph, unless it shares Python state with the trace."""
     if isinstance(fn, list | tuple):
         return [allow_in_graph(each) for each in fn]
     # A constructor gives no tensor, and is traced as it is.
@@ -53,23 +53,34 @@ def assume_constant_result(fn: Marked) -> Marked:
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Leave a function, and all that it calls, to Python. Usable with or without arguments."""
+    """Leave a function to Python, and if `recursive`, all that it calls. Usable as a decorator."""
     if fn is None:
-        return disable
-    if isinstance(fn, type):
-        fn.__call__ = disable(fn.__call__)  # type: ignore[method-assign]
-    if not isinstance(fn, FunctionType | MethodType):
-        return _marked(fn, Treatment.SKIP)
+        return functools.partial(disable, recursive=recursive, reason=reason)
+    if isinstance(fn, FunctionType | MethodType):
+        fn = _wrapped(fn, recursive)
+    elif not recursive:
+        raise NotImplementedError(
+            f"disable with recursive=False takes a function or a method, not {type(fn).__name__}"
+        )
+    elif isinstance(fn, type):
+        fn.__call__ = disable(fn.__call__, reason=reason)  # type: ignore[method-assign]
+    _marked(fn, Treatment.SKIP if recursive else Treatment.SKIP_FRAME)
+    if reason:
+        marks.reasons[fn] = reason
+    return fn
 
+
+def _wrapped(fn: Callable[..., Any], recursive: bool) -> Callable[..., Any]:
     @functools.wraps(fn)
     def uncompiled(*args: Any, **kwargs: Any) -> Any:
-        return fn(*args, **kwargs)
+        run = None if recursive else marks.frame_runner.get()
+        return fn(*args, **kwargs) if run is None else run(fn, args, kwargs)
 
-    return _marked(uncompiled, Treatment.SKIP)
+    return uncompiled
 
 
 @disable
-def graph_break() -> None:
+def graph_break(msg: str = "") -> None:
     """End the graph here."""
 
 

@@ -25,6 +25,8 @@ def aot_eager(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., A
 
 BUILT_IN: dict[str, Backend] = {"inductor": compile_graph, "aot_eager": aot_eager, "eager": eager}
 _backends = dict(BUILT_IN)
+_tags: dict[str, frozenset[str]] = {}
+_default: str | Backend = "inductor"
 
 
 def register_backend(
@@ -35,18 +37,31 @@ def register_backend(
         return functools.partial(register_backend, name=name, tags=tags)
     if (name := name or compiler_fn.__name__) in _backends:
         raise AssertionError(f"there is already a backend named {name!r}")
-    _backends[name] = compiler_fn
+    _backends[name], _tags[name] = compiler_fn, frozenset(tags)
     return compiler_fn
 
 
-def list_backends(exclude_tags: Sequence[str] = ()) -> list[str]:
-    """The names that `compile` accepts as its `backend`."""
-    return sorted(_backends)
+def list_backends(exclude_tags: Sequence[str] | None = ("debug", "experimental")) -> list[str]:
+    """The names that `compile` accepts as its `backend`, but for those registered with a tag."""
+    excluded = set(exclude_tags or ())
+    return sorted(name for name in _backends if excluded.isdisjoint(_tags.get(name, ())))
+
+
+def set_default_backend(backend: str | Backend | None) -> None:
+    """Choose the backend of later calls of `compile` that name none. `None` is "inductor"."""
+    global _default
+    if backend is not None:
+        lookup_backend(backend)
+    _default = "inductor" if backend is None else backend
+
+
+def get_default_backend() -> str | Backend:
+    return _default
 
 
 def lookup_backend(backend: str | Backend) -> Backend:
     if callable(backend):
         return backend
     if not isinstance(backend, str) or backend not in _backends:
-        raise RuntimeError(f"Invalid backend: {backend!r} is not one of {list_backends()}")
+        raise RuntimeError(f"Invalid backend: {backend!r} is not one of {list_backends(())}")
     return _backends[backend]

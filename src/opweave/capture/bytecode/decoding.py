@@ -80,12 +80,12 @@ def _decode(code: CodeType, filename: str) -> Code | str:
 
 
 def _clauses(listed: list[dis.Instruction], index_at: dict[int, int], start: int) -> Any:
-    """The global names in a handler's `except` clauses, and where it raises other errors again."""
+    """The global names in a handler's `except` clauses, if that is all they are."""
     names, index = list[str](), start + 1
     while listed[start].opname == "PUSH_EXC_INFO":
         each = listed[index]
         if each.opname == "RERAISE":
-            return (names, index) if names else None
+            return names or None
         if each.opname == "LOAD_GLOBAL":
             names.append(each.argval)
         elif each.opname == "CHECK_EXC_MATCH" and listed[index + 1].opcode in dis.hasjrel:

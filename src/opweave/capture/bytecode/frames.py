@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from types import CodeType
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType, TracebackType
 from typing import Any, NamedTuple
 
 from opweave.capture.errors import Location
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
+
+
+def is_library(module: object) -> bool:
+    """Whether a module's code is not the user's, so that its lines would tell them nothing."""
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 class Marker:
@@ -49,8 +54,8 @@ class Code:
 
     def __init__(self, code: CodeType, instructions: list[Instruction], clauses: Any) -> None:
         self.code, self.instructions = code, instructions
-        # By handler, if it is that simple: the names that it catches, and its `RERAISE`.
-        self.clauses: dict[int, tuple[list[str], int] | None] = clauses
+        # By handler, if it is that simple: the names that it catches.
+        self.clauses: dict[int, list[str] | None] = clauses
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.slot_names = (*code.co_varnames, *cells, *code.co_freevars)
 
@@ -62,6 +67,10 @@ class Unread:
 
     def __init__(self, value: Any, source: Any) -> None:
         self.value, self.source = value, source
+
+
+def _blank() -> Iterator[None]:
+    yield
 
 
 class Frame:
@@ -90,23 +99,46 @@ class Frame:
 
     @property
     def is_library(self) -> bool:
-        """Whether its code is not the user's, so that its lines would tell them nothing."""
-        return self.module.partition(".")[0] in _LIBRARIES
+        return is_library(self.module)
 
-    def protection(self, ignored: frozenset[str] = frozenset()) -> str | None:
-        """What would see an error of the current instruction first: "with", "try" or nothing.
+    def add_to_traceback(self, error: BaseException) -> None:
+        """Have an error show this frame's line, in place of the interpreter's own."""
+        inner = error.__traceback__
+        while inner and inner.tb_frame.f_globals.get("__package__") == __package__:
+            inner = inner.tb_next
+        filename, line, name = self.location
+        code = _blank.__code__.replace(co_filename=filename, co_name=name, co_firstlineno=line)
+        # A generator that has not started has a frame, and no caller for it to keep alive.
+        frame = FunctionType(code, self.globals)().gi_frame
+        error.__traceback__ = TracebackType(inner, frame, -1, line)
 
-        A `try` that catches only the `ignored` built-in classes does not count.
+    @property
+    def is_protected(self) -> bool:
+        """Whether the current instruction stands right inside a `try` or a `with`."""
+        handler = self.current.handler
+        return bool(handler and self.code.instructions[handler.target].name == "PUSH_EXC_INFO")
+
+    def can_catch(self, ignored: frozenset[str] = frozenset()) -> bool:
+        """Whether any `try` or `with` would see an error of the current instruction.
+
+        A `try` that catches only the `ignored` built-in classes does not count, nor does one of
+        opweave's own blocks.
         """
         handler, instructions = self.current.handler, self.code.instructions
-        while handler and (found := self.code.clauses[handler.target]):
-            if not ignored.issuperset(found[0]) or any(name in self.globals for name in found[0]):
-                break
-            cleanup = instructions[found[1]].handler  # three instructions, the last of which raises
-            handler = cleanup and instructions[cleanup.target + 2].handler
-        if handler is None:
-            return None
-        first, *second = self.code.instructions[handler.target : handler.target + 2]
-        if first.name != "PUSH_EXC_INFO":
-            return None
-        return "with" if second[0].name == "WITH_EXCEPT_START" else "try"
+        while handler is not None:
+            first, second = instructions[handler.target : handler.target + 2]
+            names = self.code.clauses[handler.target] or ("",)
+            if first.name != "PUSH_EXC_INFO":  # It only tidies the stack, and raises again.
+                later = instructions[handler.target :]
+                handler = next((each.handler for each in later if each.name == "RERAISE"), None)
+            elif (second.name == "WITH_EXCEPT_START" and _is_ours(self.stack[handler.depth - 1])) or (ignored.issuperset(names) and self.globals.keys().isdisjoint(names)):
+                handler = first.handler
+            else:
+                return True
+        return False
+
+
+def _is_ours(leave: Any) -> bool:
+    """Whether an `__exit__` only switches modes back, as a failed graph does anyway."""
+    leave = leave.value if type(leave) is Unread else leave
+    return type(leave) is MethodType and type(leave.__self__).__module__.startswith("opweave.")

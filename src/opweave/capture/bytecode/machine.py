@@ -69,6 +69,7 @@ class Machine:
         """Go to the nearest handler in the frames above `floor`, or else raise."""
         while len(self.frames) > floor:
             frame = self.frames[-1]
+            self.pass_through(frame, error)
             if (handler := frame.current.handler) is not None:
                 del frame.stack[handler.depth :]
                 frame.stack += [0, error] if handler.pushes_position else [error]
@@ -76,6 +77,10 @@ class Machine:
                 return
             self.frames.pop()
         raise error
+
+    def pass_through(self, frame: Frame, error: BaseException) -> None:
+        if frame.current.name != "RERAISE" and not frame.module.startswith("opweave.capture."):
+            frame.add_to_traceback(error)
 
     def is_unwinding(self) -> bool:
         """Whether an error is being handled, or is on its way to a handler."""

@@ -19,7 +19,6 @@ from opweave.capture.rules.operations import index, truth
 from opweave.capture.tracer import Tracer, method_rule, rule
 from opweave.capture.values import ATOMS, is_a
 from opweave.core.symbolic import SymInt, sym_max, sym_min
-from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensor
 
 
@@ -36,8 +35,8 @@ def _is_native(tracer: Tracer, value: Any) -> bool:
 def _iter(tracer: Tracer, iterable: Any) -> Any:
     if type(iterable) in ATOMS or _is_native(tracer, iterable):
         return iter(iterable)
-    if type(iterable) is FakeTensor:
-        return iter(tracer.record(Tensor.unbind, (iterable, 0), {}, "unbind"))
+    if type(iterable) is FakeTensor and not tracer.is_patched(iterable, "__iter__"):
+        return iter(tracer.do(tracer.attribute(iterable, "unbind"), 0))
     if (method := tracer.special(iterable, "__iter__")) is not NULL:
         return tracer.do(method)
     if tracer.member(tracer.type_of(iterable), "__getitem__") is NULL:
@@ -85,7 +84,7 @@ def _take(tracer: Tracer, iterator: Any, count: int | None) -> list[Any]:
 def _reversed(tracer: Tracer, sequence: Any) -> Any:
     if type(sequence) in ATOMS or is_a(sequence, tuple):
         return reversed(sequence)
-    if type(sequence) is FakeTensor:
+    if type(sequence) is FakeTensor and not tracer.is_patched(sequence, "__reversed__"):
         return tracer.record(reversed, (sequence,), {})
     if (method := tracer.special(sequence, "__reversed__")) is not NULL:
         return tracer.do(method)

@@ -179,8 +179,9 @@ def _control_flow(operator: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> A
         )
     if recorder.is_nested:
         return recorder.run(operator, *given)
-    # Its functions may draw random numbers.
-    recorder.watcher.is_repeatable = False
+    # The watcher does not see what its functions do.
+    recorder.watcher.draws()
+    tracer.note_hazard(where)
     recorder.start_call()
     written = [each.written for each in tracer.changed.values()], tracer.effects
     tracer.frozen, recorder.is_nested = _reachable(tracer, (args, kwargs, written)), True

@@ -71,6 +71,7 @@ rule(primitives.special)(Tracer.special)
 
 @rule(primitives.load_global)
 def _load_global(tracer: Tracer, scope: dict[str, Any], name: str) -> Any:
+    tracer.names.add(name)
     if (found := tracer.item(tracer.scope(scope), name)) is NULL:
         found = tracer.item(tracer.scope(primitives.builtins_of(scope)), name)
     if found is NULL:

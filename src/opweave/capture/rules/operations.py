@@ -13,6 +13,7 @@ from opweave.capture.errors import Break
 from opweave.capture.tracer import Tracer, rule
 from opweave.capture.values import ATOMS, NUMBERS, SYMBOLIC
 from opweave.core.geometry import Size
+from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensor
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -30,18 +31,34 @@ def _required(tracer: Tracer, value: Any, name: str, complaint: str) -> Any:
     return method
 
 
+def _methods(function: Any) -> tuple[str, str]:
+    """The names of the methods that an operator tries: the left operand's, and the right's."""
+    name = function.__name__.rstrip("_")
+    return f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__"
+
+
+def _has_patch(function: Any, tracer: Tracer, left: Any, right: Any) -> bool:
+    own, reflected = _methods(function)
+    if type(left) is not FakeTensor:
+        return tracer.is_patched(right, reflected)
+    if function is operator.imatmul:  # Tensors have none.
+        return tracer.is_patched(left, own, "__matmul__")
+    is_subclass = type(right) is FakeTensor and tracer.type_of(right) is not Tensor
+    return tracer.is_patched(left, own) or (is_subclass and tracer.is_patched(right, reflected))
+
+
 def _binary(function: Any, tracer: Tracer, left: Any, right: Any) -> Any:
     first, second = type(left), type(right)
     if first in ATOMS and second in ATOMS:
         return function(left, right)
     if first is FakeTensor or (second is FakeTensor and first in NUMBERS):
-        is_rebinding = first is not FakeTensor and function in _NOT_IN_PLACE
-        return tracer.record(
-            _NOT_IN_PLACE[function] if is_rebinding else function, (left, right), {}
-        )
-    if first in NUMBERS and second in NUMBERS:
+        if first is not FakeTensor:
+            function = _NOT_IN_PLACE.get(function, function)
+        if not _has_patch(function, tracer, left, right):
+            return tracer.record(function, (left, right), {})
+    elif first in NUMBERS and second in NUMBERS:
         return tracer.recorder.run(function, (left, right), {})
-    if first in SYMBOLIC or second in SYMBOLIC:
+    elif first in SYMBOLIC or second in SYMBOLIC:
         if function in (operator.eq, operator.ne) and {first, second} & {type(None), str}:
             return function is operator.ne
         return _binary(function, tracer, tracer.fixed(left), tracer.fixed(right))
@@ -56,8 +73,8 @@ def _binary(function: Any, tracer: Tracer, left: Any, right: Any) -> Any:
 def _by_methods(function: Any, tracer: Tracer, left: Any, right: Any) -> Any:
     name = function.__name__.rstrip("_")
     first, second = tracer.type_of(left), tracer.type_of(right)
-    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
-    attempts = [(f"__{name}__", left, right), (reflected, right, left)]
+    own, reflected = _methods(function)
+    attempts = [(own, left, right), (reflected, right, left)]
     if first is second:
         attempts = attempts if name in _MIRRORED else attempts[:1]
     elif first in second.__mro__ and (
@@ -77,7 +94,7 @@ for _function in (*ARITHMETIC.values(), *IN_PLACE.values(), *COMPARISONS.values(
 
 
 def _unary(function: Any, tracer: Tracer, value: Any) -> Any:
-    if type(value) is FakeTensor:
+    if type(value) is FakeTensor and not tracer.is_patched(value, f"__{function.__name__}__"):
         return tracer.record(function, (value,), {})
     if type(value) in SYMBOLIC:
         return tracer.recorder.run(function, (value,), {})
@@ -170,7 +187,7 @@ def position(tracer: Tracer, key: Any) -> Any:
 @rule(operator.getitem)
 def _get_item(tracer: Tracer, container: Any, key: Any) -> Any:
     kind = type(container)
-    if kind is FakeTensor:
+    if kind is FakeTensor and not tracer.is_patched(container, "__getitem__"):
         return tracer.record(operator.getitem, (container, key), {})
     if kind is tuple or kind is Size:
         return container[position(tracer, key)]
@@ -181,7 +198,7 @@ def _get_item(tracer: Tracer, container: Any, key: Any) -> Any:
 
 @rule(operator.setitem)
 def _set_item(tracer: Tracer, container: Any, key: Any, value: Any) -> None:
-    if type(container) is FakeTensor:
+    if type(container) is FakeTensor and not tracer.is_patched(container, "__setitem__"):
         tracer.record(operator.setitem, (container, key, value), {})
     else:
         method = _required(tracer, container, "__setitem__", "does not support item assignment")

@@ -21,10 +21,11 @@ import numpy as np
 from opweave.capture import values
 from opweave.capture.bytecode.frames import NULL
 from opweave.capture.errors import Break
-from opweave.capture.tracer import Tracer, method_rule, name_of, rule
-from opweave.capture.values import ATOMS, NUMBERS, SYMBOLIC, is_a
+from opweave.capture.tracer import Tracer, method_rule, rule
+from opweave.capture.values import ATOMS, NUMBERS, SYMBOLIC, is_a, name_of
 from opweave.core import devices, dtypes, symbolic
 from opweave.core.type_info import finfo, iinfo
+from opweave.fake import FakeTensor
 
 
 def pure(function: Any, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,10 +68,20 @@ def _constant_method(tracer: Tracer, method: Any, self: Any, /, *args: Any, **kw
     return pure(method, tracer, self, *args, **kwargs)
 
 
+def _stays_in_graph(tracer: Tracer, value: Any, method: str) -> bool:
+    """Whether a tensor's conversion to a number can be that of its `item()`."""
+    if type(value) is not FakeTensor or not tracer.recorder.keeps_numbers:
+        return False
+    is_number = value.numel() == 1 and value._dtype.kind in "iuf"
+    return is_number and not tracer.is_patched(value, method)
+
+
 def _numeric(plain: Any, traced: Any, method: str | None, tracer: Tracer, /, *args: Any) -> Any:
     """A function that has a symbolic form, and that a class may define for itself."""
     if all(type(each) in NUMBERS for each in args) and any(type(a) in SYMBOLIC for a in args):
         return tracer.recorder.run(traced, args, {})
+    if plain in (int, float) and len(args) == 1 and _stays_in_graph(tracer, args[0], str(method)):
+        return _numeric(plain, traced, method, tracer, tracer.do(tracer.attribute(args[0], "item")))
     if method and args and type(args[0]) not in ATOMS:
         found = tracer.special(args[0], method)
         if found is not NULL:

@@ -1,6 +1,6 @@
 """`torch._dynamo`: the older spellings of what `compiler` offers."""
 
-from opweave.compat._dynamo import eval_frame, exc
+from opweave.compat._dynamo import config, eval_frame, exc
 from opweave.compiler import allow_in_graph, assume_constant_result, disable, is_compiling
 from opweave.compiler.directives import graph_break, mark_dynamic, mark_static
 from opweave.compiler.modules import OptimizedModule
@@ -8,7 +8,8 @@ from opweave.core.lazy import lazy_getattr as _lazy_getattr
 
 maybe_mark_dynamic = mark_dynamic
 _LAZY = {
-    **dict.fromkeys(("reset", "config"), "opweave.compiler.front"),
+    "reset": "opweave.compiler.front",
+    "set_stance": "opweave.compiler.stances",
     **dict.fromkeys(
         ("list_backends", "lookup_backend", "register_backend"), "opweave.compiler.registry"
     ),
@@ -16,7 +17,8 @@ _LAZY = {
 }
 
 __all__ = [
-    *("OptimizedModule", "allow_in_graph", "assume_constant_result", "disable", "eval_frame"),
+    *("OptimizedModule", "allow_in_graph", "assume_constant_result", "config", "disable"),
+    "eval_frame",
     *("exc", "graph_break", "is_compiling", "mark_dynamic", "mark_static", "maybe_mark_dynamic"),
 ]
 

@@ -1,5 +1,10 @@
-"""The error of `fullgraph=True`."""
+"""The errors of `compile`."""
 
-from opweave.capture.errors import Unsupported
+from opweave.capture.errors import (
+    BackendCompilerFailed,
+    FailOnRecompileLimitHit,
+    RecompileError,
+    Unsupported,
+)
 
-__all__ = ["Unsupported"]
+__all__ = ["BackendCompilerFailed", "FailOnRecompileLimitHit", "RecompileError", "Unsupported"]
