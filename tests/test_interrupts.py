@@ -101,7 +101,14 @@ def switching(x):
     return y * x
 
 
-COMPILED = torch.compile(switching)
+def breaking(x):
+    with torch.no_grad(), torch.autocast("cpu"):
+        y = x + 1
+        print(end="")
+        return y * x
+
+
+COMPILED, RESUMED = torch.compile(switching), torch.compile(breaking, backend="eager")
 WORKS = {
     "no_grad": inside(torch.no_grad),
     "decorated": torch.no_grad()(torch.sin),
@@ -124,6 +131,8 @@ WORKS = {
     "make_fx": lambda x: make_fx(torch.sin, tracing_mode="fake")(x),
     "export": lambda x: torch.export.export(nn.ReLU(), (x,)),
     "compiled": lambda x: COMPILED(x).sum().backward(),
+    "graph break": RESUMED,
+    "capture": lambda x: torch.compile(switching, backend="eager", isolate_recompiles=True)(x),
 }
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+
+from opweave._interrupts import scope
 
 _pauses: set[object] = set()
 
@@ -19,7 +20,7 @@ def _resume_in_child() -> None:
 os.register_at_fork(after_in_child=_resume_in_child)
 
 
-@contextmanager
+@scope
 def collector_paused() -> Iterator[None]:
     """Full collections would walk every loaded library, several times over, and find little."""
     if not gc.isenabled():

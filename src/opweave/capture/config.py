@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from opweave._interrupts import scope
 from opweave.capture import marks
 from opweave.capture.dynamo_settings import FIXED, INERT
 
@@ -79,7 +79,7 @@ class Config(ModuleType):
         given = {arg1: arg2} if isinstance(arg1, str) else dict(arg1 or {})
         return self._patched(given | changes)
 
-    @contextmanager
+    @scope
     def _patched(self, changes: Mapping[str, Any]) -> Iterator[None]:
         before = {name: getattr(self, name) for name in changes}
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import linecache
 import traceback
-from itertools import pairwise
+from inspect import CO_VARARGS
+from types import FrameType
 from typing import NamedTuple
 
 
@@ -30,13 +31,13 @@ def is_interrupt(error: BaseException) -> bool:
     """
     if not isinstance(error, Exception | GeneratorExit):
         return True
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(
-        each is outer
-        for outer, inner in pairwise(frames)
-        for value in list(inner.f_locals.values())
-        for each in (value if type(value) is tuple else (value,))
-    )
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & CO_VARARGS)
+        for value in map(frame.f_locals.get, code.co_varnames[:count]):
+            if FrameType in map(type, value if type(value) is tuple else (value,)):
+                return True
+    return False
 
 
 class Break(BaseException):

@@ -261,10 +261,10 @@ class _Attempt:
             first = self.first_modes
             last = first if last_modes == first else last_modes
             is_idle = not has_graph and self.deepest == self.start_depth
+            needs_saving = bool(recovery.inputs or recovery.generators)
             return Segment(
                 *(check, Memo(check), graph, run, rebuild, places, first, last),
-                *(recovery, bool(recovery.inputs or recovery.generators)),
-                *(module, interruption, tracer.steps, is_idle),
+                *(recovery, needs_saving, module, interruption, tracer.steps, is_idle),
             )
 
         return build

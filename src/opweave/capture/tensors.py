@@ -39,7 +39,7 @@ def is_operator(function: Any) -> bool:
     if type(function) is not FunctionType:
         return is_a(function, (OpOverload, OpOverloadPacket, CustomOpDef))
     if function.__code__ is _OVERRIDABLE:
-        return str(function.__module__).startswith("opweave")
+        return str(function.__module__).partition(".")[0] in ("opweave", "torch")
     return str(function.__globals__.get("__name__")).startswith(_OPERATOR_MODULES)
 
 

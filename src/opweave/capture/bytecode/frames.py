@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from opweave.capture.errors import Location
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "opweave"}
+_OURS = frozenset({"opweave", "torch"})  # Under the alias, public names claim PyTorch's modules.
+_LIBRARIES = sys.stdlib_module_names | _OURS | {"numpy"}
 
 
 def is_library(module: object) -> bool:
@@ -128,10 +129,12 @@ class Frame:
         while handler is not None:
             first, second = instructions[handler.target : handler.target + 2]
             names = self.code.clauses[handler.target] or ("",)
+            is_ignored = ignored.issuperset(names) and self.globals.keys().isdisjoint(names)
+            is_with = second.name == "WITH_EXCEPT_START"
             if first.name != "PUSH_EXC_INFO":  # It only tidies the stack, and raises again.
                 later = instructions[handler.target :]
                 handler = next((each.handler for each in later if each.name == "RERAISE"), None)
-            elif (second.name == "WITH_EXCEPT_START" and _is_ours(self.stack[handler.depth - 1])) or (ignored.issuperset(names) and self.globals.keys().isdisjoint(names)):
+            elif is_ignored or (is_with and _is_ours(self.stack[handler.depth - 1])):
                 handler = first.handler
             else:
                 return True
@@ -141,4 +144,5 @@ class Frame:
 def _is_ours(leave: Any) -> bool:
     """Whether an `__exit__` only switches modes back, as a failed graph does anyway."""
     leave = leave.value if type(leave) is Unread else leave
-    return type(leave) is MethodType and type(leave.__self__).__module__.startswith("opweave.")
+    owner = type(leave.__self__) if type(leave) is MethodType else object
+    return owner.__module__.partition(".")[0] in _OURS

@@ -39,7 +39,7 @@ _COMMUNICATING = [Work.wait, Work.is_completed, DistributedDataParallel._before_
     each
     for module in (collectives, objects, pairs)
     for each in vars(module).values()
-    if type(each) is FunctionType and each.__module__ == module.__name__
+    if type(each) is FunctionType and each.__globals__ is vars(module)
 ]
 for _function in _COMMUNICATING:
     marks.treatments[_function] = marks.Treatment.SKIP
