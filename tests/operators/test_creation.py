@@ -65,3 +65,8 @@ def test_asarray_honours_copy_and_requires_grad():
     for data in (leaf, [1.0]):
         with pytest.raises(ValueError):
             torch.asarray(data, dtype=torch.float64, copy=False)
+
+
+def test_numbers_saturate_in_a_float_without_infinity():
+    made = torch.tensor([1000.0, -float("inf"), 2], dtype=torch.float8_e4m3fn)
+    assert made.float().tolist() == [448, -448, 2]

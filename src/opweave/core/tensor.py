@@ -362,6 +362,8 @@ def on_storage(
     try:
         start, steps = layout or byte_layout(dtype, shape, strides, offset)
         array = _ndarray(shape, dtype.numpy, data, start, steps)
+        if not storage._nbytes and array.size:  # the one case that NumPy lets pass
+            raise ValueError("the storage is empty")
     except (TypeError, ValueError, OverflowError) as error:
         if len(shape) > geometry.MAX_DIMS:
             raise RuntimeError(f"a tensor has at most {geometry.MAX_DIMS} dimensions") from None

@@ -16,6 +16,7 @@ from opweave.core.state import state
 from opweave.core.storage import Array, UntypedStorage
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor, on_storage
+from opweave.kernels import elementwise
 from opweave.operators import views
 from opweave.operators.declare import Expose, Spec, view
 from opweave.operators.declare.batching import along
@@ -74,6 +75,8 @@ class _Scan:
 
 
 def _to_array(data: Any, dtype: dtypes.dtype) -> Array:
+    if dtype is dtypes.float8_e4m3fn:  # it has no infinity, and a cast saturates where NumPy won't
+        return elementwise.converted(_to_array(data, dtypes.float32), dtype.numpy)
     try:
         return np.array(data, dtype.numpy, order="C")
     except OverflowError as error:

@@ -67,7 +67,7 @@ class View(Declaration):
             if (known := windows.get(key)) is None:
                 if len(windows) >= _REMEMBERED_CALLS:
                     windows.clear()
-                window = rule(source, *args)
+                window: Window = rule(source, *args)
                 known = windows[key] = (*window, byte_layout(*window))
             element, shape, strides, offset, layout = known  # a call without a star is quicker
             return on_storage(source.untyped_storage(), element, shape, strides, offset, layout)
