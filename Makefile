@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEER ?= .venv-peer
+WHEEL ?= .venv-wheel
 LINKED ?= .venv-linked
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-capture fuzz lint stubs bench bench-growth bench-serving parity coverage libraries
+.PHONY: demo test test-wheel test-peer fuzz lint stubs bench bench-growth bench-serving parity coverage libraries
 
 demo: $(VENV)/.demo
 	$(BIN)/opweave run examples/demo.py
@@ -12,8 +13,20 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto
 
-test-capture: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto tests/capture tests/core --ignore tests/capture/test_models.py
+# What reads CPython's internals, tested on an installed wheel.
+INTERNALS = tests/capture tests/core tests/autograd tests/multiprocessing tests/test_interrupts.py \
+	tests/operators/test_resizing.py tests/operators/test_sharing.py \
+	--ignore tests/capture/test_models.py
+
+test-wheel:
+	test -x $(WHEEL)/bin/pip || $(PYTHON) -m venv $(WHEEL)
+	$(WHEEL)/bin/pip install --quiet ".[test]"
+	$(WHEEL)/bin/python -m pytest -q -n auto $(INTERNALS)
+
+# A short comparison with PyTorch itself. `parity` and `libraries` are the long ones.
+test-peer: $(VENV)/.dev $(PEER)/.installed
+	$(BIN)/python -m tools.parity --peer $(PEER)/bin/python --only bert llama resnet t5 whisper
+	$(BIN)/python -m tools.libraries --peer $(PEER)/bin/python --only pipelines --cases tiny_models
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m tools.fuzz checkpoints $(FUZZ)
@@ -23,7 +36,7 @@ fuzz: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/python tools/check_types.py
 	$(BIN)/lint-imports
 
 stubs: $(VENV)/.dev
@@ -69,7 +82,7 @@ $(PEER)/.libraries: $(LINKED)/.libraries $(PEER)/.installed
 # PyTorch, in an environment of its own, with the transformers that opweave's has.
 $(PEER)/.installed: $(VENV)/.demo
 	test -x $(PEER)/bin/pip || $(PYTHON) -m venv $(PEER)
-	$(PEER)/bin/pip install --quiet torch==2.13.0 $$($(BIN)/pip freeze | grep '^transformers==')
+	$(PEER)/bin/pip install --quiet torch==2.13.0 pillow $$($(BIN)/pip freeze | grep '^transformers==')
 	touch $@
 
 # The other peers. OpenVINO's only further dependency is its telemetry.

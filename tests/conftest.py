@@ -1,5 +1,4 @@
 import os
-import tempfile
 
 import pytest
 
@@ -15,11 +14,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Give the run one kernel cache, which its workers and subprocesses inherit."""
-    if "OPWEAVE_CACHE_DIR" not in os.environ:
-        folder = tempfile.TemporaryDirectory(prefix="opweave-kernels-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["OPWEAVE_CACHE_DIR"] = folder.name
+    """Give the tests a kernel cache of their own, which workers and subprocesses inherit."""
+    os.environ.setdefault("OPWEAVE_CACHE_DIR", str(config.rootpath / ".kernel_cache"))
 
 
 @pytest.fixture(params=native.host_targets())

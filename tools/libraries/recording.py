@@ -35,7 +35,9 @@ def arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 def allow_torchvision_without_operators() -> None:
     """The usual wheel's extension needs a CUDA build of PyTorch, and its import two schemas."""
-    folder = Path(str(importlib.util.find_spec("torchvision").origin)).parent
+    if (spec := importlib.util.find_spec("torchvision")) is None:
+        return
+    folder = Path(str(spec.origin)).parent
     try:
         torch.ops.load_library(str(next(folder.glob("_C*.so"))))
     except OSError:
