@@ -112,6 +112,6 @@ def test_a_tensor_outside_its_shrunken_storage_raises_until_that_grows_back():
     x.data.untyped_storage().resize_(16)
     (freed := torch.ones(2, 2)).untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="out of bounds"):
-        freed.t_()
+        freed.transpose_(0, 1)
     tail.fill_(5)
     assert (x.tolist(), run().tolist()) == ([0, 1, 5, 5], [10, 10])
