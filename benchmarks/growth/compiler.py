@@ -47,11 +47,6 @@ def _modules(depth: int) -> Program:
     return Program(torch.nn.Sequential(*layers), (torch.rand(16, 16),))
 
 
-def _views(x: Any) -> Any:
-    x = x.clone() if x._base is None else x
-    return x.t().add_(1)
-
-
 def _scan(x: Any) -> Any:
     y = x.clone()
     for step in range(1, len(x)):
@@ -133,7 +128,7 @@ PROGRAMS: dict[str, Callable[[int], Program]] = {
     "depth-windows": lambda n: _stacked(_windows, n, torch.rand(2, 65), dynamic=True),
     "depth-crops": lambda n: _stacked(lambda x: x[1:].tanh(), n, torch.rand(5000), dynamic=True),
     "depth-modules": _modules,
-    "depth-views": lambda n: _stacked(_views, n, torch.rand(4, 4)),
+    "depth-views": lambda n: _stacked(lambda x: x.t().add_(1), n, torch.rand(4, 4)),
     "width": lambda n: Program(
         lambda x: sum([(x + i).softmax(0) for i in range(n)]), (torch.rand(16),)
     ),

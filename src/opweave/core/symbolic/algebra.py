@@ -101,12 +101,32 @@ def difference(left: Term, right: Term) -> Polynomial:
     return add(expand(left), expand(right), -1)
 
 
+def _congruent(polynomial: Polynomial, modulus: Term) -> Polynomial:
+    """Under `% 7`, `a % 7` is as good as `a`. So a size that was padded to a multiple shows it."""
+
+    def is_multiple(divisor: Term, coefficient: int) -> bool:
+        if isinstance(divisor, int) and isinstance(modulus, int):
+            return divisor * coefficient % modulus == 0
+        return divisor is modulus
+
+    total: Polynomial = {}
+    for monomial, coefficient in polynomial.items():
+        product: Polynomial = {(): coefficient}
+        for atom in monomial:
+            is_open = atom.op == "mod" and is_multiple(atom.args[1], coefficient)
+            product = multiply(product, expand(atom.args[0] if is_open else atom))
+        total = add(total, product)
+    return total
+
+
 def _divmod(op: str, dividend: Term, divisor: Term) -> Term:
     if divisor == 0:
         raise ZeroDivisionError("integer division or modulo by zero")
     if isinstance(divisor, int) and divisor < 0:
         mirrored = apply(op, apply("mul", -1, dividend), -divisor)
         return mirrored if op == "floordiv" else apply("mul", -1, mirrored)
+    if op == "mod":
+        dividend = collect(_congruent(expand(dividend), divisor))
     denominator = expand(divisor)
     quotient, rest = divide(expand(dividend), denominator)
     if rest and len(denominator) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from math import inf, isfinite
 from typing import Any
 
@@ -23,8 +23,11 @@ from opweave.core.symbolic.expr import Expr, Number, Symbol, Term, fold, free_sy
 Interval = tuple[Number, Number]
 
 _ANYTHING: Interval = (-inf, inf)
-# How many nested max, min and floordiv atoms a proof may open; its cost is exponential in this.
-_PROOF_DEPTH = 3
+# How many nested max, min and floordiv atoms a proof may open, and how many terms it may look at
+# in all. Without the second, its cost would grow as a power of the length of the question.
+_PROOF_DEPTH, _PROOF_TERMS = 3, 400
+# Longer sums, and clamps with more cases, are left as they are.
+_MOST_REWRITTEN = 8
 
 
 def _product(left: Interval, right: Interval) -> Interval:
@@ -44,6 +47,24 @@ def _quotient(dividend: Interval, divisor: Interval) -> Interval:
     return min(corners), max(corners)
 
 
+def _extreme(op: str, args: Sequence[Term]) -> Term:
+    return args[0] if len(args) == 1 else apply(op, *args)
+
+
+def _cases(op: str, term: Term) -> list[Term]:
+    """Terms whose max, or min, is `term`: `max(a, b) - min(c, d)` is the max of four."""
+    sums: list[Polynomial] = [{}]
+    for monomial, coefficient in expand(term).items():
+        parts = [{monomial: 1}]
+        is_extreme = len(monomial) == 1 and monomial[0].op in ("max", "min")
+        if is_extreme and (monomial[0].op == op) == (coefficient > 0):
+            parts = list(map(expand, monomial[0].args))
+        sums = [add(total, part, coefficient) for total in sums for part in parts]
+        if len(sums) > _MOST_REWRITTEN:
+            return [term]
+    return list(map(collect, sums))
+
+
 class Facts:
     """Ranges, true conditions and substitutions. It may miss a consequence, but is never wrong."""
 
@@ -53,6 +74,9 @@ class Facts:
         self._truths: dict[Expr, bool] = {}
         self._simplified: dict[Expr, Term] = {}
         self._bounds: dict[Expr, Interval] = {}
+        # What shortened sums were, so that the pieces of a size still add up to it.
+        self._longer: dict[Term, Polynomial] = {}
+        self._terms_left = 0  # for the proof that is under way
 
     def bounds(self, term: Term) -> Interval:
         """The least and greatest value that `term` may have; either may be infinite."""
@@ -98,8 +122,9 @@ class Facts:
             return low >= 0
         if self._grows_from_nonnegative(polynomial):
             return True
+        self._terms_left -= len(polynomial)
         for monomial, coefficient in polynomial.items():
-            if depth and len(monomial) == 1 and monomial[0].args:
+            if depth and self._terms_left > 0 and len(monomial) == 1 and monomial[0].args:
                 rest = add(polynomial, {monomial: coefficient}, -1)
                 if self._nonnegative_by_cases(rest, coefficient, monomial[0], depth - 1):
                     return True
@@ -134,6 +159,7 @@ class Facts:
         return False
 
     def _at_least(self, left: Term, right: Term, margin: int = 0) -> bool:
+        self._terms_left = _PROOF_TERMS
         return self._nonnegative(add(difference(left, right), expand(-margin)))
 
     def simplify(self, term: Term) -> Term:
@@ -158,7 +184,7 @@ class Facts:
         if low == high:
             return low
         if node.op in ("max", "min"):
-            return self._drop_dominated(node)
+            return self._clamped(node) if len(node.args) <= _MOST_REWRITTEN else node
         if node.op in ("floordiv", "mod"):
             dividend, divisor = node.args
             if self._at_least(dividend, 0) and self._at_least(divisor, dividend, 1):
@@ -167,15 +193,65 @@ class Facts:
             parts = ratio.args
             if ratio.op == "truediv" and all(self.bounds(part)[0] >= 0 for part in parts):
                 return apply("floor", ratio)
+        if node.op == "add" and (shorter := self._shortened(node)) is not node:
+            return self.simplify(shorter)
         return self._undo_exact_division(node) if node.op in ("add", "mul") else node
 
-    def _drop_dominated(self, node: Expr) -> Term:
-        kept = list(node.args)
-        for arg in node.args:
-            pairs = [(other, arg) if node.op == "max" else (arg, other) for other in kept]
-            if any(a is not b and self._at_least(a, b) for a, b in pairs):
-                kept.remove(arg)
-        return kept[0] if len(kept) == 1 else apply(node.op, *kept)
+    def _clamped(self, node: Expr) -> Term:
+        """A max or min, without those inside it if that makes it no longer.
+
+        A size that each layer slices again then stays as short as after the first.
+        """
+        kept = self._undominated(node.op, node.args)
+        cases = [case for arg in kept for case in _cases(node.op, arg)]
+        if len(kept) < len(cases) <= _MOST_REWRITTEN:
+            opened = self._undominated(node.op, list(dict.fromkeys(cases)))
+            if len(opened) <= len(kept):
+                return self.simplify(_extreme(node.op, opened))
+        return _extreme(node.op, kept)
+
+    def _undominated(self, op: str, args: Sequence[Term]) -> list[Term]:
+        kept = list(args)
+        for arg in args:
+            others = [each for each in kept if each != arg]
+            rivals = [*others, apply(op, *others)] if len(others) > 1 else others
+            if any(self._at_least(*((x, arg) if op == "max" else (arg, x))) for x in rivals):
+                kept = others
+        return kept
+
+    def _shortened(self, node: Expr) -> Term:
+        """A sum with fewer terms, if another form of a max or min in it cancels some.
+
+        So `a - min(a, 1)`, which is what a slice leaves of a size, becomes `max(a - 1, 0)`.
+        """
+        polynomial = expand(node)
+        count = len(split_constant(polynomial)[0])
+        for monomial, coefficient in polynomial.items() if 1 < count <= _MOST_REWRITTEN else ():
+            rest = add(polynomial, {monomial: coefficient}, -1)
+            for form in self._other_forms(monomial[0]) if len(monomial) == 1 else ():
+                variable, constant = split_constant(total := add(rest, form, coefficient))
+                if len(variable) >= count:
+                    continue
+                atom = collect(variable)
+                if isinstance(atom, Expr) and atom.op in ("max", "min"):
+                    short = apply(atom.op, *[apply("add", x, constant) for x in atom.args])
+                    self._longer.setdefault(self.simplify(short), polynomial)
+                    return short
+                if form is self._longer.get(monomial[0]) or len(variable) == 1:
+                    return collect(total)
+        return node
+
+    def _other_forms(self, atom: Expr) -> Iterator[Polynomial]:
+        """`max(a, b)` is `b + max(a - b, 0)` and `a - min(a - b, 0)`, and likewise for `min`."""
+        if atom in self._longer:
+            yield self._longer[atom]
+        if atom.op in ("max", "min") and len(atom.args) <= _MOST_REWRITTEN:
+            opposite = "min" if atom.op == "max" else "max"
+            halves = _extreme(atom.op, atom.args[:-1]), atom.args[-1]
+            for a, b in halves, halves[::-1]:
+                gap = apply("sub", a, b)
+                yield add(expand(b), expand(self.simplify(apply(atom.op, gap, 0))))
+                yield add(expand(a), expand(self.simplify(apply(opposite, gap, 0))), -1)
 
     def _undo_exact_division(self, node: Expr) -> Term:
         """`b * (a // b)` is `a` once `a % b == 0` is known, as after a reshape."""

@@ -1,0 +1,84 @@
+import itertools
+import random
+
+import pytest
+
+from opweave.core.symbolic import ShapeEnv, statically_known_true, sym_max, sym_min
+
+
+def sliced(size, start, stop):
+    """The length of `range(size)[start:stop]`, computed as the slice operator does."""
+    first, last = (
+        size if x is None else sym_max(x + size, 0) if x < 0 else sym_min(x, size)
+        for x in (start, stop)
+    )
+    return sym_max(last - first, 0)
+
+
+def padded(size, window=7):
+    return size + (window - size % window) % window
+
+
+LAYERS = {
+    "windows": lambda n, other: sym_min(n, padded(n) // 7 * 7),
+    "one more window": lambda n, other: padded(n) + 1,
+    "crop": lambda n, other: sliced(n, 1, None),
+    "crop both ends": lambda n, other: sliced(n, 1, -1),
+    "sliding window": lambda n, other: sliced(n + 1, -30, None),
+    "clamp": lambda n, other: sliced(n, 2, 9) + 1,
+    "rotate": lambda n, other: sliced(n, 1, None) + sliced(n, 0, 1),
+    "crop and rotate": lambda n, other: sliced(m := sliced(n, 1, None), 1, None) + sliced(m, 0, 1),
+}
+
+
+def after(layers, size, other):
+    for layer in layers:
+        size = layer(size, other)
+    return size
+
+
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+def test_a_size_does_not_grow_longer_with_each_layer(layer):
+    env = ShapeEnv()
+    size = after([layer] * 40, sym_min(*(env.create_size(100, x) for x in "nm")), 2)
+    assert len(str(size)) < 70
+    for n in range(0, 100, 3):
+        assert env.evaluate(size, {"n": n, "m": 200}) == after([layer] * 40, n, 2)
+
+
+def random_layer(rng):
+    start, stop, window = (
+        rng.randint(-4, 4),
+        rng.choice([None, -3, -1, 2, 6]),
+        rng.choice([2, 3, 6]),
+    )
+    return rng.choice([
+        lambda n, other: sliced(n, start, stop),
+        lambda n, other: sliced(n, start, stop) + sliced(n, 0, start),
+        lambda n, other: sliced(n, start, stop) + other,
+        lambda n, other: 2 * sliced(n, start, stop) + 1,
+        lambda n, other: n - sym_min(n, other) + sym_max(other - start, 0),
+        lambda n, other: sym_min(n, other + window),
+        lambda n, other: padded(n, window),
+        lambda n, other: padded(n, other + 1) % (other + 1) + n,
+        lambda n, other: (2 * (n % 3) + other * (n % window) + n % -6) % 6,
+        lambda n, other: n // window,
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rewritten_sizes_keep_their_values(seed):
+    rng = random.Random(seed)
+    for _ in range(40):
+        env, layers = ShapeEnv(), [random_layer(rng) for _ in range(4)]
+        size = after(layers, env.create_size(9, "n"), env.create_size(2, "other"))
+        assert not env.guards
+        for n, other in itertools.product(range(12), range(4)):
+            assert env.evaluate(size, {"n": n, "other": other}) == after(layers, n, other)
+
+
+@pytest.mark.parametrize("cut", [1, 2, -1])
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+def test_the_pieces_of_a_size_add_up_to_it(layer, cut):
+    size = layer(ShapeEnv().create_size(9), 2)
+    assert statically_known_true(sliced(size, 0, cut) + sliced(size, cut, None) == size)
