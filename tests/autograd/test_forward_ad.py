@@ -125,3 +125,13 @@ def test_backward_notices_a_write_through_a_dual():
         make_dual(factor, torch.ones(2)).mul_(2)
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+def test_a_primal_may_be_its_own_tangent_or_expanded_as_that_is():
+    with dual_level():
+        same = make_dual(x := torch.full((2,), 3.0), x).square_()
+        assert [each.tolist() for each in unpack_dual(same)] == [[9, 9], [18, 18]]
+        wide = make_dual(torch.ones(1).expand(2), torch.full((1,), 5.0).expand(2))
+        assert unpack_dual(wide.sum()).tangent == 10
+        with pytest.raises(RuntimeError, match="single memory location"):
+            make_dual(torch.ones(1).expand(2), torch.arange(2.0))

@@ -61,7 +61,8 @@ def _fills_storage(tensor: Tensor) -> bool:
 def _can_be_shadow(tangent: Tensor, tensor: Tensor) -> bool:
     """Whether the memory of `tangent` has the places that that of `tensor` has."""
     first, second = ((x.dtype, x.device, x.stride()) for x in (tangent, tensor))
-    return first == second and _fills_storage(tangent) and _fills_storage(tensor)
+    is_apart = tangent.untyped_storage() is not tensor.untyped_storage()
+    return first == second and is_apart and _fills_storage(tangent) and _fills_storage(tensor)
 
 
 class _SameCount(list[int]):
@@ -120,7 +121,12 @@ class _Level(TorchDispatchMode):
             real = tensor.dtype.to_real()
             length = tensor.untyped_storage().nbytes() // real.itemsize
             self.set_shadow(tensor, shadow := tensor.new_zeros(length, dtype=real))
-        _window(shadow, tensor).copy_(tangent)
+        window = _window(shadow, tensor)
+        if window._shape == tangent._shape:
+            for dim, size in enumerate(window._shape):
+                if size > 1 and window.stride(dim) == 0 == tangent.stride(dim):  # expanded alike
+                    window, tangent = window.narrow(dim, 0, 1), tangent.narrow(dim, 0, 1)
+        window.copy_(tangent)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         values = func._forms.bind(args, kwargs or {})
