@@ -16,28 +16,40 @@ _LARGEST = 5000
 
 
 def sizes(call):
-    leaves = pytree.tree_leaves((call.args, call.kwargs))
-    return [np.prod(each.shape) for each in leaves if isinstance(each, T)]
+    return [np.prod(each.shape) for each in slots(call)]
 
 
 def small_calls(entry):
     return [each for each in entry.calls if sum(sizes(each)) <= _LARGEST]
 
 
-def export_call(entry, call, opset, dtype=None):
-    dtype = dtype or (torch.float32 if torch.float32 in entry.dtypes else entry.dtypes[0])
-    (leaves, spec), rng = pytree.tree_flatten((call.args, call.kwargs)), np.random.default_rng(0)
-    tensors = tuple(torch.from_numpy(x.array(dtype, rng)) for x in leaves if isinstance(x, T))
+def slots(call):
+    return [x for x in pytree.tree_leaves((call.args, call.kwargs)) if isinstance(x, T)]
+
+
+def as_function(entry, call):
+    leaves, spec = pytree.tree_flatten((call.args, call.kwargs))
 
     def function(*given):
         rest = iter(given)
         args, kwargs = spec.unflatten(next(rest) if isinstance(x, T) else x for x in leaves)
         return entry.function(*args, **kwargs)
 
+    return function
+
+
+def usual_dtype(entry):
+    return torch.float32 if torch.float32 in entry.dtypes else entry.dtypes[0]
+
+
+def export_call(entry, call, opset, dtype=None, verify=True):
+    dtype, function = dtype or usual_dtype(entry), as_function(entry, call)
+    rng = np.random.default_rng(0)
+    tensors = tuple(torch.from_numpy(each.array(dtype, rng)) for each in slots(call))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            program = torch.onnx.export(function, tensors, opset_version=opset, verify=True)
+            program = torch.onnx.export(function, tensors, opset_version=opset, verify=verify)
         except OnnxExporterError as error:
             if opset < 22 or "implementation for Random" not in str(error):
                 raise

@@ -277,9 +277,16 @@ class Builder:
         branches = {}
         for name, function in (("then_branch", then), ("else_branch", otherwise)):
             with self.subgraph() as branches[name]:
-                branches[name].outputs = results = list(function())
-        truth, kinds = self.tensor(condition, dtypes.bool), [each.dtype for each in results]
-        return list(self.op("If", truth, dtype=kinds, **branches))
+                results = function()
+                branches[name].outputs = [self._passable(each) for each in results]
+        kinds = [each.dtype for each in branches[name].outputs]
+        chosen = self.op("If", self.tensor(condition, dtypes.bool), dtype=kinds, **branches)
+        return [value.to(result.dtype) for value, result in zip(chosen, results, strict=True)]
+
+    def _passable(self, value: Value) -> Value:
+        """In a type that a branch can give."""
+        is_refused = refused_type("If", self.opset, (), (value.dtype,))
+        return value.to(dtypes.float32) if is_refused else value
 
     def repeat(self, count: Any, step: Callable[..., Sequence[Value]], *state: Value) -> Any:
         """The state after `count` calls of `step(index, *state)`.

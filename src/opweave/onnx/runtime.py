@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.signs import resolved
 from opweave.core.tensor import Tensor
 from opweave.native.threads import get_num_threads
 from opweave.onnx import extra, files
@@ -38,7 +39,8 @@ class Session:
         """Complex tensors go in as they are, and come out with a last dimension of 2."""
         inputs = self._session.get_inputs()
         arrays = (
-            aten.view_as_real(x.detach())._array if x.is_complex() else x._array for x in tensors
+            aten.view_as_real(x.detach())._array if x.is_complex() else x._array
+            for x in map(resolved, tensors)
         )
         feed = {each.name: np.asarray(x, order="C") for each, x in zip(inputs, arrays, strict=True)}
         try:

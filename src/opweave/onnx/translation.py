@@ -12,6 +12,7 @@ from opweave.control_flow import cond_op, scan_op, while_loop_op
 from opweave.core import dtypes, pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
+from opweave.core.dispatch.signs import resolved
 from opweave.core.dispatch.tags import Tag
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
@@ -122,7 +123,7 @@ class Translation:
         if not isinstance(value, _Known):
             return value
         if value.value is None or any(part.node for part in _parts(value.value)):
-            array, name = value.tensor._array, value.name
+            array, name = resolved(value.tensor)._array, value.name
             if value.tensor.is_complex():
                 parts = {"real": array.real, "imag": array.imag}.items()
                 value.value = Complex(
@@ -294,7 +295,9 @@ def _folds(op: OpOverload, arguments: Any, fake: Any) -> bool:
         return False
     if any(x._dtype.kind == "q" or isinstance(_plain(x.numel()), Symbolic) for x in results):
         return False
-    available = sum(compact(each.tensor._array).size for each in _leaves(arguments, _Known))
+    available = sum(
+        compact(resolved(each.tensor)._array).size for each in _leaves(arguments, _Known)
+    )
     return op.is_view or sum(int(x.numel()) for x in results) <= max(available, _LARGEST_GROWTH)
 
 

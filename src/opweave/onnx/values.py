@@ -56,7 +56,8 @@ class Value(math.Foreign):
     """A tensor in the graph. `shape` is known for an operator's arguments, and may be symbolic."""
 
     def __init__(self, graph: Any, dtype: dtypes.dtype, name: str | None = None) -> None:
-        self.graph, self.dtype, self.element, self.name = graph, dtype, dtype.numpy, name
+        self.graph: Any = graph
+        self.dtype, self.element, self.name = dtype, dtype.numpy, name
         self.node: Any = None
         self.shape: Any = None
         # What the file stores for it, and its elements if they may be folded into other values.

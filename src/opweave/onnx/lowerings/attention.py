@@ -96,7 +96,7 @@ def attend(
             weights = dropout(graph, weights, dropout_p) if dropout_p < 1 else weights * 0
         return graph.op("MatMul", weights, values)
 
-    softmax = partial(graph.op, "Softmax", axis=-1)
+    softmax, last = partial(graph.op, "Softmax", axis=-1), max(query.ndim, key.ndim) - 1
     if graph.opset >= 23 and not dropout_p and _fits_operator(query, key, value, enable_gqa, scale):
         # Runtimes disagree on where the triangle of other sizes lies.
         is_square = is_causal and mask is None and known(sizes[0] == sizes[1])
@@ -107,11 +107,14 @@ def attend(
         )
     else:
         out = spelled_out(lambda scores: softmax(scores if bias is None else scores + bias))
+
+    def by_choosing(scores: Value) -> Any:
+        scores = math.where(_causal(graph, *sizes), scores, -inf)
+        attends = graph.reduce("ReduceMax", (scores != -inf).to(dtypes.int32), [last], True)
+        return math.where(attends > 0, softmax(scores), 0)
+
     if is_causal and mask is None:
         # Adding the bias does not hide a later key that is not finite. Choosing does, more slowly.
-        return graph.branch(
-            graph.has_finite("ReduceSum", out),
-            lambda: [out],
-            lambda: [spelled_out(lambda x: softmax(math.where(_causal(graph, *sizes), x, -inf)))],
-        )[0]
+        is_finite = graph.has_finite("ReduceSum", out)
+        return graph.branch(is_finite, lambda: [out], lambda: [spelled_out(by_choosing)])[0]
     return out if attends is None else out * attends

@@ -8,6 +8,7 @@ from typing import Any
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.symbolic import SymFloat
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.onnx.builder import Builder
@@ -44,14 +45,21 @@ def _(graph: Builder, x: Value) -> Any:
     return graph.reshape(x, ()) if x.ndim else x
 
 
-def _drawn(graph: Builder, op_type: str = "RandomUniformLike") -> Any:
+def _drawn(graph: Builder, op_type: str = "RandomUniformLike", dtype: Any = None) -> Any:
     """Standard draws with the result's sizes. The runtime has its own generator."""
-    dtype = dtypes.float64 if graph.result._dtype.itemsize == 8 else dtypes.float32
+    dtype = dtype or (dtypes.float64 if graph.result._dtype.itemsize == 8 else dtypes.float32)
     return graph.op(op_type, graph.expand(graph.constant(0, dtype), graph.result._shape))
 
 
 def _normal(graph: Builder, mean: Any, deviation: Any) -> Any:
+    if isinstance(deviation, Value):
+        deviation = graph.checked(deviation, deviation >= 0, "std can't be negative")
     return _drawn(graph, "RandomNormalLike") * deviation + mean
+
+
+def _bernoulli(graph: Builder, chance: Value) -> Any:
+    holds = (chance >= 0) & (chance <= 1)
+    return _drawn(graph) < graph.checked(chance, holds, "probabilities are from 0 to 1")
 
 
 _DRAWS = {
@@ -60,7 +68,7 @@ _DRAWS = {
     "normal_functional": _normal,
     "log_normal": lambda g, mean, deviation: math.exp(_normal(g, mean, deviation)),
     "bernoulli.float": lambda g, chance: _drawn(g) < chance,
-    "bernoulli.Tensor": lambda g, chance: _drawn(g) < chance,
+    "bernoulli.Tensor": _bernoulli,
     "exponential": lambda g, rate: math.log1p(-_drawn(g)) / -rate,
     "cauchy": lambda g, median, width: math.tan((_drawn(g) - 0.5) * pi) * width + median,
     "geometric": lambda g, chance: math.floor(math.log1p(-_drawn(g)) / log(1 - chance)) + 1,
@@ -72,9 +80,14 @@ lowering("normal.Tensor_Tensor", "normal.float_Tensor")(
 )
 
 
-@lowering("random.from", when=lambda x, low, high, _: high is not None)
+@lowering(
+    "random.from", when=lambda x, low, high, _: high is not None and not known(high - low > 2**62)
+)
 def _(graph: Builder, x: Value, low: int, high: int, _: Any) -> Any:
-    return math.minimum(math.floor(_drawn(graph) * (high - low)), high - low - 1).to(x.dtype) + low
+    # One float would leave gaps in a wide range.
+    first, second = (_drawn(graph, dtype=dtypes.float64) * 2**31 for _ in range(2))
+    bits = first.to(dtypes.int64) * 2**31 + second.to(dtypes.int64)
+    return bits % (high - low) + low
 
 
 @lowering("dropout", when=lambda x, chance, train: train and 0 < chance < 1)
@@ -89,6 +102,8 @@ def _(count: int, generator: Any, dtype: Any, *_: Any) -> Any:
 
 @rewrite("multinomial")
 def _(weights: Tensor, count: int, replacement: bool, _: Any) -> Any:
+    is_valid = ((weights >= 0) & weights.isfinite()).all() & (weights > 0).any(-1).all()
+    aten._assert_async(is_valid, "weights must be finite, not negative, and not all zero")
     if not replacement:
         # The winners of a race in which each finishes after an exponential time.
         return (weights / aten.empty_like(weights).exponential_()).topk(count)[1]

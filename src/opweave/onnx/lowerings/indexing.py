@@ -10,8 +10,8 @@ from typing import Any
 from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
+from opweave.core.symbolic import SymBool, sym_max
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import iinfo
 from opweave.native import math
@@ -100,6 +100,16 @@ def _(graph: Builder, x: Value, indices: Sequence[Value], values: Value, _: bool
     return graph.op("ScatterND", x, graph.unsqueeze(indices[0].to(dtypes.int64), 1), rows)
 
 
+def _spread(values: Tensor, shape: Sequence[int]) -> Any:
+    """`values.expand(shape)`, where only the data may tell whether a size is 1 or the new one."""
+    for dim, (old, new) in enumerate(zip(values._shape[::-1], shape[::-1], strict=False)):
+        fits = (old == new) | (old == 1)
+        if isinstance(fits, SymBool) and fits.node.hint is None:
+            _check(fits)
+            values = values.index_select(-1 - dim, aten.arange(new).clamp(max=old - 1))
+    return values.expand(shape)
+
+
 @rewrite("index_put")
 def _(self: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool) -> Any:
     given = [each for each in indices if each is not None]
@@ -123,7 +133,7 @@ def _(self: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool) ->
     places = aten.where(fits, places, iinfo(dtypes.int64).max)
     rest = [self._shape[dim] for dim in others]
     shape = (*rest[:place], *common, *rest[place:])
-    values = values.reshape(values._shape[sym_max(values.ndim - len(shape), 0) :]).expand(shape)
+    values = _spread(values.reshape(values._shape[sym_max(values.ndim - len(shape), 0) :]), shape)
     values = values.movedim(list(range(place, place + len(common))), list(range(len(common))))
     places, values = places.reshape(prod(common)), values.reshape(prod(common), prod(rest))
     moved = self.permute(chosen + others)
@@ -227,6 +237,7 @@ def _size_from(count: Tensor) -> Any:
 
 @rewrite("repeat_interleave.Tensor")
 def _(repeats: Tensor, size: int | None) -> Any:
+    aten._assert_async((repeats >= 0).all(), "repeats can't be negative")
     places = aten.arange(_size_from(repeats.sum()) if size is None else size)
     return aten.searchsorted(repeats.cumsum(0), places, right=True).to(repeats._dtype)
 

@@ -170,7 +170,7 @@ def _(graph: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: float,
         return graph.branch(graph.has_finite("ReduceSumSquare", x), by_operator, in_float64)
 
     is_short = _fits_norm(x, eps) and (shape[2] > 0) & (shape[2] <= _LONGEST_GROUP)
-    unit = graph.reshape(*graph.branch(is_short, if_short, in_float64), x.shape)
+    unit = graph.reshape(graph.branch(is_short, if_short, in_float64)[0], x.shape)
     across = (
         None if each is None else graph.unsqueeze(each, *range(1, x.ndim - 1))
         for each in (weight, bias)

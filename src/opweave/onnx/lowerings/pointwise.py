@@ -159,6 +159,11 @@ def _(graph: Builder, real: Value, imag: Value) -> Any:
     return Complex(graph.expand(real, graph.result._shape), graph.expand(imag, graph.result._shape))
 
 
-@lowering("_conj_physical", complex="whole")
+@lowering("_neg_view", complex="whole")
+def _(graph: Builder, x: Any) -> Any:
+    return -x
+
+
+@lowering("_conj_physical", "_conj", complex="whole")
 def _(graph: Builder, x: Any) -> Any:
     return x.conjugate() if isinstance(x, Complex) else x

@@ -14,6 +14,7 @@ from opweave.core.geometry import Shape
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.symbolic import sym_max
 from opweave.core.tensor import Tensor
+from opweave.native import math
 from opweave.onnx.builder import Builder
 from opweave.onnx.registry import lowering, rewrite
 from opweave.onnx.values import Value
@@ -119,11 +120,15 @@ for _name, _mode in (("bilinear", "linear"), ("bicubic", "cubic"), ("lanczos", "
     when=lambda x, grid, mode, *_: mode == 0 and x._dtype is dtypes.float32,
 )
 def _(graph: Builder, x: Value, grid: Value, _: int, padding: int, align_corners: bool) -> Any:
-    return graph.op(
+    # Runtimes convert far coordinates to integers that overflow. From 3 on, all are outside.
+    sampled = graph.op(
         "GridSample",
         x,
-        grid,
+        grid if padding == 2 else math.clamp(grid, -3, 3),
         mode="linear" if graph.opset >= 20 else "bilinear",
         padding_mode=("zeros", "border", "reflection")[padding],
         align_corners=int(align_corners),
     )
+    if padding:
+        return sampled
+    return sampled + graph.unsqueeze(graph.reduce("ReduceSum", grid * 0, [3], False), 1)  # NaN or 0

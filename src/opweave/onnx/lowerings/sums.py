@@ -152,5 +152,5 @@ def _(self: Tensor, order: float, dim: Any, keepdim: bool, dtype: Any) -> Any:
         return (aten.amax if order > 0 else aten.amin)(sizes, dims, keepdim)
     if order == 0:
         return (sizes != 0).sum(dims, keepdim).to(sizes._dtype)
-    wide = sizes.to(dtypes.accumulator(sizes._dtype) if order in (1, 2) else dtypes.float64)
+    wide = sizes.to(dtypes.accumulator(sizes._dtype))
     return ((wide**order).sum(dims, keepdim) ** (1 / order)).to(sizes._dtype)
