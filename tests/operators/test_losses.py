@@ -46,6 +46,7 @@ def test_a_zero_vector_is_like_no_other():
         lambda x: F.poisson_nll_loss(x, x.sign(), log_input=False, reduction="none"),
         lambda x: F.gaussian_nll_loss(x / 1e3, x * 0, x * 0, eps=1e-8, reduction="none")[0],
         lambda x: F.cosine_similarity(x, x),
+        lambda x: F.lp_pool1d(x, 2, 2),
     ],
 )
 def test_float16_loses_neither_an_eps_nor_a_large_square(call):
@@ -78,3 +79,8 @@ def test_only_the_mean_of_a_divergence_over_elements_warns():
     assert heard[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         assert F.kl_div(x, x, reduction="batchmean").item() == -3
+
+
+def test_a_gumbel_draw_that_rounds_to_zero_gives_no_nan(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "exponential_", torch.Tensor.zero_, raising=False)
+    assert F.gumbel_softmax(torch.zeros(2, dtype=torch.float16)).tolist() == [0.5, 0.5]

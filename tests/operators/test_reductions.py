@@ -95,3 +95,14 @@ def test_extrema_refuse_an_output_of_another_dtype(name):
     out = (wide, wide.long()) if name in ("max", "aminmax") else wide
     with pytest.raises(RuntimeError, match="expected an output of"):
         getattr(torch, name)(torch.ones(2, 2), dim=0, out=out)
+
+
+def test_running_logarithms_of_complex_sums():
+    torch.manual_seed(0)
+    x = torch.randn(2, 7, dtype=torch.complex128) * 2
+    torch.testing.assert_close(x.logcumsumexp(1).exp(), x.exp().cumsum(1))
+    torch.testing.assert_close((x + 1000).logcumsumexp(1), x.logcumsumexp(1) + 1000)
+    assert torch.autograd.gradgradcheck(lambda z: z.logcumsumexp(1), x.requires_grad_())
+    assert torch.autograd.gradcheck(lambda z: z.logcumsumexp(1), x)
+    edges = torch.tensor([-np.inf, -np.inf, 2 - 5j, np.inf, np.inf])
+    assert edges.logcumsumexp(0).equal(edges)

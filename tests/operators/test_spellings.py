@@ -68,3 +68,9 @@ def test_half_precision_is_transformed_in_single_precision(transform, dtype):
 def test_a_bad_device_lists_the_types_in_the_words_that_libraries_parse():
     with pytest.raises(RuntimeError, match=r"^Expected one of cpu, [a-z, ]+ device type"):
         torch.device("abacus")
+
+
+def test_a_learned_value_without_its_key_is_refused():
+    projections = torch.ones(6, 2), None, None, V, False, 0.0, M, None
+    with pytest.raises(AssertionError, match="together"):
+        torch.nn.functional.multi_head_attention_forward(M, M, M, 2, 1, *projections)

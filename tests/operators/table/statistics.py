@@ -111,12 +111,6 @@ ENTRIES = [
         (np.array([[1, *[np.nan] * 3], [2, 5, 5, 5]]), np.array([[0, 1, 1, 3], [0, 1, 1, 1]])),
     ),
     Entry("logcumsumexp", running(lambda x, dim: np.log(np.cumsum(np.exp(x), dim))), SCANS),
-    Entry(  # with phases so small that no sum crosses the logarithm's cut
-        "logcumsumexp",
-        running(lambda x, dim: np.log(np.cumsum(np.exp(x), dim))),
-        [call(T(2, 7, low=-1, high=1), 1), call(T(low=-1, high=1), 0)],
-        COMPLEX,
-    ),
     Entry(
         "kthvalue",
         kthvalue,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from opweave.core import dtypes
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
@@ -178,8 +179,10 @@ def gumbel_softmax(
     """A differentiable sample of a category. If `hard`, one-hot with the soft one's gradient."""
     if eps != 1e-10:
         warnings.warn("`eps` is deprecated and has no effect", stacklevel=3)
-    noise = logits.new_empty(logits.shape).exponential_().log()
-    soft = ((logits - noise) / tau).softmax(dim)
+    waits = logits.new_empty(logits.shape).exponential_()
+    if waits.dtype is dtypes.float16:  # the shortest would round to zero, and give NaN
+        waits = waits.clamp_min(2**-24)
+    soft = ((logits - waits.log()) / tau).softmax(dim)
     if not hard:
         return soft
     one_hot = aten.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)

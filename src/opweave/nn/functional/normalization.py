@@ -91,7 +91,7 @@ def instance_norm(
     return aten.instance_norm(input, *tensors, use_input_stats, momentum, eps, False)
 
 
-def _in_range(input: Tensor) -> Tensor:
+def in_range(input: Tensor) -> Tensor:
     """float16 as float32: its squares overflow from 256, and an `eps` rounds to zero."""
     return input.float() if input.dtype is dtypes.float16 else input
 
@@ -105,7 +105,7 @@ def local_response_norm(
         raise ValueError(f"expected an input of 3 or more dimensions, but got {input.ndim}")
     if input.numel() == 0:
         return input
-    wide = _in_range(input)
+    wide = in_range(input)
     squares = (wide * wide).flatten(2).transpose(1, 2)
     means = aten.avg_pool1d(squares, size, 1, size // 2)[..., : input.size(1)]
     result = wide / (means.transpose(1, 2).reshape(input.shape) * alpha + k).pow(beta)
@@ -121,7 +121,7 @@ def normalize(
     out: Tensor | None = None,
 ) -> Tensor:
     """Scale to a `p`-norm of one along `dim`."""
-    wide = _in_range(input)
+    wide = in_range(input)
     norm = aten.linalg_vector_norm(wide, p, dim, True).clamp_min(eps)
     if out is not None:
         return aten.div(wide, norm, out=out)

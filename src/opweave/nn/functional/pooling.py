@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from math import inf, prod
 from typing import Any
 
+from opweave.core import dtypes
 from opweave.core.dispatch import public
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import overridable
 from opweave.core.tensor import Tensor
+from opweave.nn.functional.normalization import in_range
 
 Sizes = int | Sequence[int]
 Function = Callable[..., Any]
@@ -131,10 +133,11 @@ def _lp_pool(rank: int) -> Function:
             sign = 1 if norm_type > 0 else -1
             largest = getattr(aten, f"max_pool{rank}d")(input.abs() * sign, *window, 1, ceil_mode)
             return largest * sign
-        mean = getattr(aten, f"avg_pool{rank}d")(input.pow(norm_type), *window, ceil_mode)
+        mean = getattr(aten, f"avg_pool{rank}d")(in_range(input).pow(norm_type), *window, ceil_mode)
         total = mean * prod(_each(kernel_size, rank))
         # The root has no slope at zero; such windows pass no gradient on.
-        return total.masked_fill(total == 0, 0).pow(1 / norm_type)
+        roots = total.masked_fill(total == 0, 0).pow(1 / norm_type)
+        return roots.half() if input.dtype is dtypes.float16 else roots
 
     return _named(f"lp_pool{rank}d", pool)
 
