@@ -1,4 +1,6 @@
+import argparse
 import hashlib
+import pickle
 import zipfile
 
 import pytest
@@ -27,6 +29,49 @@ def test_a_wrong_hash_leaves_nothing(source):
     with pytest.raises(RuntimeError, match="invalid hash"):
         hub.load_state_dict_from_url(source.as_uri(), check_hash=True, file_name="m-00000000.pth")
     assert not any((source.parent / "home/hub/checkpoints").iterdir())
+
+
+def published(folder, value, name="model.pth"):
+    folder.mkdir(exist_ok=True)
+    opweave.save(value, path := folder / "draft")
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    return path.rename(folder / name.format(digest)).as_uri()
+
+
+def test_only_a_verified_download_may_run_code(source):
+    value = argparse.Namespace(a=1)
+    url = published(source.parent, value, "model-{:.8}.pth")
+    for options in ({}, {"check_hash": True, "weights_only": True}):
+        with pytest.raises(pickle.UnpicklingError):
+            hub.load_state_dict_from_url(url, **options)
+    assert hub.load_state_dict_from_url(url, check_hash=True) == value
+    assert hub.load_state_dict_from_url(url, weights_only=False) == value
+    with pytest.raises(pickle.UnpicklingError):
+        hub.load_state_dict_from_url(published(source.parent, value, "m-{:.1}.pt"), check_hash=True)
+    with pytest.raises(pickle.UnpicklingError), pytest.warns(UserWarning, match="no hash"):
+        hub.load_state_dict_from_url(published(source.parent, value), check_hash=True)
+
+
+def test_a_kept_file_is_verified_too(source):
+    url = published(source.parent / "site", "right", "model-{:.8}.pth")
+    published(cache := source.parent / "cache", "wrong", url.rpartition("/")[2])
+    assert hub.load_state_dict_from_url(url, cache, check_hash=True) == "right"
+
+
+def test_urls_that_end_alike_keep_their_own_downloads(source):
+    urls = {name: published(source.parent / name, name) for name in "abc"}
+    for _ in range(2):
+        for name, url in urls.items():
+            assert hub.load_state_dict_from_url(url) == name
+            (source.parent / name / "model.pth").unlink(missing_ok=True)
+
+
+def test_a_file_that_was_put_in_the_folder_is_found(source):
+    url = (source.parent / "offline/model.pth").as_uri()
+    with pytest.raises(OSError, match="No such file"):
+        hub.load_state_dict_from_url(url, cache := source.parent / "cache")
+    published(cache, "by hand")
+    assert hub.load_state_dict_from_url(url + "?mirror", cache) == "by hand"
 
 
 def test_a_zipped_checkpoint(source):

@@ -7,12 +7,14 @@ import importlib.util
 import os
 import re
 import sys
+import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
-from urllib.parse import urlparse
+from urllib.parse import urldefrag, urlparse
 from urllib.request import Request, urlopen
 
 from opweave import serialization
@@ -28,6 +30,7 @@ __all__ = [
 
 # The start of a file's SHA-256, as in `resnet18-f37072fd.pth`.
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
+_TRUSTED_DIGITS = 8  # Fewer can be a version number, and match by chance.
 _CHUNK = 1 << 17
 _folder: str | None = None
 
@@ -94,6 +97,44 @@ def download_url_to_file(
             )
 
 
+def _has_hash(path: str, prefix: str) -> bool:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().startswith(prefix)
+
+
+def _fetched(url: str, folder: str, name: str, hash_prefix: str | None, progress: bool) -> str:
+    """The path of the download.
+
+    The first URL to ask for a name gets it, as a hidden note beside the file records, and others
+    get a folder each. A file without a note was put there for any URL of its name.
+    """
+    source = hashlib.sha256(urldefrag(url).url.encode()).hexdigest()[:16]
+    usual, own = Path(folder, name), Path(folder, source, name)
+    note = usual.with_name(f".{usual.name}.source")
+    is_taken = note.exists() and note.read_text() != source
+    for path in (own,) if is_taken and not _identifies(hash_prefix) else (own, usual):
+        if path.exists() and (hash_prefix is None or _has_hash(str(path), hash_prefix)):
+            return str(path)
+    usual.parent.mkdir(parents=True, exist_ok=True)
+    is_claimed = False
+    if not usual.exists():
+        with suppress(FileExistsError), open(note, "x") as file:
+            is_claimed = bool(file.write(source))
+    path = usual if note.exists() and note.read_text() == source else own
+    path.parent.mkdir(parents=True, exist_ok=True)
+    print(f'Downloading: "{url}" to {path}', file=sys.stderr)
+    try:
+        download_url_to_file(url, str(path), hash_prefix, progress)
+    finally:
+        if is_claimed and not usual.exists():
+            note.unlink(missing_ok=True)
+    return str(path)
+
+
+def _identifies(hash_prefix: str | None) -> bool:
+    return len(hash_prefix or "") >= _TRUSTED_DIGITS
+
+
 def load_state_dict_from_url(
     url: str,
     model_dir: str | None = None,
@@ -101,21 +142,24 @@ def load_state_dict_from_url(
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
-    weights_only: bool = False,
+    weights_only: bool | None = None,
 ) -> Any:
     """Load the checkpoint at `url`, which is downloaded once. It may be zipped.
 
-    With `check_hash`, the file's name must hold the start of its SHA-256, as `name-HASH.pth`.
-    Unless `weights_only` is true, loading runs any code that the file names.
+    With `check_hash`, the file must have the SHA-256 whose start is in its name, `name-HASH.pth`.
+    Only a file that passes that with 8 digits or more may run code, unless `weights_only` is given.
     """
     folder = os.path.expanduser(model_dir or os.path.join(get_dir(), "checkpoints"))
-    if not (name := file_name or os.path.basename(urlparse(url).path)):
+    published = os.path.basename(urlparse(url).path)
+    if not (name := file_name or published):
         raise ValueError(f"{url} does not end in the name of a file: pass file_name")
-    if not os.path.exists(path := os.path.join(folder, name)):
-        os.makedirs(folder, exist_ok=True)
-        print(f'Downloading: "{url}" to {path}', file=sys.stderr)
-        found = HASH_REGEX.search(name) if check_hash else None
-        download_url_to_file(url, path, found[1] if found else None, progress)
+    hashes = HASH_REGEX.findall(name) or HASH_REGEX.findall(published)
+    hash_prefix = (max(hashes, key=len, default="") or None) if check_hash else None
+    if check_hash and hash_prefix is None:
+        warnings.warn(f"{name} has no hash in its name to check", stacklevel=2)
+    path = _fetched(url, folder, name, hash_prefix, progress)
+    if weights_only is None and _identifies(hash_prefix):
+        weights_only = False
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if len(members := archive.infolist()) == 1:  # A checkpoint itself has several.

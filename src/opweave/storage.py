@@ -1,14 +1,6 @@
 """The storage classes, under PyTorch's module name."""
 
-import io
-
 from opweave.core.storage import UntypedStorage
-from opweave.core.typed_storage import TypedStorage
-from opweave.serialization import load
+from opweave.core.typed_storage import TypedStorage, _load_from_bytes
 
-__all__ = ["TypedStorage", "UntypedStorage"]
-
-
-def _load_from_bytes(data: bytes) -> TypedStorage | UntypedStorage:
-    """How plain pickles that PyTorch wrote restore a storage."""
-    return load(io.BytesIO(data), weights_only=True)
+__all__ = ["TypedStorage", "UntypedStorage", "_load_from_bytes"]

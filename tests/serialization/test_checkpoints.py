@@ -5,6 +5,8 @@ import gzip
 import io
 import os
 import pickle
+import struct
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -28,6 +30,10 @@ def saved(value, zipped=True, **options):
 
 def loaded(data, **options):
     return torch.load(io.BytesIO(data), **options)
+
+
+def plainly_pickled(value):
+    return pickle.loads(pickle.dumps(value))
 
 
 def edited(data, method=zipfile.ZIP_STORED, **changes):
@@ -167,10 +173,78 @@ def test_save_keeps_links_and_permissions(tmp_path):
         torch.save(1, tmp_path / "missing" / "a")
 
 
-def test_one_storage_with_two_dtypes_is_refused():
-    tensor = torch.ones(2)
-    with pytest.raises(RuntimeError, match="both"):
-        saved([tensor, tensor.view(torch.int32)])
+@pytest.mark.parametrize(
+    "copied", [lambda x: loaded(saved(x)), lambda x: loaded(saved(x, False)), plainly_pickled]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_storage_with_several_dtypes(copied, order):
+    whole = torch.arange(10, dtype=torch.uint8)
+    views = [whole, whole[:8].view(torch.int32), whole[2:].view(torch.uint16)][::order]
+    found = copied(views)
+    assert [(x.dtype, x.tolist()) for x in found] == [(x.dtype, x.tolist()) for x in views]
+    assert len({id(each.untyped_storage()) for each in found}) == 1
+
+
+@both_formats
+def test_objects_can_read_their_tensors_while_they_are_built(zipped):
+    generator = torch.Generator().manual_seed(3)
+    with torch.serialization.safe_globals([torch.Generator]):
+        found = loaded(saved(generator, zipped))
+    assert torch.rand(3, generator=found).equal(torch.rand(3, generator=generator))
+
+
+def first_format(pickled, count=4, size=2):
+    """The tensor with the key 3 is every other element of a view of a storage of 0, 1, 2, 3."""
+    header = b"(I1\nVcuda:0\nctorch.cuda\nFloatStorage\nt."
+    data = struct.pack("<q4f", count, 0, 1, 2, 3)
+    members = {
+        "storages": pickle.dumps(1) + header + data + pickle.dumps([(2, 1, 1, 3)]),
+        "tensors": pickle.dumps(1)
+        + b"(I3\nI2\nctorch\nFloatTensor\nt."
+        + struct.pack("<iiqqq", 1, 0, size, 2, 0),
+        "pickle": pickled,
+    }
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_tar_checkpoints_load(weights_only):
+    # A list of the tensor and of a parameter, which then had its data in its state too.
+    data = first_format(b"(P3\nctorch.nn.parameter\nParameter\n(P3\ntR(P3\nNNI00\nI00\ntbl.")
+    tensor, parameter = loaded(data, weights_only=weights_only)
+    assert tensor.tolist() == parameter.tolist() == [1, 3]
+    assert type(parameter) is nn.Parameter and not parameter.requires_grad
+    assert loaded(data, weights_only=weights_only, map_location="meta")[0].is_meta
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (first_format(pickle.dumps(os.getcwd)), "getcwd"),
+        (first_format(b"P3\n.", count=1 << 40), "no room"),
+        (first_format(b"P3\n.", size=3), "out of bounds"),
+        (first_format(b"P9\n."), "lacks"),
+        (first_format(b"P3\n.")[:1100], "truncated"),
+    ],
+    ids=range(5),
+)
+def test_tar_checkpoints_are_checked_like_others(data, cause):
+    with pytest.raises((pickle.UnpicklingError, RuntimeError), match=cause):
+        loaded(data)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_safe_globals_can_allow_builtins(protocol):
+    values = [collections.defaultdict(list, a=[1]), slice(2), range(3), int, str]
+    data = saved(values, pickle_protocol=protocol)
+    with torch.serialization.safe_globals([collections.defaultdict, list, slice, range, int, str]):
+        assert loaded(data) == values
+    with pytest.raises(pickle.UnpicklingError):
+        loaded(saved(range(3), pickle_protocol=protocol))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,11 @@ from opweave.core.tensor import Tensor
 
 _SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+def _refresh_per_optimizer_state() -> dict[str, Any]:
+    """What PyTorch's scaler knows of an optimizer at first. Its pickles name this function."""
+    return {"found_inf_per_device": {}}
 
 
 class GradScaler:
@@ -47,6 +53,27 @@ class GradScaler:
         # Since the last update, by the optimizer's id: whether its gradients overflowed.
         self._overflowed: dict[int, bool] = {}
         self._stepped: set[int] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As that of a PyTorch scaler that starts from this one's scale."""
+        if self._overflowed:
+            raise AssertionError("a GradScaler can be pickled only after update()")
+        state = {k: v for k, v in vars(self).items() if k not in ("_overflowed", "_stepped")}
+        return state | {
+            "_device": "cpu",
+            "_init_scale": self._scale,
+            "_init_growth_tracker": self._growth_tracker,
+            "_scale": None,
+            "_growth_tracker": None,
+            "_per_optimizer_states": defaultdict(_refresh_per_optimizer_state),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GradScaler.__init__(self, enabled=False)  # A disabled one is saved without its settings.
+        vars(self).update(state)
+        for name in ("scale", "growth_tracker"):
+            if f"_init_{name}" in state:
+                vars(self)[f"_{name}"] = state[f"_init_{name}"]
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of a collection of them, times the scale."""

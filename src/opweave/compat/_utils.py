@@ -7,6 +7,7 @@ from opweave.core.tensor import Tensor
 from opweave.nn.parameter import _rebuild_parameter, _rebuild_parameter_with_state
 from opweave.operators.pickling import (
     _rebuild_meta_tensor_no_storage,
+    _rebuild_qtensor,
     _rebuild_tensor_v2,
     _rebuild_tensor_v3,
     _rebuild_wrapper_subclass,
@@ -16,10 +17,14 @@ __all__ = [
     "_rebuild_meta_tensor_no_storage",
     "_rebuild_parameter",
     "_rebuild_parameter_with_state",
+    "_rebuild_qtensor",
+    "_rebuild_tensor",
     "_rebuild_tensor_v2",
     "_rebuild_tensor_v3",
     "_rebuild_wrapper_subclass",
 ]
+
+_rebuild_tensor = _rebuild_tensor_v2
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:

@@ -86,14 +86,14 @@ class Generator:
         address = self._engine.ctypes.state_address
         return np.asarray((ctypes.c_uint32 * (WORDS + 1)).from_address(address))
 
-    def __getstate__(self) -> bytes:
+    def _state_bytes(self) -> bytes:
         with drawing:
             _, words, index, *_ = self._stream().get_state()
             spare = (self._spare_normal or 0.0, self._spare_normal is not None)
             left = WORDS + 1 - index
             return _STATE.pack(self._seed, left, 1, index % WORDS, *words.tolist(), *spare)
 
-    def __setstate__(self, data: bytes) -> None:
+    def _continue_from(self, data: bytes) -> None:
         if len(data) != _STATE.size:
             raise RuntimeError(f"a generator's state has {_STATE.size} bytes, not {len(data)}")
         seed, left, is_seeded, _, *words, spare, has_spare = _STATE.unpack(data)
@@ -107,7 +107,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The position in the stream, as bytes that PyTorch's CPU generator also accepts."""
-        data = np.frombuffer(self.__getstate__(), np.uint8).copy()
+        data = np.frombuffer(self._state_bytes(), np.uint8).copy()
         return adopt(data, data.shape, dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Self:
@@ -115,8 +115,18 @@ class Generator:
         is_bytes = isinstance(new_state, Tensor) and new_state._dtype is dtypes.uint8
         if not is_bytes or new_state._array is None:
             raise TypeError("a generator's state is a CPU tensor of torch.uint8")
-        self.__setstate__(new_state._array.tobytes())
+        self._continue_from(new_state._array.tobytes())
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The second entry is the offset of an accelerator's stream.
+        return type(self), (self._device,), (self._seed, None, self.get_state())
+
+    def __setstate__(self, state: tuple[int, None, Tensor] | bytes) -> None:
+        if isinstance(state, bytes):  # from opweave 0.1
+            self._continue_from(state)
+        else:
+            self.set_state(state[2])
 
     def clone_state(self) -> Generator:
         """Another generator at the same position."""

@@ -24,7 +24,7 @@ class qscheme(enum.Enum):
 
     __str__ = __repr__
 
-    def __reduce_ex__(self, protocol: object) -> str:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return self.name
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
-from opweave.core import devices, dtypes
+import numpy as np
+
+from opweave.core import devices, dtypes, storage_stream
 from opweave.core.storage import Array, UntypedStorage
 
 # The word for each dtype in the names of classes such as `FloatStorage` and `FloatTensor`.
@@ -129,6 +131,19 @@ class TypedStorage:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self.dtype not in STORAGE_NAMES or self.device == devices.META:
+            return super().__reduce_ex__(protocol)
+        kind, data = f"{STORAGE_NAMES[self.dtype]}Storage", self._elements().view(np.uint8)
+        return _load_from_bytes, (storage_stream.encode(kind, len(self), data),)
+
+    def __copy__(self) -> TypedStorage:
+        return TypedStorage(wrap_storage=self._untyped_storage, dtype=self.dtype)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TypedStorage:
+        twin = copy.deepcopy(self._untyped_storage, memo)
+        return TypedStorage(wrap_storage=twin, dtype=self.dtype)
+
     def __repr__(self) -> str:
         described = f"dtype={self.dtype}, device={self.device}"
         return f"[torch.storage.TypedStorage({described}) of size {len(self)}]"
@@ -162,6 +177,16 @@ STORAGE_TYPES = {
     f"{word}Storage": StorageType(f"{word}Storage", (), {"dtype": dtype, "__module__": "opweave"})
     for dtype, word in STORAGE_NAMES.items()
 }
+
+
+def _load_from_bytes(stream: bytes) -> TypedStorage:
+    """How a plain pickle restores a storage."""
+    kind, count, data = storage_stream.decode(stream)
+    dtype = STORAGE_TYPES.get(kind, STORAGE_TYPES["ByteStorage"]).dtype
+    if len(data) != count * dtype.itemsize:
+        raise RuntimeError(f"a saved storage of {count} elements has {len(data)} bytes")
+    untyped = UntypedStorage._over(np.frombuffer(data, np.uint8), len(data))
+    return TypedStorage(wrap_storage=untyped, dtype=dtype)
 
 
 def is_storage(obj: object) -> bool:

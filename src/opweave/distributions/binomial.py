@@ -1,7 +1,5 @@
 """The binomial distribution."""
 
-from __future__ import annotations
-
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints

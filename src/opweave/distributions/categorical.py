@@ -1,18 +1,19 @@
 """The categorical distribution."""
 
-from __future__ import annotations
-
 import math
+from typing import Any, ClassVar
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import broadcast_shapes
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
-from opweave.distributions.distribution import validated
+from opweave.distributions.distribution import Distribution, validated
 from opweave.distributions.families import Weighted
 from opweave.distributions.utils import (
     Sizes,
 )
+
+_WEIGHTS = ("probs", "logits", "_num_events")
 
 
 class Categorical(Weighted):
@@ -49,3 +50,27 @@ class Categorical(Weighted):
 
     def _outcomes(self) -> Tensor:
         return aten.arange(self._num_events, device=self._param.device)
+
+
+class CategoricalVectors(Weighted):
+    """About vectors that come of such choices. PyTorch keeps their weights in a `Categorical`."""
+
+    _derived_fields: ClassVar[tuple[str, ...]] = ("_categorical",)
+
+    @property
+    def _categorical(self) -> Categorical:
+        choice = object.__new__(Categorical)
+        vars(choice).update(_weights_in(vars(self)))
+        Distribution.__init__(choice, self._batch_shape, (), self._validate_args)
+        return choice
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k not in _WEIGHTS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        weights = _weights_in(vars(state["_categorical"])) if "_categorical" in state else {}
+        super().__setstate__(state | weights)
+
+
+def _weights_in(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in fields.items() if name in _WEIGHTS}

@@ -1,7 +1,5 @@
 """The sets that a distribution's parameters and samples belong to."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -51,7 +49,7 @@ class _Dependent(Constraint):
     is_discrete: Any = property(lambda self: self._trait("is_discrete"))
     event_dim: Any = property(lambda self: self._trait("event_dim"))
 
-    def __call__(self, **traits: Any) -> _Dependent:
+    def __call__(self, **traits: Any) -> "_Dependent":
         return _Dependent(**self._known | traits)
 
     def check(self, value: Tensor) -> NoReturn:

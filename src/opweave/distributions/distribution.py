@@ -1,13 +1,12 @@
 """The base of all distributions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from opweave.autograd import no_grad
 from opweave.core.geometry import Size
+from opweave.core.portable import Portable
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
 from opweave.distributions.utils import (
@@ -29,7 +28,7 @@ def validated(method: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor]
     return checked
 
 
-class Distribution:
+class Distribution(Portable):
     """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
 
     A subclass names its parameters in `arg_constraints`, which validation, `expand` and `repr` use.
@@ -55,6 +54,10 @@ class Distribution:
                 if not is_pending and not constraints.is_dependent(constraint):
                     self._require(constraint, getattr(self, name), f"parameter {name}")
         super().__init__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with no_grad():  # `deepcopy` refuses tensors that have a history.
+            return super().__getstate__()
 
     def _set_parameters(self, validate_args: bool | None, **parameters: Any) -> None:
         """Initialise a distribution of numbers, whose parameters broadcast to its batch."""

@@ -1,7 +1,5 @@
 """The ways of parameterising that several distributions share."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar
 
@@ -83,12 +81,11 @@ class _Chances(Distribution):
     """Given by either `probs` or `logits`. The other is computed when it is asked for."""
 
     _is_binary: ClassVar[bool]
-    _given: str
+    _derived_fields: ClassVar[tuple[str, ...]] = ("_param",)
 
     def _choose(self, probs: Any, logits: Any) -> Any:
         if (probs is None) == (logits is None):
             raise ValueError("give either `probs` or `logits`, and not both")
-        self._given = "probs" if logits is None else "logits"
         return probs if logits is None else logits
 
     @lazy_property
@@ -101,7 +98,8 @@ class _Chances(Distribution):
 
     @property
     def _param(self) -> Tensor:
-        return vars(self)[self._given]
+        """The one that was given, and so was set first."""
+        return next(each for name, each in vars(self).items() if name in ("probs", "logits"))
 
     @property
     def param_shape(self) -> Size:
@@ -126,7 +124,8 @@ class Trials(_Chances):
         chance = self._choose(probs, logits)
         if isinstance(chance, Tensor):
             more = {n: x.to(chance.dtype) if isinstance(x, Tensor) else x for n, x in more.items()}
-        self._set_parameters(validate_args, **more, **{self._given: chance})
+        given = "probs" if logits is None else "logits"
+        self._set_parameters(validate_args, **more, **{given: chance})
 
     def _log_chance(self, successes: Any, failures: Any) -> Tensor:
         """Of one particular sequence of trials."""
@@ -149,7 +148,7 @@ class Weighted(_Chances):
     ) -> None:
         weights = self._choose(probs, logits)
         if not isinstance(weights, Tensor) or not weights.ndim:
-            raise ValueError(f"`{self._given}` must be a tensor with a dimension, not {weights!r}")
+            raise ValueError(f"the weights must be a tensor with a dimension, not {weights!r}")
         if logits is None:
             self.probs = weights / weights.sum(-1, keepdim=True)
         else:

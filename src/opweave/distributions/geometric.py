@@ -18,6 +18,7 @@ from opweave.distributions.utils import (
 class Geometric(Trials):
     """The number of failures before the first success."""
 
+    _derived_fields = ()
     support = constraints.nonnegative_integer
 
     def __init__(

@@ -7,6 +7,8 @@ import math
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo
 from opweave.distributions.families import LocationScale
+from opweave.distributions.transforms import AffineTransform, ExpTransform, Transform
+from opweave.distributions.uniform import Uniform
 from opweave.distributions.utils import (
     EULER,
     Sizes,
@@ -19,6 +21,22 @@ class Gumbel(LocationScale):
     _standard_mean = EULER
     _standard_variance = math.pi**2 / 6
     _standard_entropy = 1 + EULER
+    _derived_fields = ("base_dist", "transforms")
+
+    @property
+    def base_dist(self) -> Uniform:
+        limits = finfo(self.loc.dtype)
+        return Uniform(self.loc.new_full(self._batch_shape, limits.tiny), 1 - limits.eps)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        logarithm = ExpTransform().inv
+        return [
+            logarithm,
+            AffineTransform(0, -1),
+            logarithm,
+            AffineTransform(self.loc, -self.scale),
+        ]
 
     def _standard_draw(self, sample_shape: Sizes, memory: Tensor) -> Tensor:
         limits = finfo(memory.dtype)

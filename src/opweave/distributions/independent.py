@@ -1,7 +1,5 @@
 """Batches of distributions, taken as one."""
 
-from __future__ import annotations
-
 from typing import Any, Generic, TypeVar
 
 from opweave.core.tensor import Tensor

@@ -72,7 +72,7 @@ def _one_trial(p: Trials, q: Trials) -> Tensor:
     def term(sign: int) -> Tensor:
         p_chance, q_chance = [
             (sign * each.logits).sigmoid()
-            if each._given == "logits"
+            if each._param is vars(each).get("logits")
             else each.probs
             if sign > 0
             else 1 - each.probs
@@ -134,8 +134,8 @@ def _from_gamma(p: Distribution, mean_log: Tensor, q: Gamma) -> Tensor:
 
 register_kl(Gamma, Gamma)(lambda p, q: _from_gamma(p, p.concentration.digamma() - p.rate.log(), q))
 register_kl(Exponential, Gamma)(lambda p, q: _from_gamma(p, -EULER - p.rate.log(), q))
-register_kl(Beta, Gamma)(lambda p, q: _from_gamma(p, p._shares._mean_log[..., 0], q))
-register_kl(Beta, Beta)(lambda p, q: kl_divergence(p._shares, q._shares))
+register_kl(Beta, Gamma)(lambda p, q: _from_gamma(p, p._dirichlet._mean_log[..., 0], q))
+register_kl(Beta, Beta)(lambda p, q: kl_divergence(p._dirichlet, q._dirichlet))
 
 
 @register_kl(Dirichlet, Dirichlet)

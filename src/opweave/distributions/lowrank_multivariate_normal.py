@@ -21,6 +21,9 @@ class LowRankMultivariateNormal(Distribution):
     }
     support = constraints.real_vector
     has_rsample = True
+    _derived_fields = ("_capacitance_tril", "_unbroadcasted_cov_diag", "_unbroadcasted_cov_factor")
+    _unbroadcasted_cov_diag = property(lambda self: self.cov_diag)
+    _unbroadcasted_cov_factor = property(lambda self: self.cov_factor)
 
     def __init__(
         self, loc: Tensor, cov_factor: Tensor, cov_diag: Tensor, validate_args: bool | None = None
@@ -36,11 +39,15 @@ class LowRankMultivariateNormal(Distribution):
         self.cov_factor = cov_factor.expand((*batch, -1, -1))
         super().__init__(batch, event, validate_args)
 
-    def _woodbury(self) -> tuple[Tensor, Tensor]:
-        """`C`, for a precision of `diag(1 / cov_diag) - C.mT @ C`, and the log normalizer."""
+    @property
+    def _capacitance_tril(self) -> Tensor:
         scaled = self.cov_factor.mT / self.cov_diag.unsqueeze(-2)
         identity = aten.eye(scaled.shape[-2], dtype=scaled.dtype, device=scaled.device)
-        small = aten.linalg_cholesky(identity + scaled @ self.cov_factor)
+        return aten.linalg_cholesky(identity + scaled @ self.cov_factor)
+
+    def _woodbury(self) -> tuple[Tensor, Tensor]:
+        """`C`, for a precision of `diag(1 / cov_diag) - C.mT @ C`, and the log normalizer."""
+        scaled, small = self.cov_factor.mT / self.cov_diag.unsqueeze(-2), self._capacitance_tril
         log_normalizer = (self.cov_diag.log() / 2 + LOG_SQRT_TAU).sum(-1)
         log_normalizer = log_normalizer + small.diagonal(0, -2, -1).log().sum(-1)
         return aten.linalg_solve_triangular(small, scaled, upper=False), log_normalizer

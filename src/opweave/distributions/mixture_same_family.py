@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opweave.core.geometry import broadcast_shapes
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
@@ -14,6 +16,13 @@ from opweave.distributions.utils import (
 
 class MixtureSameFamily(Distribution):
     """Draws from the component that is chosen along the last dimension of the components' batch."""
+
+    _derived_fields = ("_event_ndims", "_num_component")
+    mixture_distribution = property(lambda self: self._mixture_distribution)
+    component_distribution = property(lambda self: self._component_distribution)
+    _num_component = property(lambda self: self._mixture_distribution._num_events)
+    _event_ndims = property(lambda self: len(self._event_shape))
+    _axis = property(lambda self: -1 - self._event_ndims)
 
     def __init__(
         self,
@@ -31,12 +40,16 @@ class MixtureSameFamily(Distribution):
         if batch[-1:] != (choice._num_events,) or any(a != b and 1 not in (a, b) for a, b in pairs):
             raise ValueError(f"weights of {choice.param_shape} do not fit components of {batch}")
         whole = broadcast_shapes(choice.batch_shape, batch[:-1])
-        self.mixture_distribution = choice
-        self.component_distribution = (
+        self._mixture_distribution = choice
+        self._component_distribution = (
             components if whole == batch[:-1] else components.expand((*whole, batch[-1]))
         )
-        self._axis = -1 - len(components.event_shape)
         super().__init__(whole, components.event_shape, validate_args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # opweave 0.1 saved the two without their underscores.
+        parts = ("mixture_distribution", "component_distribution")
+        super().__setstate__({f"_{k}" if k in parts else k: v for k, v in state.items()})
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:

@@ -8,16 +8,18 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
 from opweave.distributions.binomial import Binomial
+from opweave.distributions.categorical import CategoricalVectors
 from opweave.distributions.distribution import validated
-from opweave.distributions.families import Weighted
 from opweave.distributions.utils import (
     Sizes,
     times_log,
 )
 
 
-class Multinomial(Weighted):
+class Multinomial(CategoricalVectors):
     """How often each entry is chosen in `total_count` draws."""
+
+    _derived_fields = ("_categorical", "_binomial")
 
     def __init__(
         self,
@@ -34,6 +36,10 @@ class Multinomial(Weighted):
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> constraints.Constraint:
         return constraints.multinomial(self.total_count)
+
+    @property
+    def _binomial(self) -> Binomial:
+        return Binomial(self.total_count, self.probs, validate_args=False)
 
     @property
     def mean(self) -> Tensor:
@@ -55,7 +61,7 @@ class Multinomial(Weighted):
         return (counts.sum(-1) + 1).lgamma() + terms.sum(-1)
 
     def entropy(self) -> Tensor:
-        each = Binomial(self.total_count, self.probs, validate_args=False)
+        each = self._binomial
         counts = each.enumerate_support(expand=False)
         repeats = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
         return (

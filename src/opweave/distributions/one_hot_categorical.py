@@ -5,14 +5,14 @@ from __future__ import annotations
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
+from opweave.distributions.categorical import CategoricalVectors
 from opweave.distributions.distribution import validated
-from opweave.distributions.families import Weighted
 from opweave.distributions.utils import (
     Sizes,
 )
 
 
-class OneHotCategorical(Weighted):
+class OneHotCategorical(CategoricalVectors):
     """A vector of zeros with a one at the chosen entry."""
 
     support = constraints.one_hot

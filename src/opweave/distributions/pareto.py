@@ -1,12 +1,12 @@
 """The Pareto distribution."""
 
-from __future__ import annotations
-
 import math
 
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
 from opweave.distributions.distribution import Distribution, validated
+from opweave.distributions.exponential import Exponential
+from opweave.distributions.transforms import AffineTransform, ExpTransform, Transform
 from opweave.distributions.utils import Sizes, Value, draw_like
 
 
@@ -17,6 +17,7 @@ class Pareto(Distribution):
     has_rsample = True
     scale: Tensor
     alpha: Tensor
+    _derived_fields = ("base_dist", "transforms")
 
     def __init__(self, scale: Value, alpha: Value, validate_args: bool | None = None) -> None:
         self._set_parameters(validate_args, scale=scale, alpha=alpha)
@@ -24,6 +25,14 @@ class Pareto(Distribution):
     @constraints.dependent_property(is_discrete=False, event_dim=0)
     def support(self) -> constraints.Constraint:
         return constraints.greater_than_eq(self.scale)
+
+    @property
+    def base_dist(self) -> Exponential:
+        return Exponential(self.alpha, self._validate_args)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [ExpTransform(), AffineTransform(0, self.scale)]
 
     @property
     def mean(self) -> Tensor:

@@ -6,8 +6,8 @@ import math
 
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
+from opweave.distributions.categorical import CategoricalVectors
 from opweave.distributions.distribution import validated
-from opweave.distributions.families import Weighted
 from opweave.distributions.transformed_distribution import TransformedDistribution, of_base
 from opweave.distributions.transforms import ExpTransform
 from opweave.distributions.utils import (
@@ -19,7 +19,7 @@ from opweave.distributions.utils import (
 )
 
 
-class ExpRelaxedCategorical(Weighted):
+class ExpRelaxedCategorical(CategoricalVectors):
     """The log-softmax of the logits plus Gumbel noise, at `temperature`."""
 
     support = constraints.real_vector

@@ -1,7 +1,5 @@
 """Student's t distribution."""
 
-from __future__ import annotations
-
 import math
 
 from opweave.core.tensor import Tensor
@@ -19,11 +17,16 @@ class StudentT(LocationScale):
 
     arg_constraints = {"df": constraints.positive, **LocationScale.arg_constraints}
     df: Tensor
+    _derived_fields = ("_chi2",)
 
     def __init__(
         self, df: Value, loc: Value = 0.0, scale: Value = 1.0, validate_args: bool | None = None
     ) -> None:
         self._set_parameters(validate_args, df=df, loc=loc, scale=scale)
+
+    @property
+    def _chi2(self) -> Chi2:
+        return Chi2(self.df, False)
 
     @property
     def mean(self) -> Tensor:
@@ -45,7 +48,7 @@ class StudentT(LocationScale):
         return self._log_normalizer + (half + 0.5) * ((half + 0.5).digamma() - half.digamma())
 
     def _standard_draw(self, sample_shape: Sizes, memory: Tensor) -> Tensor:
-        return memory.normal_() * (Chi2(self.df, False).rsample(sample_shape) / self.df).rsqrt()
+        return memory.normal_() * (self._chi2.rsample(sample_shape) / self.df).rsqrt()
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         return (self.df + 1) / -2 * (z.square() / self.df).log1p() - self._log_normalizer

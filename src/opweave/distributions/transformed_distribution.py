@@ -1,7 +1,5 @@
 """Functions of random variables, as distributions."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Functions of random variables, with their inverses and Jacobians."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import math
@@ -10,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Size, broadcast_shapes
+from opweave.core.portable import Portable
 from opweave.core.tensor import Tensor
 from opweave.core.type_info import finfo
 from opweave.distributions import constraints
@@ -50,7 +49,7 @@ def _inside_unit_interval(share: Tensor) -> Tensor:
     return share.clamp(limits.tiny, 1 - limits.eps)
 
 
-class Transform:
+class Transform(Portable):
     """A function that a subclass defines with `_call`, `_inverse` and `log_abs_det_jacobian`.
 
     With `cache_size=1` it remembers its last argument and result, so that inverting that result is
@@ -62,12 +61,16 @@ class Transform:
     codomain: Any
     # The attributes that decide equality, for a transform that is not only equal to itself.
     _settings: ClassVar[tuple[str, ...] | None] = None
-    _last: tuple[Any, Any] = (None, None)
+    _cached_x_y: tuple[Any, Any] = (None, None)
+    _inv: Any = None  # of an inverse, the transform that it undoes
+    _derived_fields: ClassVar[tuple[str, ...]] = ("_inv",)
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size is 0 or 1, not {cache_size}")
         self._cache_size = cache_size
+        if cache_size or "_cached_x_y" in vars(self):
+            self._cached_x_y = (None, None)
         super().__init__()
 
     def _lacks(self, member: str) -> NoReturn:
@@ -95,7 +98,7 @@ class Transform:
         return self.domain.event_dim
 
     @property
-    def inv(self) -> Transform:
+    def inv(self) -> "Transform":
         return _InverseTransform(self)
 
     def forward_shape(self, shape: Sizes) -> Sizes:
@@ -104,24 +107,23 @@ class Transform:
     def inverse_shape(self, shape: Sizes) -> Sizes:
         return self.forward_shape(shape)
 
-    def with_cache(self, cache_size: int = 1) -> Transform:
+    def with_cache(self, cache_size: int = 1) -> "Transform":
         twin = copy.copy(self)
         Transform.__init__(twin, cache_size)
-        twin._last = (None, None)
         return self if cache_size == self._cache_size else twin
 
     def __call__(self, x: Tensor) -> Tensor:
-        known_x, known_y = self._last
+        known_x, known_y = self._cached_x_y
         y = known_y if x is known_x else self._call(x)
         if self._cache_size:
-            self._last = (x, y)
+            self._cached_x_y = (x, y)
         return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        known_x, known_y = self._last
+        known_x, known_y = self._cached_x_y
         x = known_x if y is known_y else self._inverse(y)
         if self._cache_size:
-            self._last = (x, y)
+            self._cached_x_y = (x, y)
         return x
 
     def __eq__(self, other: object) -> bool:
@@ -135,6 +137,7 @@ class Transform:
 
 class _InverseTransform(Transform):
     _settings = ("_forward",)
+    _derived_fields = ()
     domain = property(lambda self: self._forward.codomain)
     codomain = property(lambda self: self._forward.domain)
     bijective = property(lambda self: self._forward.bijective)
@@ -143,7 +146,17 @@ class _InverseTransform(Transform):
 
     def __init__(self, transform: Transform) -> None:
         super().__init__()
-        self._forward = transform
+        self._inv = transform
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._inv = vars(self).pop("_forward", self._inv)  # its name in opweave 0.1
+
+    @property
+    def _forward(self) -> Transform:
+        if self._inv is None:
+            raise RuntimeError("PyTorch pickled this inverse without the transform that it undoes")
+        return self._inv
 
     def _call(self, x: Tensor) -> Tensor:
         return self._forward._inv_call(x)
@@ -282,6 +295,8 @@ class ReshapeTransform(Transform):
     """Gives events of `in_shape` the shape `out_shape`."""
 
     _settings = ("in_shape", "out_shape")
+    domain = property(lambda self: _joined(constraints.real, len(self.in_shape)))
+    codomain = property(lambda self: _joined(constraints.real, len(self.out_shape)))
     bijective = True
 
     def __init__(self, in_shape: Sizes, out_shape: Sizes, cache_size: int = 0) -> None:
@@ -289,8 +304,6 @@ class ReshapeTransform(Transform):
         self.in_shape, self.out_shape = Size(in_shape), Size(out_shape)
         if math.prod(in_shape) != math.prod(out_shape):
             raise ValueError(f"{self.in_shape} and {self.out_shape} differ in their element counts")
-        self.domain = _joined(constraints.real, len(in_shape))
-        self.codomain = _joined(constraints.real, len(out_shape))
 
     def _call(self, x: Tensor) -> Tensor:
         return x.reshape(self.forward_shape(x.shape))
@@ -400,11 +413,16 @@ class AffineTransform(_Rising):
     """`loc + scale * x`."""
 
     _settings = ("loc", "scale", "event_dim")
+    domain = codomain = property(lambda self: _joined(constraints.real, self._event_dim))
 
     def __init__(self, loc: Value, scale: Value, event_dim: int = 0, cache_size: int = 0) -> None:
         super().__init__(cache_size)
-        self.loc, self.scale = loc, scale
-        self.domain = self.codomain = _joined(constraints.real, event_dim)
+        self.loc, self.scale, self._event_dim = loc, scale, event_dim
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_event_dim" not in state:  # from opweave 0.1
+            self._event_dim = state["domain"].event_dim
 
     @property
     def sign(self) -> Any:

@@ -1,7 +1,5 @@
 """The uniform distribution."""
 
-from __future__ import annotations
-
 import math
 
 from opweave.core.tensor import Tensor

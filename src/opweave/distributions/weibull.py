@@ -1,10 +1,10 @@
 """The Weibull distribution."""
 
-from __future__ import annotations
-
 from opweave.core.tensor import Tensor
 from opweave.distributions import constraints
 from opweave.distributions.distribution import Distribution, validated
+from opweave.distributions.exponential import Exponential
+from opweave.distributions.transforms import AffineTransform, PowerTransform, Transform
 from opweave.distributions.utils import EULER, Sizes, Value, draw_like
 
 
@@ -16,6 +16,7 @@ class Weibull(Distribution):
     has_rsample = True
     scale: Tensor
     concentration: Tensor
+    _derived_fields = ("base_dist", "concentration_reciprocal", "transforms")
 
     def __init__(
         self, scale: Value, concentration: Value, validate_args: bool | None = None
@@ -26,7 +27,19 @@ class Weibull(Distribution):
         return self.scale**order * (1 + order / self.concentration).lgamma().exp()
 
     def _of_exponential(self, wait: Tensor) -> Tensor:
-        return self.scale * wait ** (1 / self.concentration)
+        return self.scale * wait**self.concentration_reciprocal
+
+    @property
+    def concentration_reciprocal(self) -> Tensor:
+        return 1 / self.concentration
+
+    @property
+    def base_dist(self) -> Exponential:
+        return Exponential(self.scale.new_ones(self._batch_shape), self._validate_args)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        return [PowerTransform(self.concentration_reciprocal), AffineTransform(0, self.scale)]
 
     @property
     def mean(self) -> Tensor:

@@ -25,6 +25,7 @@ class Wishart(Covarying):
     arg_constraints = {**Covarying.arg_constraints, "df": constraints.positive}
     support = constraints.positive_definite
     has_rsample = True
+    _derived_fields = ("_batch_dims", "_dist_chi2")
 
     def __init__(
         self,
@@ -45,6 +46,14 @@ class Wishart(Covarying):
     @property
     def _order(self) -> int:
         return self._event_shape[-1]
+
+    @property
+    def _batch_dims(self) -> list[int]:
+        return list(range(-1, -1 - len(self._batch_shape), -1))
+
+    @property
+    def _dist_chi2(self) -> Chi2:
+        return Chi2(self._falling_df, False)
 
     @property
     def _falling_df(self) -> Tensor:
@@ -68,7 +77,7 @@ class Wishart(Covarying):
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         # Bartlett's decomposition.
-        diagonal = Chi2(self._falling_df, validate_args=False).rsample(sample_shape).sqrt()
+        diagonal = self._dist_chi2.rsample(sample_shape).sqrt()
         below = draw_like(self.df, self._extended_shape(sample_shape)).normal_().tril(-1)
         factor = self._unbroadcasted_scale_tril @ (diagonal.diag_embed() + below)
         return factor @ factor.mT

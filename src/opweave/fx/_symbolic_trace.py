@@ -127,7 +127,8 @@ class Tracer(TracerBase):
 
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         """Whether a call to `m` is one node. By default, so are those to `nn`'s own layers."""
-        return type(m).__module__.startswith("opweave.nn.") and not isinstance(m, Sequential)
+        is_built_in = type(m).__module__.startswith(("opweave.nn.", "torch.nn."))
+        return is_built_in and not isinstance(m, Sequential)
 
     def path_of_module(self, mod: Module) -> str:
         if id(mod) not in self._paths:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from opweave.core.tensor import Tensor
+from opweave.fx import pickling
 from opweave.fx.graph import Graph
 from opweave.fx.naming import is_plain_name
 from opweave.fx.node import fetch
@@ -44,6 +45,12 @@ def _copy_attr(from_module: Module, to_module: Module, target: str) -> None:
 
 # torchvision's feature extractor copies itself with these two.
 _USER_PRESERVED_ATTRIBUTES_KEY = "_user_preserved_attributes"
+
+
+# What PyTorch pickles in order to trace the code again.
+_TRACING_FIELDS = (
+    *("_graphmodule_cls_name", "_lineno_map", "_prologue_start", "_tracer_cls", "_tracer_extras"),
+)
 
 
 class _CodeOnlyModule(Module):
@@ -162,16 +169,35 @@ class GraphModule(Module):
     def _fields(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_code"}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _whole_recipe(self) -> tuple[Any, ...]:
         return _rebuild, (type(self)._shared_class, type(self).__name__, self._fields())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In PyTorch's form, where that can hold it."""
+        code = self._graph.python_code("self")
+        block = pickling.import_block(code.globals)
+        if block is None or type(self)._shared_class is not GraphModule:
+            return self._whole_recipe()
+        fields = {key: value for key, value in self.__getstate__().items() if key != "_graph"}
+        fields |= {"_code": code.src, "_graphmodule_cls_name": type(self).__name__}
+        return reduce_graph_module, (fields, block)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> GraphModule:
+        return _rebuild(*copy.deepcopy(self._whole_recipe()[1], memo))
 
     def __copy__(self) -> GraphModule:
         return GraphModule(self, copy.deepcopy(self._graph), type(self).__name__)
 
 
+def reduce_graph_module(body: dict[str, Any], import_block: str) -> GraphModule:
+    fields = {key: value for key, value in body.items() if key not in _TRACING_FIELDS}
+    fields["_graph"] = pickling.graph_of(body["_code"], import_block)
+    return _rebuild(GraphModule, body.get("_graphmodule_cls_name", "GraphModule"), fields)
+
+
 def _rebuild(cls: type[GraphModule], name: str, fields: dict[str, Any]) -> GraphModule:
     module: Any = cls.__new__(cls)
     type(module).__name__ = name
-    module.__dict__.update(fields)
+    module.__setstate__({"meta": {}} | fields)
     module.graph = fields["_graph"]
     return module

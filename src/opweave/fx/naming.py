@@ -52,6 +52,6 @@ def qualified_name(target: Any) -> str:
         return f"torch.ops.{'higher_order.' * is_higher_order}{target}"
     module = getattr(target, "__module__", None) or "builtins"
     name = getattr(target, "__name__", type(target).__name__)
-    if module.partition(".")[0] == "opweave":
+    if module.partition(".")[0] in ("opweave", "torch"):
         module = "torch.nn.functional" if ".nn.functional" in module else "torch"
     return f"{module.removeprefix('_')}.{name}".removeprefix("builtins.")

@@ -55,6 +55,7 @@ from opweave.nn.modules.batchnorm import BatchNorm1d as BatchNorm1d
 from opweave.nn.modules.batchnorm import BatchNorm2d as BatchNorm2d
 from opweave.nn.modules.batchnorm import BatchNorm3d as BatchNorm3d
 from opweave.nn.modules.batchnorm import SyncBatchNorm as SyncBatchNorm
+from opweave.nn.modules.channelshuffle import ChannelShuffle as _ChannelShuffle
 from opweave.nn.modules.container import ModuleDict as ModuleDict
 from opweave.nn.modules.container import ModuleList as ModuleList
 from opweave.nn.modules.container import ParameterDict as ParameterDict
@@ -139,7 +140,6 @@ from opweave.nn.modules.padding import ReplicationPad3d as ReplicationPad3d
 from opweave.nn.modules.padding import ZeroPad1d as ZeroPad1d
 from opweave.nn.modules.padding import ZeroPad2d as ZeroPad2d
 from opweave.nn.modules.padding import ZeroPad3d as ZeroPad3d
-from opweave.nn.modules.pixelshuffle import ChannelShuffle as _ChannelShuffle
 from opweave.nn.modules.pixelshuffle import PixelShuffle as _PixelShuffle
 from opweave.nn.modules.pixelshuffle import PixelUnshuffle as _PixelUnshuffle
 from opweave.nn.modules.pooling import AdaptiveAvgPool1d as _AdaptiveAvgPool1d

@@ -1,7 +1,5 @@
 """Tensors that a module registers when they are assigned to it."""
 
-from __future__ import annotations
-
 import copy
 from collections import OrderedDict
 from typing import Any, ClassVar, NoReturn
@@ -9,7 +7,6 @@ from typing import Any, ClassVar, NoReturn
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import without_subclass_overrides
 from opweave.core.tensor import CLASS_KEYS, Tensor, disabled_torch_function
-from opweave.operators.pickling import set_state
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -51,7 +48,7 @@ class Parameter(Tensor, metaclass=_Marked):
         leaf.__dict__["_is_param"] = True
         return leaf
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Parameter":
         twin = memo[id(self)] = Tensor._make_subclass(
             type(self), self.detach().clone(), self.requires_grad
         )
@@ -77,7 +74,7 @@ def _rebuild_parameter_with_state(
     data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any
 ) -> Parameter:
     parameter = Parameter(data, requires_grad)
-    set_state(parameter, state)
+    parameter.__setstate__(state)
     return parameter
 
 
@@ -154,7 +151,9 @@ class UninitializedTensorMixin(Tensor):
         return converted
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return type(self), (self.requires_grad, self.device, self.dtype), vars(self)
+        added = {k: v for k, v in vars(self).items() if k not in ("persistent", "_is_buffer")}
+        persistent = [self.persistent] if isinstance(self, UninitializedBuffer) else []
+        return type(self), (self.requires_grad, self.device, self.dtype, *persistent), added or None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.detach()
@@ -177,6 +176,7 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
 
 class UninitializedBuffer(UninitializedTensorMixin):
     cls_to_become = Tensor
+    persistent: bool
 
     def __new__(
         cls,

@@ -856,6 +856,7 @@ MEMBERS = {
     "__rtruediv__": "symbols",
     "__rxor__": "symbols",
     "__setitem__": "subscripts",
+    "__setstate__": "pickling",
     "__sub__": "symbols",
     "__torch_function__": "subclassing",
     "__truediv__": "symbols",

@@ -7,6 +7,7 @@ arguments come from files, so nothing about them is taken on trust.
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,13 +21,14 @@ from opweave.core.keys import SIGNS, Key
 from opweave.core.quantization import Quantizer, integer_dtype, qscheme, quantized, quantizer_of
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor, meta_tensor, on_storage, shallow_copy, with_signs
-from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage, is_storage
+from opweave.core.typed_storage import STORAGE_NAMES, TypedStorage, is_storage
 from opweave.operators.strided import check_inside, check_placement
 
 Storage = TypedStorage | UntypedStorage
 Sizes = Sequence[int]
 # How files mark a view with flipped signs, and the kinds of dtype that can have each mark.
 _SIGN_FLAGS = {"conj": (Key.Conjugate, "c"), "neg": (Key.Negative, "fc")}
+_saved_forms: weakref.WeakValueDictionary[int, TypedStorage] = weakref.WeakValueDictionary()
 
 
 def _checked_window(dtype: Any, size: Sizes, stride: Sizes, offset: int) -> tuple[Any, Any]:
@@ -150,7 +152,7 @@ def _rebuild_from_type_v2(
         raise TypeError(f"can't make a {new_type!r} of a {type(tensor).__name__}")
     if type(tensor) is not new_type:
         tensor = shallow_copy(tensor, new_type).requires_grad_(tensor.requires_grad)
-    set_state(tensor, state)
+    tensor.__setstate__(state)
     return tensor
 
 
@@ -169,10 +171,26 @@ def __getstate__(self: Tensor) -> Any:
     return (attributes or None, slots) if slots else attributes or None
 
 
-def set_state(tensor: Tensor, state: Any) -> None:
+def is_old_state(state: Any) -> bool:
+    """Whether it is a whole tensor's, as PyTorch pickled one before 1.0."""
+    return type(state) is tuple and 3 <= len(state) <= 5
+
+
+def _set_old_state(tensor: Tensor, state: tuple[Any, ...]) -> None:
+    if len(state) == 3:
+        tensor.requires_grad_(state[0])
+    elif len(state) == 4:
+        tensor.data = _rebuild_tensor_v2(*state)
+    else:
+        tensor.data = state[0]
+        tensor.requires_grad_(state[3])
+
+
+@tensor_method
+def __setstate__(tensor: Tensor, state: Any) -> None:
     """Restore what `__getstate__` gave. The tensor's internal fields can't be reached this way."""
-    if (restore := getattr(type(tensor), "__setstate__", None)) is not None:
-        restore(tensor, state)
+    if is_old_state(state):
+        _set_old_state(tensor, state)
         return
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     if not (isinstance(attributes, dict | None) and isinstance(slots, dict)):
@@ -197,6 +215,17 @@ def _saved_quantizer(tensor: Tensor) -> tuple[Any, ...]:
     return quantizer.scheme, scales, zero_points, quantizer.axis
 
 
+def saved_form(storage: UntypedStorage, dtype: dtypes.dtype) -> TypedStorage:
+    """The one typed storage that stands for `storage` while a pickler holds it.
+
+    A pickle then shares it between views. It keeps the first dtype asked for, since PyTorch's
+    loader does, and the tensors of other dtypes must name their own.
+    """
+    is_usable = dtype in STORAGE_NAMES and storage.nbytes() % dtype.itemsize == 0
+    typed = TypedStorage(wrap_storage=storage, dtype=dtype if is_usable else dtypes.uint8)
+    return _saved_forms.setdefault(id(storage), typed)
+
+
 def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
     dtype, layout = tensor._dtype, (tensor._shape, tensor.stride(), tensor.requires_grad)
     if not tensor._class_keys & Key.Python.bit and not _has_storage(tensor):
@@ -212,15 +241,17 @@ def _plain_recipe(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...
         return _rebuild_wrapper_subclass, (type(tensor), dtype, *window, tensor.requires_grad)
     if tensor.is_meta:
         return _rebuild_meta_tensor_no_storage, (dtype, *layout)
+    storage = saved_form(tensor.untyped_storage(), dtype)
     if tensor.is_quantized:
+        storage = storage if storage.dtype is dtype else tensor.storage()
         window = (tensor._offset, tensor._shape, tensor.stride(), _saved_quantizer(tensor))
-        return _rebuild_qtensor, (tensor.storage(), *window, False, OrderedDict())
+        return _rebuild_qtensor, (storage, *window, False, OrderedDict())
     rest: tuple[Any, ...] = (tensor._offset, *layout, OrderedDict())
     marks = {flag: True for flag, (key, _) in _SIGN_FLAGS.items() if tensor._keys & key.bit}
     metadata = (marks,) if marks else ()
-    if dtype in LEGACY_NAMES:
-        return _rebuild_tensor_v2, (tensor.storage(), *rest, *metadata)
-    return _rebuild_tensor_v3, (tensor.untyped_storage(), *rest, dtype, *metadata)
+    if storage.dtype is dtype:
+        return _rebuild_tensor_v2, (storage, *rest, *metadata)
+    return _rebuild_tensor_v3, (storage, *rest, dtype, *metadata)
 
 
 @tensor_method
@@ -253,5 +284,5 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
         if self.grad is not None:
             twin.grad = copy.deepcopy(self.grad, memo)
     if (state := self.__getstate__()) is not None:
-        set_state(twin, copy.deepcopy(state, memo))
+        twin.__setstate__(copy.deepcopy(state, memo))
     return twin

@@ -34,5 +34,5 @@ class AdamW(Adam):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for group in self.param_groups:
+        for group in (self.defaults, *self.param_groups):
             group["decoupled_weight_decay"] = True

@@ -61,6 +61,9 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError(f"LBFGS takes one parameter group, not {len(self.param_groups)}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_params": self._params, "_numel_cache": None}  # PyTorch's
+
     @property
     def _params(self) -> list[Tensor]:
         return self.param_groups[0]["params"]

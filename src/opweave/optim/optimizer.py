@@ -1,7 +1,5 @@
 """`Optimizer`: parameter groups, their state, checkpoints and hooks."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import warnings

@@ -1,7 +1,6 @@
 """What the built-in optimizers share, so that each is only its update rule."""
 
-from __future__ import annotations
-
+import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
@@ -83,6 +82,10 @@ class UpdateRule(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Also accept what older releases of PyTorch saved: fewer options, and plain numbers."""
         super().__setstate__(state)
+        built_in = next((k for k in type(self).__mro__ if UpdateRule in k.__bases__), UpdateRule)
+        for name, option in inspect.signature(built_in.__init__).parameters.items():  # type: ignore[misc]
+            if option.default is not option.empty:
+                vars(self).setdefault("defaults", {}).setdefault(name, option.default)
         for group in self.param_groups:
             for name, default in self.defaults.items():
                 group.setdefault(name, default)

@@ -126,6 +126,8 @@ def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
 class SWALR(LRScheduler):
     """Moves the rate to `swa_lr` over `anneal_epochs`, and holds it there."""
 
+    _derived_fields = ("anneal_func",)
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -144,11 +146,31 @@ class SWALR(LRScheduler):
         self._anneal_strategy, self.anneal_epochs = anneal_strategy, anneal_epochs
         super().__init__(optimizer, last_epoch)
 
+    # A pickle names these two.
+    @staticmethod
+    def _cosine_anneal(progress: float) -> float:
+        return 1 - cosine_fall(progress)
+
+    @staticmethod
+    def _linear_anneal(progress: float) -> float:
+        return progress
+
+    @property
+    def anneal_func(self) -> Callable[[float], float]:
+        return self._cosine_anneal if self._anneal_strategy == "cos" else self._linear_anneal
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_linear = state.get("anneal_func") is self._linear_anneal  # Older pickles have only this.
+        super().__setstate__({"_anneal_strategy": "linear" if is_linear else "cos"} | state)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.__setstate__(state_dict)
+
     def _share_left(self, step: int) -> float:
         if step < 0:
             return 1.0
         progress = min(1.0, step / self.anneal_epochs) if self.anneal_epochs else 1.0
-        return cosine_fall(progress) if self._anneal_strategy == "cos" else 1 - progress
+        return 1 - self.anneal_func(progress)
 
     def get_lr(self) -> list[Any]:
         now, before = (self._share_left(self._step_count - back) for back in (1, 2))

@@ -6,6 +6,7 @@ so stand-ins that accept only what pickling produces are called in their place.
 
 from __future__ import annotations
 
+import _compat_pickle
 import codecs
 import contextlib
 import re
@@ -21,6 +22,9 @@ import numpy as np
 from opweave.core.devices import device
 from opweave.core.geometry import Size
 from opweave.core.storage import Array
+from opweave.core.tensor import Tensor
+from opweave.nn.parameter import Parameter
+from opweave.operators.legacy import TENSOR_TYPES
 from opweave.serialization import names
 from opweave.serialization.names import Name
 from opweave.torch_version import TorchVersion
@@ -67,6 +71,12 @@ def find_trusted(module: str, name: str) -> Any:
         if names.is_in("torch", module) and names.is_known_as(value, module, name):
             return value
     return None
+
+
+def modern_name(module: str, name: str) -> Name:
+    """Protocol 2 has Python 2's names, such as `__builtin__.xrange`."""
+    renamed = _compat_pickle.NAME_MAPPING.get((module, name))
+    return renamed or (_compat_pickle.IMPORT_MAPPING.get(module, module), name)
 
 
 def _checked(make: Callable[..., Any], kinds: tuple[type, ...], *args: Any) -> Any:
@@ -142,6 +152,9 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     complex: partial(_checked, complex, (int, float)),
     device: partial(_checked, device, (str, int, type(None))),
     TorchVersion: partial(_checked, TorchVersion, (str,)),
+    # The oldest files make a blank tensor, and then set its state.
+    **{kind: partial(_checked, kind, (Tensor,)) for kind in (Tensor, *TENSOR_TYPES.values())},
+    Parameter: partial(_checked, Parameter, (Tensor, bool)),
     Size: _size,
     bytes: _bytes,
     codecs.encode: _bytes,
@@ -151,11 +164,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
 }
 BUILT_IN: dict[Name, Any] = {
     **names.STANDARD,
-    **{
-        (module, kind.__name__): kind
-        for module in ("builtins", "__builtin__")
-        for kind in (set, frozenset, complex, bytes, bytearray)
-    },
+    **{("builtins", kind.__name__): kind for kind in (set, frozenset, complex, bytes, bytearray)},
     ("collections", "OrderedDict"): OrderedDict,
     ("collections", "Counter"): Counter,
     ("_codecs", "encode"): codecs.encode,

@@ -159,7 +159,7 @@ class Archive(Storages):
         if nbytes > entry.file_size:
             raise DamagedError(f"storage {key!r} needs {nbytes} bytes, but has {entry.file_size}")
         storage = self._record(f"data/{key}")
-        if self.is_foreign and dtype is None:
+        if self.is_foreign and dtype in (None, dtypes.uint8):
             self.unswapped.add(storage)
         elif self.is_foreign and dtype is not None:
             swap_bytes(storage._data(), dtype)
@@ -167,11 +167,11 @@ class Archive(Storages):
 
     def adapt(self, value: Any) -> Any:
         def swapping(storage: Any, *args: Any) -> Any:
-            # An untyped storage's element size is first known here.
+            # The element size of a storage of bytes is first known here.
             tensor = value(storage, *args)
-            if storage in self.unswapped:
-                self.unswapped.remove(storage)
-                swap_bytes(storage._data(), tensor.dtype)
+            if (untyped := storage.untyped()) in self.unswapped:
+                self.unswapped.remove(untyped)
+                swap_bytes(untyped._data(), tensor.dtype)
             return tensor
 
         return swapping if self.is_foreign and value is pickling._rebuild_tensor_v3 else value

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
-from opweave.serialization import archive, files, pickler, reading, stream, unpicklers
+from opweave.serialization import archive, files, pickler, reading, stream, tar, unpicklers
 from opweave.serialization.reading import DamagedError
 from opweave.serialization.storages import MapLocation, Storages
 
@@ -64,11 +64,12 @@ def _read(
     file.seek(start)
     if archive.SIGNATURE.startswith(head[:4]):
         return archive.Archive(file, map_location, is_mapped).load_with(unpickle)
-    if not stream.is_start(head):
+    if not (stream.is_start(head) or tar.is_start(head)):
         raise DamagedError(f"it is {reading.identify(head)}")
     if is_mapped:
         raise DamagedError("mmap needs the zip format: load it without mmap, and save it again")
-    return stream.Stream(file, map_location).load_with(unpickle)
+    reader = stream.Stream if stream.is_start(head) else tar.Tar
+    return reader(file, map_location).load_with(unpickle)
 
 
 def load(

@@ -11,12 +11,14 @@ from opweave.core import devices, dtypes
 from opweave.core.dispatch.namespaces import find_packet
 from opweave.core.dispatch.public import function
 from opweave.core.geometry import Size
+from opweave.core.names import home_of
 from opweave.core.quantization import qscheme
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import Tensor
 from opweave.core.typed_storage import STORAGE_TYPES
 from opweave.nn import parameter
 from opweave.operators import pickling
+from opweave.operators.legacy import TENSOR_TYPES
 from opweave.torch_version import TorchVersion
 
 Name = tuple[str, str]
@@ -29,6 +31,10 @@ def _get_layout(name: str) -> devices.layout:
     return found
 
 
+def _no_backend() -> None:
+    """Before PyTorch 1.3, each module held a table of kernels as `_backend`."""
+
+
 # Functions that are safe to call with any arguments.
 REBUILDERS: dict[Name, Any] = {
     ("torch._utils", "_rebuild_tensor_v2"): pickling._rebuild_tensor_v2,
@@ -39,19 +45,25 @@ REBUILDERS: dict[Name, Any] = {
     ("torch._utils", "_rebuild_parameter"): parameter._rebuild_parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): parameter._rebuild_parameter_with_state,
     ("torch.serialization", "_get_layout"): _get_layout,
+    ("torch.nn.backends.thnn", "_get_thnn_function_backend"): _no_backend,
 }
 STANDARD: dict[Name, Any] = {
     **REBUILDERS,
     ("torch._tensor", "_rebuild_from_type_v2"): pickling._rebuild_from_type_v2,
     ("torch", "Tensor"): Tensor,
+    ("torch._utils", "_rebuild_wrapper_subclass"): pickling._rebuild_wrapper_subclass,
     ("torch", "Size"): Size,
     ("torch", "device"): devices.device,
     ("torch.nn.parameter", "Parameter"): parameter.Parameter,
     ("torch.storage", "UntypedStorage"): UntypedStorage,
     ("torch.torch_version", "TorchVersion"): TorchVersion,
     **{("torch", each.name): each for each in (*dtypes.ALL, *qscheme)},
-    **{("torch", name): kind for name, kind in STORAGE_TYPES.items()},
-    **{("torch.cuda", name): kind for name, kind in STORAGE_TYPES.items()},
+    **{
+        (module, name): kind
+        for module in ("torch", "torch.cuda")
+        for name, kind in (STORAGE_TYPES | TENSOR_TYPES).items()
+    },
+    ("torch.autograd.variable", "Variable"): Tensor,
 }
 _STANDARD_NAMES = {id(value): name for name, value in reversed(STANDARD.items())}
 
@@ -77,13 +89,16 @@ def is_known_as(value: Any, module: str, name: str) -> str | None:
 def name_in_file(value: Any, name: str) -> Name | None:
     """What PyTorch calls one of our objects; `None` for other libraries' objects.
 
-    The most public name is used, since PyTorch's inner modules are not laid out as ours are.
+    Where its home there is not known, the most public name is used.
     """
     if id(value) in _STANDARD_NAMES:
         return _STANDARD_NAMES[id(value)]
-    if not is_in("opweave", module := getattr(value, "__module__", None) or ""):
+    module = getattr(value, "__module__", None) or ""
+    if not is_in("opweave", module):
         return None
-    home = is_known_as(value, module, name) or is_known_as(value, "opweave.nn.functional", name)
+    if getattr(sys.modules.get(module), name, None) is value and (home := home_of(module, name)):
+        return home, name
+    home = is_known_as(value, module, name)
     return None if home is None else ("torch" + home.removeprefix("opweave"), name)
 
 
@@ -95,6 +110,10 @@ def resolve(module: str, name: str) -> Any:
         return sys.modules["opweave"]
     if module.startswith("torch._C._") and find_packet("aten", name):
         return function(name)
+    if module == "torch._C" and name in ("TensorBase", "_TensorBase"):
+        return Tensor
+    if (family := module.removeprefix("torch._C._")) in ("fft", "linalg", "special"):
+        module, name = f"torch.{family}", name.removeprefix(f"{family}_")
     place = "torch.nn.functional" if module == "torch._C._nn" else module
     for each in reversed(list(_enclosing(place))):
         try:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from opweave.core import devices, dtypes
-from opweave.core.quantization import qscheme
 from opweave.core.storage import Array, UntypedStorage
 from opweave.core.typed_storage import STORAGE_NAMES, STORAGE_TYPES, TypedStorage
+from opweave.operators import pickling
 from opweave.serialization import names
 
 # The data of each storage, by its key in the file, with the number of its elements.
@@ -29,7 +29,7 @@ def _pickler_class(module: Any) -> Any:
 
     class Pickler(base):
         def save_global(self, obj: Any, name: str | None = None) -> None:
-            known = names.name_in_file(obj, name or getattr(obj, "__name__", ""))
+            known = names.name_in_file(obj, name or obj.__qualname__)
             if known is None:
                 super().save_global(obj, name)
             else:
@@ -39,13 +39,11 @@ def _pickler_class(module: Any) -> Any:
         def reducer_override(self, obj: Any) -> Any:
             if isinstance(obj, devices.layout):
                 return names._get_layout, (str(obj),)
-            if isinstance(obj, qscheme):
-                return obj.name
             if type(obj) is np.ndarray:  # Python's pickler can fail on empty buffers in protocol 5
                 return obj.__reduce__()
             is_named = isinstance(obj, type | types.FunctionType)
-            if is_named and names.name_in_file(obj, obj.__name__):
-                return obj.__name__
+            if is_named and names.name_in_file(obj, obj.__qualname__):
+                return obj.__qualname__
             return NotImplemented
 
     return Pickler
@@ -54,7 +52,8 @@ def _pickler_class(module: Any) -> Any:
 def dump(obj: Any, module: Any, protocol: int, *, legacy: bool) -> tuple[bytes, Contents]:
     """The pickle of `obj`, and the storages that it refers to."""
     contents: Contents = {}
-    seen: dict[UntypedStorage, tuple[str, dtypes.dtype]] = {}
+    # A storage that is resized meanwhile is saved again, since its earlier tensors may not fit.
+    seen: dict[tuple[UntypedStorage, int], tuple[str, TypedStorage]] = {}
 
     def persistent_id(value: Any) -> tuple[Any, ...] | None:
         if not isinstance(value, TypedStorage | UntypedStorage):
@@ -64,13 +63,13 @@ def dump(obj: Any, module: Any, protocol: int, *, legacy: bool) -> tuple[bytes, 
             if (dtype := value.dtype) not in STORAGE_NAMES:
                 raise NotImplementedError(f"save the untyped() form of a storage of {dtype}")
             kind = STORAGE_TYPES[f"{STORAGE_NAMES[dtype]}Storage"]  # type: ignore[assignment]
-        key, first = seen.setdefault(storage, (str(len(seen)), dtype))
-        if first is not dtype:
-            raise RuntimeError(
-                f"can't save one storage as both {first} and {dtype}: clone() one of its tensors"
-            )
-        contents[key] = storage._data()[: len(value) * dtype.itemsize], len(value)
-        record = ("storage", kind, key, "cpu", len(value))
+        data = storage._data()
+        if data.size % dtype.itemsize:
+            raise RuntimeError(f"a storage of {data.size} bytes is not whole elements of {dtype}")
+        count, held = data.size // dtype.itemsize, pickling.saved_form(storage, dtype)
+        key, _ = seen.setdefault((storage, data.size), (str(len(seen)), held))
+        contents.setdefault(key, (data, count))
+        record = ("storage", kind, key, "cpu", count)
         return (*record, None) if legacy else record
 
     buffer = io.BytesIO()

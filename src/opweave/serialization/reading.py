@@ -76,8 +76,6 @@ def identify(head: bytes) -> str:
         return "a safetensors file: use safetensors.torch.load_file"
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
         return "an HTML or XML page: the download probably saved an error or a sign-in page"
-    if head[257:262] == b"ustar":
-        return "a tar archive: unpack it first"
     if head.startswith(b"\x80"):
         return "a plain pickle, not the output of torch.save: use pickle.load if you trust it"
     return f"in no known format: it starts with {head[:16]!r}"

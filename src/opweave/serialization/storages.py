@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 from opweave.core import devices, dtypes
 from opweave.core.storage import Array, UntypedStorage
 from opweave.core.typed_storage import StorageType, TypedStorage, is_storage
-from opweave.serialization.reading import DamagedError
+from opweave.serialization.reading import DamagedError, read_into
 
 MapLocation = Callable[[Any, str], Any] | Mapping[str, Any] | devices.device | str | None
 
@@ -16,6 +17,25 @@ MapLocation = Callable[[Any, str], Any] | Mapping[str, Any] | devices.device | s
 def swap_bytes(data: Array, dtype: dtypes.dtype) -> None:
     width = dtype.to_real().itemsize
     data[: data.size // width * width].view(f"u{width}").byteswap(inplace=True)
+
+
+def part_of(storage: Any, offset: Any, count: Any) -> TypedStorage:
+    """The older formats can hold a storage that is a run of another's elements."""
+    dtype = getattr(storage, "dtype", dtypes.uint8)
+    if not (type(offset) is type(count) is int and 0 <= offset <= offset + count <= len(storage)):
+        raise DamagedError("a view lies outside its storage")
+    start, nbytes = offset * dtype.itemsize, count * dtype.itemsize
+    if storage.device == devices.META:
+        return TypedStorage(count, dtype=dtype, device=devices.META)
+    return TypedStorage(wrap_storage=storage.untyped()[start : start + nbytes], dtype=dtype)
+
+
+def read_little_endian(file: IO[bytes], nbytes: int, dtype: dtypes.dtype | None) -> UntypedStorage:
+    storage = UntypedStorage(nbytes)
+    read_into(file, storage._data())
+    if dtype is not None and sys.byteorder != "little":
+        swap_bytes(storage._data(), dtype)
+    return storage
 
 
 class Storages:

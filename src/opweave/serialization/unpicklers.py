@@ -24,7 +24,7 @@ MAX_TUPLE_DEPTH, MAX_TUPLE_ITEMS = 500, 100_000_000
 _Python: Any = pickle._Unpickler
 _TRUNCATED = "it is truncated in the middle of its pickle"
 # How a malformed pickle makes the unpickler, or what it calls, fail.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError)
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError)
 
 
 def load_trusted(file: IO[bytes], storages: Storages, module: Any, **options: Any) -> Any:
@@ -41,6 +41,11 @@ def load_trusted(file: IO[bytes], storages: Storages, module: Any, **options: An
         return Unpickler(file, **options).load()
     except EOFError as error:
         raise DamagedError(_TRUNCATED) from error
+
+
+def plain_value(file: IO[bytes]) -> Any:
+    """The next pickle, which is part of a format's own structure."""
+    return SafeUnpickler(file, Storages(), encoding="utf-8").load()
 
 
 def _whole_line(file: IO[bytes]) -> bytes:
@@ -72,17 +77,20 @@ class SafeUnpickler(_Python):
             return super().load()
         except (EOFError, struct.error) as error:
             raise DamagedError(_TRUNCATED) from error
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise DamagedError(f"its pickle is truncated or malformed: {error!r}") from error
 
     def find_class(self, module: str, name: str) -> Any:
+        written, (module, name) = (module, name), allowed.modern_name(module, name)
         if (found := allowed.BUILT_IN.get((module, name))) is not None:
             callee = allowed.STAND_INS.get(found)
             if (module, name) in names.REBUILDERS:
                 found = callee = self.storages.adapt(found)
             elif found is pickling._rebuild_from_type_v2:
                 callee = self._rebuild_from_type
-        elif (found := allowed.find_trusted(module, name)) is not None:
+            elif found is pickling._rebuild_wrapper_subclass:
+                callee = self._rebuild_wrapper
+        elif found := allowed.find_trusted(module, name) or allowed.find_trusted(*written):
             callee = found
             if isinstance(found, type):
                 self.trusted_types.add(found)
@@ -105,6 +113,11 @@ class SafeUnpickler(_Python):
 
     def _rebuild_from_type(self, function: Any, kind: Any, args: Any, state: Any) -> Tensor:
         return pickling._rebuild_from_type_v2(self._call, kind, (function, args), state)
+
+    def _rebuild_wrapper(self, kind: Any, *args: Any) -> Tensor:
+        if not (isinstance(kind, type) and kind in self.trusted_types):
+            raise UnpicklingError(f"Weights only load failed: it makes an empty {_describe(kind)}")
+        return pickling._rebuild_wrapper_subclass(kind, *args)
 
     def _instantiate(self, kind: Any, args: list[Any]) -> None:
         self.append(self._call(kind, tuple(args)))
@@ -130,10 +143,10 @@ class SafeUnpickler(_Python):
             if any(type(key) is not str or hasattr(OrderedDict, key) for key in state):
                 raise UnpicklingError("Weights only load failed: it replaces a method of a dict")
             vars(target).update(state)
+        elif isinstance(target, Tensor) and pickling.is_old_state(state):
+            target.__setstate__(state)
         elif type(target) not in self.trusted_types:
             raise UnpicklingError(f"Weights only load failed: it changes {_describe(target)}")
-        elif isinstance(target, Tensor):
-            pickling.set_state(target, state)
         else:
             _Python.load_build(self)
             return
@@ -167,24 +180,52 @@ class SafeUnpickler(_Python):
         raise UnpicklingError("Weights only load failed: it names an object by an extension code")
 
 
+class Skimmer(SafeUnpickler):
+    """Passes over a pickle and runs nothing, so that `storages` sees its references."""
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_Python.dispatch)
+
+    def find_class(self, module: str, name: str) -> Any:
+        return names.STANDARD.get((module, name), object())
+
+    def _call(self, function: Any, args: Any) -> Any:
+        return object()
+
+    def _build(self) -> None:
+        self.stack.pop()
+
+    def _add_items(self, inherited: Callable[[Any], None], kind: type, position: int) -> None:
+        if position:
+            del self.stack[position + 1 :]
+        else:
+            self.pop_mark()
+
+    def get_extension(self, code: int) -> None:
+        self.append(object())
+
+
 def _describe(value: Any) -> str:
     return value.__name__ if isinstance(value, type) else f"a {type(value).__name__}"
 
 
-def _guard(opcode: bytes, check: Callable[..., None], **options: Any) -> None:
-    inherited = _Python.dispatch[opcode[0]]
-    SafeUnpickler.dispatch[opcode[0]] = partial(check, inherited=inherited, **options)
+def _handle(opcode: bytes, method: str, **options: Any) -> None:
+    for kind in (SafeUnpickler, Skimmer):
+        kind.dispatch[opcode[0]] = partial(getattr(kind, method), **options)
 
 
-SafeUnpickler.dispatch[pickle.REDUCE[0]] = SafeUnpickler._reduce
-SafeUnpickler.dispatch[pickle.BUILD[0]] = SafeUnpickler._build
-SafeUnpickler.dispatch[pickle.BYTEARRAY8[0]] = SafeUnpickler._bytearray
-_guard(pickle.NEWOBJ, SafeUnpickler._new, position=-2)
-_guard(pickle.NEWOBJ_EX, SafeUnpickler._new, position=-3)
-_guard(pickle.APPEND, SafeUnpickler._add_items, kind=list, position=-2)
-_guard(pickle.APPENDS, SafeUnpickler._add_items, kind=list, position=0)
-_guard(pickle.SETITEM, SafeUnpickler._add_items, kind=dict, position=-3)
-_guard(pickle.SETITEMS, SafeUnpickler._add_items, kind=dict, position=0)
-_guard(pickle.ADDITEMS, SafeUnpickler._add_items, kind=set, position=0)
+def _guard(opcode: bytes, method: str, **options: Any) -> None:
+    _handle(opcode, method, inherited=_Python.dispatch[opcode[0]], **options)
+
+
+_handle(pickle.REDUCE, "_reduce")
+_handle(pickle.BUILD, "_build")
+_handle(pickle.BYTEARRAY8, "_bytearray")
+_guard(pickle.NEWOBJ, "_new", position=-2)
+_guard(pickle.NEWOBJ_EX, "_new", position=-3)
+_guard(pickle.APPEND, "_add_items", kind=list, position=-2)
+_guard(pickle.APPENDS, "_add_items", kind=list, position=0)
+_guard(pickle.SETITEM, "_add_items", kind=dict, position=-3)
+_guard(pickle.SETITEMS, "_add_items", kind=dict, position=0)
+_guard(pickle.ADDITEMS, "_add_items", kind=set, position=0)
 for _opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
-    _guard(_opcode, SafeUnpickler._tuple)
+    _guard(_opcode, "_tuple")

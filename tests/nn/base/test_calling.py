@@ -53,11 +53,19 @@ def test_backward_hooks_fire_when_only_parameters_need_gradients():
     assert (seen, layer.bias.grad.item()) == ([((None,), 1)], 1)
 
 
-def test_backward_hooks_refuse_in_place_modules():
-    layer = nn.ReLU(inplace=True)
-    layer.register_full_backward_hook(lambda *_: None)
-    with pytest.raises(RuntimeError, match="in place"):
-        layer(torch.ones(1, requires_grad=True) * 2)
+@pytest.mark.parametrize("part", [..., slice(1, None)])
+def test_backward_hooks_see_in_place_modules(part):
+    layer, seen = nn.ReLU(inplace=True), []
+    layer.register_full_backward_hook(lambda _, ins, outs: seen.append(ins[0].tolist()))
+    x = torch.tensor([3.0, -1, 2], requires_grad=True)
+    hidden = x * 2
+    result = layer(hidden if part is ... else hidden[part])
+    assert hidden.tolist() == [6, 0, 4]
+    (result.sum() + 10 * hidden.sum()).backward()
+    assert x.grad.tolist() == [22 if part is ... else 20, 0, 22]
+    assert seen == [[11, 0, 11][part if part is not ... else slice(None)]]
+    with pytest.raises(RuntimeError, match="leaf"):
+        layer(x)
 
 
 def test_regular_backward_hooks_see_the_last_operation():

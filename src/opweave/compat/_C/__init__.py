@@ -1,5 +1,6 @@
 """The names of `torch._C` that programs use."""
 
+import opweave as _VariableFunctionsClass  # Pickles find `relu` as its attribute.
 from opweave.compat._C import _functorch, _nn
 from opweave.compat._C._dispatcher import (
     _after_ADInplaceOrView_keyset,

@@ -1,7 +1,5 @@
 """Causal masks that are built only when attention can't do without them."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,7 +28,7 @@ class CausalBias(Tensor):
     seq_len_q: int
     seq_len_kv: int
 
-    def __new__(cls, variant: CausalVariant, seq_len_q: int, seq_len_kv: int) -> CausalBias:
+    def __new__(cls, variant: CausalVariant, seq_len_q: int, seq_len_kv: int) -> "CausalBias":
         if seq_len_q < 0 or seq_len_kv < 0:
             raise RuntimeError(f"lengths can't be negative, but got {seq_len_q} and {seq_len_kv}")
         return shallow_copy(meta_tensor((seq_len_q, seq_len_kv), dtypes.bool), cls)

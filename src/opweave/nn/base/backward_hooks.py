@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opweave.autograd.inplace import rebase_history
 from opweave.autograd.nodes import Gradients, Node, edge_of, set_history
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
@@ -35,6 +36,12 @@ def _through_boundary(values: Sequence[Any], visit: Hook, stand_in: Hook) -> lis
     return results
 
 
+def _stand_in(argument: Tensor) -> Tensor:
+    """On the same memory. Only that of a leaf is a view, so that writes to it are refused."""
+    root = argument if argument._base is None else argument._base
+    return aten.alias(argument) if root.is_leaf else aten.detach(argument)
+
+
 class BackwardWatch:
     """Stands around one call: `enter` takes its arguments, and `leave` its result."""
 
@@ -43,21 +50,31 @@ class BackwardWatch:
         self._argument_count = 0
         self._reaches_arguments = False
         self._grad_outputs: Gradients | None = None
-        self._watched: list[tuple[Tensor, int]] = []
+        # Each argument that has a gradient, its stand-in, and that one's node and version.
+        self._watched: list[tuple[Tensor, Tensor, Node | None, int]] = []
 
     def enter(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        args = tuple(_through_boundary(args, self._at_arguments, aten.alias))
-        self._watched = [(each, each._version) for each in args if _is_tracked(each)]
+        stand_ins = tuple(_through_boundary(args, self._at_arguments, _stand_in))
+        pairs = [pair for pair in zip(args, stand_ins, strict=True) if _is_tracked(pair[0])]
+        self._watched = [(given, own, own.grad_fn, own._version) for given, own in pairs]
         self._argument_count, self._reaches_arguments = len(args), bool(self._watched)
-        return args
+        return stand_ins
+
+    def _pass_on_writes(self) -> None:
+        """Give each argument the history of what the module wrote to its stand-in."""
+        watched, self._watched = self._watched, []
+        written = [entry for entry in watched if entry[1]._version != entry[3]]
+        memories = {id(given.untyped_storage()) for given, *_ in written}
+        if len(memories) < len(written) or any(own.grad_fn is node for _, own, node, _ in written):
+            raise RuntimeError(
+                f"{type(self._module).__name__} has backward hooks, so it may modify an argument "
+                "in place only with gradients enabled, and if no other argument shares its memory"
+            )
+        for given, own, _, _ in written:
+            rebase_history(given, ModuleBoundary([given, own], lambda grads: (None, grads[0])))
 
     def leave(self, result: Any) -> Any:
-        watched, self._watched = self._watched, []
-        if any(tensor._version != version for tensor, version in watched):
-            raise RuntimeError(
-                f"{type(self._module).__name__} has backward hooks, so it may not modify its "
-                "arguments in place"
-            )
+        self._pass_on_writes()
         # Copies: an in-place write to a view would cut the boundary out of the graph.
         if not isinstance(result, tuple):
             return _through_boundary([result], self._at_results, aten.clone)[0]

@@ -1,7 +1,5 @@
 """Calling a module: `forward`, and the hooks around it."""
 
-from __future__ import annotations
-
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
@@ -33,6 +31,12 @@ def add_hook(
     for marks in chosen:
         marks[handle.id] = True
     return handle
+
+
+class Recomputing:
+    """A forward pre-hook that sets the module's attribute `_tensor_name` from its parameters."""
+
+    _tensor_name: str
 
 
 class Calling(Members):
@@ -69,6 +73,15 @@ class Calling(Members):
         ):
             return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
         return self.forward(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_compiled_call_impl", None)
+        for hook in self._forward_pre_hooks.values():
+            # Its history can't be copied, and the copy's first call computes it again.
+            if isinstance(hook, Recomputing) and (name := hook._tensor_name) in state:
+                state[name] = state[name].detach()
+        return state
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """From now on, run calls of this module as `opweave.compile` would with these options."""

@@ -1,12 +1,10 @@
 """What the built-in layers share."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch import public
 from opweave.nn.modules.module import Module
 from opweave.nn.parameter import Parameter
 
@@ -15,7 +13,7 @@ REQUIRED: Any = inspect.Parameter.empty
 
 def new_parameter(*shape: int, device: Any, dtype: Any) -> Parameter:
     """A parameter for `reset_parameters` to fill."""
-    return Parameter(aten.empty(shape, device=device, dtype=dtype))
+    return Parameter(public.function("empty")(shape, device=device, dtype=dtype))
 
 
 def add_optional(module: Module, name: str, wanted: bool, *shape: int, **placement: Any) -> None:
@@ -57,6 +55,10 @@ class FunctionLayer(Module):
             return super().__init_subclass__(**options)
         constructor = _signature(options)
         cls._option_names = tuple(cls._settings(dict(options)))
+        defaults = {k: v for k, v in cls._settings(dict(options)).items() if v is not REQUIRED}
+        cls._later_fields = defaults
+        kinds = {k: type(v) for k, v in defaults.items() if v is not None}
+        cls.__annotations__ = kinds | cls.__annotations__
         passed = (*cls._option_names, *cls._further_names)
 
         def __init__(self: FunctionLayer, *args: Any, **kwargs: Any) -> None:

@@ -1,11 +1,10 @@
 """Registering a module's parameters, buffers and children, and finding them as attributes."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from opweave.core.portable import Portable
 from opweave.core.tensor import Tensor
 from opweave.nn.parameter import Buffer, Parameter
 
@@ -36,7 +35,7 @@ class Shortcut:
         return getattr(super(self.owner, owner if module is None else module), self.name)
 
 
-class Members:
+class Members(Portable):
     """The three tables of a module, behind ordinary attribute syntax."""
 
     _parameters: dict[str, Any]
@@ -62,12 +61,12 @@ class Members:
         else:
             self._non_persistent_buffers_set.add(name)
 
-    def add_module(self, name: str, module: Members | None) -> None:
+    def add_module(self, name: str, module: "Members | None") -> None:
         """Add a child."""
         self._check_member("_modules", name, module, Members, "Module")
         self._store_member("_modules", name, module)
 
-    def register_module(self, name: str, module: Members | None) -> None:
+    def register_module(self, name: str, module: "Members | None") -> None:
         """Add a child, as `add_module` does."""
         self.add_module(name, module)
 

@@ -1,7 +1,6 @@
 """`state_dict` and `load_state_dict`."""
 
-from __future__ import annotations
-
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from opweave.nn.parameter import Parameter, UninitializedTensorMixin, is_lazy
 EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
-class IncompatibleKeys(NamedTuple):
+class _IncompatibleKeys(NamedTuple):
     """What `load_state_dict` did not find, and what it had no place for."""
 
     missing_keys: list[str]
@@ -27,11 +26,23 @@ class IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-class _LoadHook:
-    """A hook that runs before loading, and whether it takes the module as its first argument."""
+class _WrappedHook:
+    """A hook that runs before loading, and the module, if that is its first argument."""
 
-    def __init__(self, hook: Hook, with_module: bool) -> None:
-        self.hook, self.with_module = hook, with_module
+    def __init__(self, hook: Hook, module: "State | None" = None) -> None:
+        self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"hook": self.hook, "with_module": self.with_module}
+        return state if self.module is None else state | {"module": self.module()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook, self.with_module = state["hook"], state["with_module"]
+        self.module = None if state.get("module") is None else weakref.ref(state["module"])
+
+
+# As the files of opweave 0.1 name them.
+IncompatibleKeys, _LoadHook = _IncompatibleKeys, _WrappedHook
 
 
 class State(Members):
@@ -64,7 +75,8 @@ class State(Members):
     def _register_load_state_dict_pre_hook(
         self, hook: Hook, with_module: bool = False
     ) -> RemovableHandle:
-        return RemovableHandle.add(self._load_state_dict_pre_hooks, _LoadHook(hook, with_module))
+        wrapped = _WrappedHook(hook, self if with_module else None)
+        return RemovableHandle.add(self._load_state_dict_pre_hooks, wrapped)
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook` with the module and the arguments of `_load_from_state_dict`."""
@@ -107,6 +119,12 @@ class State(Members):
                 destination = replacement
         return destination
 
+    def _materialize_like(self, state_dict: dict[str, Any], prefix: str) -> None:
+        for name, own in self._persistent_tensors():
+            saved = state_dict.get(prefix + name, own)
+            if isinstance(own, UninitializedTensorMixin) and not is_lazy(saved):
+                own.materialize(saved.shape)
+
     def _load_tensor(self, name: str, own: Tensor, saved: Any, assign: bool) -> None:
         if not isinstance(saved, Tensor):
             raise TypeError(f"expected a Tensor, but the checkpoint has {type(saved).__name__}")
@@ -133,18 +151,19 @@ class State(Members):
     ) -> None:
         """Load this module's own tensors, and note in the three lists what goes wrong."""
         for entry in self._load_state_dict_pre_hooks.values():
-            module = (self,) if entry.with_module else ()
+            # Older pickles hold the hook itself.
+            module = (self,) if getattr(entry, "with_module", False) else ()
+            hook = entry.hook if isinstance(entry, _WrappedHook) else entry
             reports = (missing_keys, unexpected_keys, error_msgs)
-            entry.hook(*module, state_dict, prefix, local_metadata, strict, *reports)
+            hook(*module, state_dict, prefix, local_metadata, strict, *reports)
+        self._materialize_like(state_dict, prefix)
         assign = local_metadata.get("assign_to_params_buffers", False)
         tensors = dict(self._persistent_tensors())
         for name, own in tensors.items():
             if (key := prefix + name) not in state_dict:
                 continue
-            if isinstance(own, UninitializedTensorMixin):
-                if is_lazy(state_dict[key]):
-                    continue
-                own.materialize(state_dict[key].shape)
+            if is_lazy(own):
+                continue
             shape = getattr(state_dict[key], "shape", own.shape)
             if shape != own.shape and (own.shape, shape) != ((), (1,)):
                 error_msgs.append(
@@ -172,12 +191,12 @@ class State(Members):
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> IncompatibleKeys:
+    ) -> _IncompatibleKeys:
         """Copy saved tensors into the module's own or, with `assign`, put them in their place."""
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict)}.")
         metadata = getattr(state_dict, "_metadata", None) or {}
-        keys = IncompatibleKeys([], [])
+        keys = _IncompatibleKeys([], [])
         errors: list[str] = []
 
         def load(module: State, entries: dict[str, Any], prefix: str) -> None:

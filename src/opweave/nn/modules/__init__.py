@@ -33,6 +33,7 @@ from opweave.nn.modules.activation import (
 from opweave.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss
 from opweave.nn.modules.attention import MultiheadAttention
 from opweave.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm
+from opweave.nn.modules.channelshuffle import ChannelShuffle
 from opweave.nn.modules.container import (
     ModuleDict,
     ModuleList,
@@ -119,7 +120,7 @@ from opweave.nn.modules.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from opweave.nn.modules.pixelshuffle import ChannelShuffle, PixelShuffle, PixelUnshuffle
+from opweave.nn.modules.pixelshuffle import PixelShuffle, PixelUnshuffle
 from opweave.nn.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init as initialize
@@ -53,10 +54,15 @@ class GELU(FunctionLayer, function=F.gelu, approximate="none"): ...
 class GLU(FunctionLayer, function=F.glu, dim=-1): ...
 
 
-class Hardshrink(FunctionLayer, function=F.hardshrink, lambd=0.5): ...
+class _Shrink(FunctionLayer):
+    def extra_repr(self) -> str:
+        return str(self.lambd)
 
 
-class Softshrink(FunctionLayer, function=F.softshrink, lambd=0.5): ...
+class Hardshrink(_Shrink, function=F.hardshrink, lambd=0.5): ...
+
+
+class Softshrink(_Shrink, function=F.softshrink, lambd=0.5): ...
 
 
 class Softplus(FunctionLayer, function=F.softplus, beta=1.0, threshold=20.0): ...
@@ -109,6 +115,8 @@ class Softmax2d(Module):
 
 class PReLU(Module):
     """A leaky ReLU that learns its slope, or one slope for each channel."""
+
+    _later_fields = defaults(init=0.25)
 
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None

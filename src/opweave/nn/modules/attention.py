@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init
-from opweave.nn.base.layers import add_optional
+from opweave.nn.base.layers import add_optional, new_parameter
 from opweave.nn.modules.linear import NonDynamicallyQuantizableLinear
 from opweave.nn.modules.module import Module
 
 
 class MultiheadAttention(Module):
     """Attention with learned projections. In a boolean mask, true forbids attention."""
+
+    _later_fields = defaults(
+        _qkv_same_embed_dim=True,
+        batch_first=False,
+        q_proj_weight=None,
+        k_proj_weight=None,
+        v_proj_weight=None,
+    )
 
     def __init__(
         self,
@@ -46,7 +55,9 @@ class MultiheadAttention(Module):
         add_optional(self, "in_proj_bias", bias, 3 * embed_dim, **placement)
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, **placement)
         for name in ("bias_k", "bias_v"):
-            add_optional(self, name, add_bias_kv, 1, 1, embed_dim, **placement)
+            setattr(
+                self, name, new_parameter(1, 1, embed_dim, **placement) if add_bias_kv else None
+            )
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

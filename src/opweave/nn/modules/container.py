@@ -219,7 +219,7 @@ def _describe_items(items: Iterable[tuple[Any, Any]]) -> str:
         text = f"Object of type: {type(value).__name__}"
         if isinstance(value, Tensor):
             size = "x".join(map(str, value.shape))
-            text = f"Parameter containing: [{value.type()} of size {size}]"
+            text = f"Parameter containing: [{value.dtype} of size {size}]"
         lines.append(f"  ({key}): {text}")
     return "\n".join(lines)
 
@@ -234,6 +234,9 @@ class ParameterList(Module):
         self._size = 0
         if values is not None:
             self.extend(values)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_size": len(state["_parameters"])} | state)
 
     def __len__(self) -> int:
         return self._size
@@ -275,6 +278,9 @@ class ParameterDict(_Dictionary):
         self._keys: dict[str, None] = {}
         if parameters is not None:
             self.update(parameters)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_keys": dict.fromkeys(state["_parameters"])} | state)
 
     def keys(self) -> Any:
         return self._keys.keys()

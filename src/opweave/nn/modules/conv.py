@@ -1,10 +1,9 @@
 """Convolution layers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn.base.layers import add_optional, describe, new_parameter, repeated
@@ -17,6 +16,8 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 class _ConvNd(Module):
     _dimensions: ClassVar[int]
+    _derived_fields = ("_reversed_padding_repeated_twice", "transposed")
+    _later_fields = defaults(padding_mode="zeros")
     transposed = False
 
     def __init__(

@@ -1,7 +1,6 @@
 """Layers that learn the size of their input from the first call."""
 
-from __future__ import annotations
-
+import sys
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -17,7 +16,8 @@ def _initialize(module: Any, args: Any, kwargs: Any) -> None:
         module.initialize_parameters(*args, **kwargs)
     if module.has_uninitialized_params():
         raise RuntimeError(f"{module._get_name()} left some of its tensors without a shape")
-    vars(module).pop("_initialize_hook").remove()
+    for name in vars(module).keys() & {"_initialize_hook", "_load_hook"}:
+        vars(module).pop(name).remove()
     if module.cls_to_become is not None:
         module.__class__ = module.cls_to_become
 
@@ -29,7 +29,17 @@ class LazyModuleMixin:
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._initialize_hook = self.register_forward_pre_hook(_initialize, with_kwargs=True)
+        self._load_hook = self._register_load_state_dict_pre_hook(self._lazy_load_hook)
+        self._initialize_hook = self.register_forward_pre_hook(
+            self._infer_parameters, with_kwargs=True
+        )
+
+    # A pickle names the two hooks as methods of the module.
+    def _lazy_load_hook(self: Any, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        self._materialize_like(state_dict, prefix)
+
+    def _infer_parameters(self, module: Any, args: Any, kwargs: Any = None) -> None:
+        _initialize(module, args, kwargs or {})
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
         """Override this to `materialize` and fill the uninitialized tensors."""
@@ -45,6 +55,9 @@ class _Lazy(LazyModuleMixin):
     def __init_subclass__(cls) -> None:
         if cls.cls_to_become is None and len(cls.__bases__) == 2:
             cls.cls_to_become = cls.__bases__[1]
+            # PyTorch's pickles look for it beside that class.
+            home = sys.modules[cls.cls_to_become.__module__]
+            vars(home).setdefault(cls.__name__, cls)
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)

@@ -1,7 +1,5 @@
 """Losses as layers. Each applies its counterpart in `nn.functional`."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any, ClassVar
 
@@ -9,6 +7,7 @@ from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn.base.layers import FunctionLayer, describe
 from opweave.nn.functional.losses import reduction_name
+from opweave.nn.modules.distance import PairwiseDistance
 from opweave.nn.modules.linear import Linear
 
 _REDUCTION: dict[str, Any] = {"size_average": None, "reduce": None, "reduction": "mean"}
@@ -34,6 +33,12 @@ class _Loss(FunctionLayer):
     def _settings(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         legacy = arguments.pop("size_average", None), arguments.pop("reduce", None)
         return arguments | {"reduction": reduction_name(arguments["reduction"], *legacy)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "reduction" not in state:  # The oldest pickles have these two in its place.
+            legacy = state.get("size_average"), state.get("reduce")
+            state = state | {"reduction": reduction_name("mean", *legacy)}
+        super().__setstate__(state)
 
     def _keep(self, name: str, value: Any) -> None:
         if name in ("weight", "pos_weight"):
@@ -197,3 +202,7 @@ class TripletMarginWithDistanceLoss(
     reduction="mean",
 ):
     _input_names = ("anchor", "positive", "negative")
+
+    def _keep(self, name: str, value: Any) -> None:
+        is_default = name == "distance_function" and value is None
+        super()._keep(name, PairwiseDistance() if is_default else value)

@@ -13,7 +13,8 @@ from opweave.nn.base.members import Hook, registration_hooks
 
 # PyTorch's private names, which libraries read.
 _EXTRA_STATE_KEY_SUFFIX = state.EXTRA_STATE_KEY_SUFFIX
-_IncompatibleKeys = state.IncompatibleKeys
+_IncompatibleKeys = state._IncompatibleKeys
+_WrappedHook = state._WrappedHook
 _global_forward_pre_hooks = calling.global_forward_pre_hooks
 _global_forward_hooks = calling.global_forward_hooks
 _global_backward_pre_hooks = calling.global_backward_pre_hooks
@@ -63,11 +64,8 @@ class Module(calling.Calling, state.State, Conversion):
                 f"{len(args)} positional and the keywords {list(kwargs)}"
             )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: each for name, each in self.__dict__.items() if name != "_compiled_call_impl"}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(_fresh_fields() | self.__dict__ | state)
+        super().__setstate__(_fresh_fields() | self.__dict__ | state)
 
     def _get_name(self) -> str:
         return type(self).__name__

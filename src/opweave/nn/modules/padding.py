@@ -1,10 +1,9 @@
 """Layers that pad the last one, two or three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn.base.layers import describe, repeated
@@ -38,8 +37,13 @@ class _ConstantPadNd(_PadNd):
         return describe(self, "padding", "value")
 
 
-class _ZeroPadNd(_PadNd):
-    _mode, value = "constant", 0.0
+class _ZeroPadNd(_ConstantPadNd):
+    _later_fields = defaults(value=0.0)
+
+    def __init__(self, padding: int | Sequence[int]) -> None:
+        super().__init__(padding, 0.0)
+
+    extra_repr = _PadNd.extra_repr
 
 
 class ConstantPad1d(_ConstantPadNd):
@@ -54,16 +58,13 @@ class ConstantPad3d(_ConstantPadNd):
     _dimensions = 3
 
 
-class ZeroPad1d(_ZeroPadNd):
-    _dimensions = 1
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d): ...
 
 
-class ZeroPad2d(_ZeroPadNd):
-    _dimensions = 2
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d): ...
 
 
-class ZeroPad3d(_ZeroPadNd):
-    _dimensions = 3
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d): ...
 
 
 class ReflectionPad1d(_PadNd):

@@ -1,7 +1,5 @@
 """Layers that summarize windows of their input."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from opweave.core.tensor import Tensor

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import init
 from opweave.nn.base.layers import add_optional, describe, new_parameter
@@ -46,6 +47,8 @@ class _Recurrent(Module):
 class RNNBase(_Recurrent):
     """Recurrent layers over `(length, [batch,] input_size)` or a `PackedSequence`."""
 
+    _later_fields = defaults(proj_size=0)
+
     def __init__(
         self,
         mode: str,
@@ -62,6 +65,11 @@ class RNNBase(_Recurrent):
     ) -> None:
         super().__init__()
         check_probability(dropout)
+        for name, flag in (("bias", bias), ("batch_first", batch_first)):
+            if not isinstance(flag, bool):
+                raise TypeError(f"{name} must be a bool, not {type(flag).__name__}")
+        if isinstance(dropout, bool):
+            raise ValueError("dropout is a probability, not a bool")
         if mode not in _GATES or (proj_size and mode != "LSTM"):
             raise ValueError(f"there is no {mode!r} layer with {proj_size=}")
         if num_layers <= 0 or not 0 <= proj_size < hidden_size:
@@ -84,6 +92,16 @@ class RNNBase(_Recurrent):
                 setattr(self, name, new_parameter(*shape, device=device, dtype=dtype))
         self._flat_weights_names = [name for names in self._all_weights for name in names]
         self.reset_parameters()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        tensors = state | self._parameters
+        return state | {"_flat_weights": [tensors.get(name) for name in self._flat_weights_names]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        names = [name for group in state["_all_weights"] for name in group]
+        super().__setstate__({"_flat_weights_names": names} | state)
+        vars(self).pop("_flat_weights", None)
 
     @property
     def all_weights(self) -> list[list[Tensor]]:

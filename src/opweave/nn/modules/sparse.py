@@ -1,9 +1,8 @@
 """Embedding tables."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init
@@ -14,6 +13,10 @@ from opweave.nn.parameter import Parameter
 
 
 class _Table(Module):
+    _later_fields = defaults(
+        padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False
+    )
+
     def __init__(
         self,
         num_embeddings: int,
@@ -90,6 +93,8 @@ class Embedding(_Table):
 
 class EmbeddingBag(_Table):
     """The sum, mean or max of the learned vectors of each bag of indices."""
+
+    _later_fields = defaults(**_Table._later_fields, include_last_offset=False)
 
     def __init__(
         self,

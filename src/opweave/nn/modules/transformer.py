@@ -1,16 +1,18 @@
 """The encoder and decoder of the original Transformer."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from opweave.backends.mha import get_fastpath_enabled
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.portable import defaults
+from opweave.core.state import is_grad_enabled
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn import init
+from opweave.nn.modules.activation import GELU, ReLU
 from opweave.nn.modules.attention import MultiheadAttention
 from opweave.nn.modules.container import ModuleList
 from opweave.nn.modules.dropout import Dropout
@@ -41,6 +43,7 @@ class _Layer(Module):
     """Attention blocks and a feed-forward block, each with a norm and a residual connection."""
 
     _attention_names: ClassVar[tuple[str, ...]]
+    _later_fields = defaults(norm_first=False, activation=F.relu)
 
     def __init__(
         self,
@@ -93,6 +96,14 @@ class TransformerEncoderLayer(_Layer):
     """Self-attention, then a feed-forward block."""
 
     _attention_names = ("self_attn",)
+    _derived_fields = ("activation_relu_or_gelu",)
+
+    @property
+    def activation_relu_or_gelu(self) -> int:
+        """1 for ReLU, 2 for GELU, and otherwise 0."""
+        if self.activation is F.relu or isinstance(self.activation, ReLU):
+            return 1
+        return 2 if self.activation is F.gelu or isinstance(self.activation, GELU) else 0
 
     def forward(
         self,
@@ -150,11 +161,32 @@ class _Stack(Module):
     def _through_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _normalized(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
+def _is_standard(layer: Module) -> bool:
+    """Whether PyTorch would skip the padding in a stack of this layer."""
+    if not isinstance(layer, TransformerEncoderLayer):
+        return False
+    attention = layer.self_attn
+    return bool(
+        not layer.norm_first
+        and layer.activation_relu_or_gelu
+        and attention.batch_first
+        and attention._qkv_same_embed_dim
+        and attention.in_proj_bias is not None
+        and attention.num_heads % 2 == 0
+        and layer.norm1.eps == layer.norm2.eps
+    )
+
+
 class TransformerEncoder(_Stack):
-    """Copies of an encoder layer. Padded positions are always computed, never skipped."""
+    """Copies of an encoder layer. In inference, the last may give zeros for padding."""
+
+    _later_fields = defaults(use_nested_tensor=False, mask_check=True)
 
     def __init__(
         self,
@@ -166,6 +198,21 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
+
+    def _clears_padding(self, src: Tensor) -> bool:
+        if not (self.use_nested_tensor and src.ndim == 3 and get_fastpath_enabled()):
+            return False
+        first = self.layers[0]
+        is_recorded = is_grad_enabled() and any(x.requires_grad for x in (src, *first.parameters()))
+        return not (first.training or is_recorded)
+
+    def _cleared(self, x: Tensor, padding: Tensor) -> Tensor:
+        if padding.is_floating_point():
+            padding = padding.exp() == 0
+        if self.mask_check:  # Then all of it must be at the ends of its rows.
+            padding = padding & ~(padding[:, :-1] & ~padding[:, 1:]).any()
+        return x.masked_fill(padding.unsqueeze(-1), 0)
 
     def forward(
         self,
@@ -174,9 +221,12 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Mask = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._through_layers(
+        x = self._through_layers(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
+        if mask is None and src_key_padding_mask is not None and self._clears_padding(src):
+            x = self._cleared(x, src_key_padding_mask)
+        return self._normalized(x)
 
 
 class TransformerDecoder(_Stack):
@@ -196,7 +246,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through_layers(
+        x = self._through_layers(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -206,10 +256,13 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normalized(x)
 
 
 class Transformer(Module):
     """An encoder and a decoder, without embeddings."""
+
+    _later_fields = defaults(batch_first=False)
 
     def __init__(
         self,

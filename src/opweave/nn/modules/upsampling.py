@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opweave.core.portable import defaults
 from opweave.core.tensor import Tensor
 from opweave.nn import functional as F
 from opweave.nn.base.layers import describe
@@ -12,6 +13,8 @@ from opweave.nn.modules.module import Module
 
 class Upsample(Module):
     """Resizes the dimensions after the channels, as `functional.interpolate` does."""
+
+    _later_fields = defaults(align_corners=None, recompute_scale_factor=None)
 
     def __init__(
         self,

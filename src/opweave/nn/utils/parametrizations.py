@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from functools import partial
 from typing import Any
 
@@ -124,14 +125,25 @@ def _nearby_orthogonal(tall: Tensor) -> Tensor:
     return q * r.diagonal(0, -2, -1).sgn().unsqueeze(-2)
 
 
+class _OrthMaps(enum.Enum):
+    matrix_exp = 1
+    cayley = 2
+    householder = 3
+
+
 class _Orthogonal(Module):
     """Maps the lower triangle of a tall matrix to orthonormal columns, turned by `base`."""
 
     def __init__(self, weight: Tensor, orthogonal_map: str, use_trivialization: bool) -> None:
         super().__init__()
-        self.shape, self.orthogonal_map = weight.shape, orthogonal_map
+        self.shape, self.orthogonal_map = weight.shape, _OrthMaps[orthogonal_map]
         if use_trivialization:
             self.register_buffer("base", None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(self.orthogonal_map, str):  # from opweave 0.1
+            self.orthogonal_map = _OrthMaps[self.orthogonal_map]
 
     def _flip_if_wide(self, matrix: Tensor) -> Tensor:
         return matrix.mT if self.shape[-2] < self.shape[-1] else matrix
@@ -139,14 +151,14 @@ class _Orthogonal(Module):
     def forward(self, weight: Tensor) -> Tensor:
         tall = self._flip_if_wide(weight)
         rows, columns = tall.shape[-2:]
-        if self.orthogonal_map == "householder":
+        if self.orthogonal_map is _OrthMaps.householder:
             reflectors = tall.tril(-1)
             q = aten.linalg_householder_product(reflectors, 2 / (1 + reflectors.square().sum(-2)))
             q = q * tall.diagonal(0, -2, -1).int().unsqueeze(-2)  # the diagonal holds signs
         else:
             lower = aten.constant_pad_nd(tall.tril(), (0, rows - columns))
             skew, eye = lower - lower.mH, _eye_like(lower)
-            if self.orthogonal_map == "cayley":
+            if self.orthogonal_map is _OrthMaps.cayley:
                 q = aten.linalg_solve(eye - skew / 2, eye + skew / 2)[..., :columns]
             else:
                 q = aten.linalg_matrix_exp(skew)[..., :columns]
@@ -158,9 +170,9 @@ class _Orthogonal(Module):
         tall = self._flip_if_wide(value)
         *batch, rows, columns = tall.shape
         if "base" not in self._buffers:
-            if self.orthogonal_map != "householder":
+            if self.orthogonal_map is not _OrthMaps.householder:
                 raise NotImplementedError(
-                    f"{self.orthogonal_map} needs use_trivialization to invert"
+                    f"{self.orthogonal_map.name} needs use_trivialization to invert"
                 )
             reflectors, scales = aten.geqrf(tall)
             signs = reflectors.diagonal(0, -2, -1).sign_()

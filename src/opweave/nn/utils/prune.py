@@ -1,7 +1,5 @@
 """Pruning: a parameter `w` becomes `w_orig * w_mask`, computed before each call of its module."""
 
-from __future__ import annotations
-
 import abc
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,12 +7,13 @@ from typing import Any, ClassVar
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
+from opweave.nn.base.calling import Recomputing
 from opweave.nn.modules import Module
 
 Amount = int | float
 
 
-class BasePruningMethod(abc.ABC):
+class BasePruningMethod(Recomputing, abc.ABC):
     """A rule for choosing what to prune, and the forward pre-hook that applies the choice.
 
     A subclass defines `compute_mask`. Its `PRUNING_TYPE` says what it is shown of a tensor that is
@@ -23,7 +22,6 @@ class BasePruningMethod(abc.ABC):
     """
 
     PRUNING_TYPE: ClassVar[str]
-    _tensor_name: str
 
     @abc.abstractmethod
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
@@ -51,7 +49,7 @@ class BasePruningMethod(abc.ABC):
         *args: Any,
         importance_scores: Tensor | None = None,
         **kwargs: Any,
-    ) -> BasePruningMethod:
+    ) -> "BasePruningMethod":
         """Prune a parameter, on top of any earlier pruning. A failure changes nothing."""
         method = cls(*args, **kwargs)
         method._tensor_name = name

@@ -1,15 +1,14 @@
 """What the older weight and spectral normalizations share: a hook that remakes a weight."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from opweave.core.tensor import Tensor
+from opweave.nn.base.calling import Recomputing
 from opweave.nn.modules import Module
 from opweave.nn.parameter import Parameter
 
 
-class RecomputedWeight:
+class RecomputedWeight(Recomputing):
     """Before each call of a module, computes its attribute `name` from `<name>_<suffix>`."""
 
     suffixes: ClassVar[tuple[str, ...]]
@@ -20,6 +19,10 @@ class RecomputedWeight:
         if module._parameters.get(name) is None:
             raise ValueError(f"{type(module).__name__} has no parameter '{name}'")
         self.name = name
+
+    @property
+    def _tensor_name(self) -> str:  # type: ignore[override]
+        return self.name
 
     @classmethod
     def _key_in(cls, module: Module, name: str) -> int | None:

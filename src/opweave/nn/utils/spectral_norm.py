@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.nn.modules import Module
 from opweave.nn.utils.parametrizations import (
@@ -34,6 +35,33 @@ class SpectralNorm(RecomputedWeight):
         super().__call__(module, inputs)
 
 
+class SpectralNormStateDictHook:
+    """Notes the version of the entries in a state dict."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, module: Module, state_dict: Any, prefix: str, metadata: Any) -> None:
+        metadata.setdefault("spectral_norm", {})[f"{self.fn.name}.version"] = 1
+
+
+class SpectralNormLoadStateDictPreHook:
+    """Converts the entries of the first version, which has the normalized weight and no `v`."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, state_dict: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        key = prefix + self.fn.name
+        if f"{key}_v" in state_dict or not {key, f"{key}_orig", f"{key}_u"} <= state_dict.keys():
+            return
+        original, u = state_dict[f"{key}_orig"].detach(), state_dict[f"{key}_u"]
+        matrix = as_matrix(original, self.fn.dim)
+        sigma = original.norm() / state_dict.pop(key).detach().norm()
+        v = aten.linalg_pinv(matrix) @ u
+        state_dict[f"{key}_v"] = v * (sigma / largest_singular_value(matrix, u, v))
+
+
 def spectral_norm(
     module: Module,
     name: str = "weight",
@@ -47,9 +75,16 @@ def spectral_norm(
     hook.n_power_iterations, hook.eps, weight = n_power_iterations, eps, getattr(module, name)
     u, v = singular_vector_guesses(as_matrix(weight, hook.dim), n_power_iterations, eps)
     hook.attach(module, weight.data, weight, u, v)
+    module._register_state_dict_hook(SpectralNormStateDictHook(hook))
+    module._register_load_state_dict_pre_hook(SpectralNormLoadStateDictPreHook(hook))
     return module
 
 
 def remove_spectral_norm(module: Module, name: str = "weight") -> Module:
     """Undo `spectral_norm`, keeping the weight's normalized value."""
+    kinds = (SpectralNormStateDictHook, SpectralNormLoadStateDictPreHook)
+    for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+        for key, entry in list(table.items()):
+            if isinstance(hook := getattr(entry, "hook", entry), kinds) and hook.fn.name == name:
+                del table[key]
     return SpectralNorm.detach(module, name)

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
+from opweave.core.portable import Portable
 from opweave.core.tensor import Tensor
 from opweave.optim.optimizer import Group, Optimizer
 
@@ -42,7 +43,7 @@ def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
     return [snapshot(each) for each in value]
 
 
-class LRScheduler:
+class LRScheduler(Portable):
     """Sets the learning rates at each `step` to what a subclass's `get_lr` returns.
 
     To resume, load a `state_dict`, or pass the `last_epoch` that was finished.
@@ -50,6 +51,7 @@ class LRScheduler:
 
     _get_lr_called_within_step = False
     _is_initial = False
+    _step_count = 0  # for the oldest pickles
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = check_optimizer(optimizer)

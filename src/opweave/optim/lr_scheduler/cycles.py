@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from opweave.core.portable import defaults
 from opweave.optim.lr_scheduler.base import LRScheduler, per_group, set_rate
 from opweave.optim.lr_scheduler.decays import callable_state, cosine_fall
 from opweave.optim.optimizer import Group, Optimizer
@@ -79,6 +81,9 @@ class _CyclesMomentum(LRScheduler):
 class CyclicLR(_CyclesMomentum):
     """A triangular wave between `base_lr` and `max_lr`, whose height may shrink (Smith, 2017)."""
 
+    _derived_fields = ("_scale_fn_ref",)
+    _later_fields = defaults(_scale_fn_custom=None, use_beta1=False)
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -116,13 +121,30 @@ class CyclicLR(_CyclesMomentum):
         super().__init__(optimizer, last_epoch)
         self.base_lrs = base_lrs
 
+    # A pickle names these three.
+    @staticmethod
+    def _triangular_scale_fn(x: float) -> float:
+        return 1.0
+
+    @staticmethod
+    def _triangular2_scale_fn(x: float) -> float:
+        return 0.5 ** (x - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, x: float) -> float:
+        return gamma**x
+
+    @property
+    def _scale_fn_ref(self) -> Callable[[float], float]:
+        if self.mode == "exp_range":
+            return partial(self._exp_range_scale_fn, self.gamma)
+        is_halving = self.mode == "triangular2"
+        return self._triangular2_scale_fn if is_halving else self._triangular_scale_fn
+
     def scale_fn(self, x: float) -> float:
         """The wave's relative height in a cycle or at an iteration, as `scale_mode` says."""
-        if self._scale_fn_custom is not None:
-            return self._scale_fn_custom(x)
-        if self.mode == "exp_range":
-            return self.gamma**x
-        return 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0
+        custom = self._scale_fn_custom
+        return self._scale_fn_ref(x) if custom is None else custom(x)
 
     def get_lr(self) -> list[Any]:
         finished, phase = divmod(self.last_epoch / self.total_size, 1)
@@ -145,7 +167,7 @@ class CyclicLR(_CyclesMomentum):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         own = dict(state_dict)
-        if state := own.pop("_scale_fn_custom"):
+        if state := own.pop("_scale_fn_custom", None):
             vars(self._scale_fn_custom).update(state)
         super().load_state_dict(own)
 
