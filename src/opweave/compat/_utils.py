@@ -28,7 +28,8 @@ _rebuild_tensor = _rebuild_tensor_v2
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
-    return aten.cat([each.reshape(-1) for each in tensors])
+    parts = [each.contiguous().view(-1) for each in tensors]
+    return parts[0] if len(parts) == 1 else aten.cat(parts)  # Callers write through a lone one.
 
 
 def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -6,9 +6,9 @@ little-endian numbers.
 
 from __future__ import annotations
 
+import importlib
 import io
 import struct
-import tarfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -35,7 +35,8 @@ class Tar(Storages):
         self.file, self.start = file, file.tell()
         self.size = file.seek(0, io.SEEK_END) - self.start
         self.objects: dict[str, Any] = {}  # the storages and the tensors
-        whole: Any = Window(file, self.start, self.size)
+        tarfile = importlib.import_module("tarfile")  # slow to import, and seldom needed
+        whole = Window(file, self.start, self.size)
         try:
             with tarfile.open(fileobj=whole, mode="r:") as archive:
                 self.members = {each.name: each for each in archive if each.isfile()}
