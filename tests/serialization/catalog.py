@@ -10,6 +10,7 @@ import copyreg
 import io
 import json
 import lzma
+import math
 import pickle
 import pickletools
 from functools import partial
@@ -277,6 +278,7 @@ for name, make in {
         ["Abs", "Exp", "Sigmoid", "Softmax", "Softplus", "StickBreaking", "Tanh"], list
     ),
     **dict.fromkeys(["LowerCholesky", "PositiveDefinite"], list),
+    **dict.fromkeys(["Cat", "Stack"], lambda: [[D.ExpTransform(), D.TanhTransform()]]),
     "Affine": lambda: [1, 2],
     "Power": lambda: [p],
     "Reshape": lambda: [(2, 2), (4,)],
@@ -316,6 +318,19 @@ class Traced(nn.Module):
         return F.gelu(torch.relu(self.layer(x)) * self.scale).sum(0)[:1] + shift
 
 
+class Forms(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4))
+
+    def forward(self, x: torch.Tensor):
+        first, second = torch.split(self.layers(x), 1)
+        first = first[..., :4] / math.sqrt(x.shape[1])
+        second += F.softplus(-first).to(torch.float32) ** 2
+        mixed = torch.einsum("ij,ik->jk", first, second).masked_fill(first < 0, -math.inf)
+        return torch.cat([mixed.softmax(dim=-1), 1 / x]), torch.special.erf(x)
+
+
 def drawn(generator):
     return torch.rand(3, generator=generator)
 
@@ -348,6 +363,7 @@ add("Generator", lambda: moved(torch.Generator().manual_seed(3)), drawn)
 add("Generator-fresh", torch.Generator, drawn)
 add("PackedSequence", lambda: rnn.pack_sequence([x(2), x(3)], False), rnn.pad_packed_sequence)
 add("GraphModule", lambda: torch.fx.symbolic_trace(Traced()), run)
+add("GraphModule-forms", lambda: torch.fx.symbolic_trace(Forms()), run)
 add("max", lambda: x(2, 2).max(0), fields)
 add("topk", lambda: x(2, 2).topk(1), fields)
 add("linalg_qr", lambda: torch.linalg.qr(x(2, 2)), fields)

@@ -7,6 +7,7 @@ from importlib import import_module
 from types import ModuleType
 
 from opweave.compat import finder
+from opweave.core import names
 
 _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
@@ -18,6 +19,13 @@ def alias_child_interpreters() -> None:
     others = [entry for entry in entries if entry != _STARTUP_FOLDER]
     os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *others])
     os.environ["OPWEAVE_ALIAS"] = f"{sys.hexversion}:{os.path.realpath(sys.prefix)}"
+
+
+def _publish_loaded_modules() -> None:
+    finder.publish_loaded_modules()
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] == "opweave" and module is not None:
+            names.adopt(module)
 
 
 def as_torch() -> None:
@@ -44,7 +52,7 @@ def as_torch() -> None:
             "or start the program with `opweave run`."
         )
     finder.install()
-    finder.publish_loaded_modules()
+    _publish_loaded_modules()
     alias_child_interpreters()
 
 
@@ -53,5 +61,5 @@ def replace_link(name: str) -> ModuleType:
     finder.install()
     real = import_module("opweave" if name == "torch" else f"opweave.compat.{name}")
     sys.modules[name] = real
-    finder.publish_loaded_modules()
+    _publish_loaded_modules()
     return real

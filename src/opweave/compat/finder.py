@@ -63,6 +63,7 @@ def _publish_once_loaded(name: str, loader: SourceFileLoader) -> None:
         execute(module)
         if name in sys.modules:
             _publish(name, sys.modules[name])
+            import_module("opweave.core.names").adopt(sys.modules[name])
 
     loader.exec_module = exec_module  # type: ignore[method-assign]
 

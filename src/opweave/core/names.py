@@ -27,6 +27,7 @@ _MOVED = {
         "core.geometry": "Size",
         "core.quantization": "qscheme",
         "core.tensor": "Tensor",
+        "core.type_info": "finfo iinfo",
     },
     "torch._C": {"core.generator": "Generator"},
     "torch._tensor": {"operators.pickling": "_rebuild_from_type_v2"},
@@ -92,6 +93,9 @@ def adopt(module: ModuleType) -> None:
     """Give the members of one of our modules PyTorch's `__module__`."""
     global _is_adopting
     _is_adopting, own = True, module.__name__
+    if own == "opweave":  # These were loaded before it had said what it offers.
+        for early in {home for home, _ in _top_level().values()} & sys.modules.keys():
+            adopt(sys.modules[early])
     if not (own in _SUPPLIERS or home_of(own, "") or own.startswith("opweave.operators.")):
         return
     for value in list(vars(module).values()):

@@ -135,7 +135,7 @@ class _Reader:
             ):
                 self.scope[name] = found = self.result(value, name)
                 if isinstance(found, Proxy):
-                    self.tracer.create_arg(found)  # An attribute gets its node only when asked.
+                    found.node.name = name
             case _:
                 exec(ast.unparse(statement), self.scope)
 
