@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 import opweave as torch
@@ -55,3 +56,10 @@ def test_the_default_tensor_type_is_the_default_dtype():
         with pytest.raises(TypeError):
             torch.set_default_tensor_type(refused)
     assert [torch.typename(x) for x in (3, list, Fraction)] == ["int", "list", "fractions.Fraction"]
+
+
+@pytest.mark.parametrize("make", [torch.Tensor, torch.FloatTensor, torch.ones(1).new])
+def test_an_array_of_the_same_dtype_is_shared(make):
+    same, other = np.zeros(2, np.float32), np.zeros(2)
+    make(same)[0] = make(other)[0] = 5
+    assert (same.tolist(), other.tolist()) == ([5, 0], [0, 0])

@@ -49,6 +49,7 @@ def positions(x):
         lambda x: x.masked_select(x > 2),
         lambda x: x @ x.new_ones(1, 3, 2),
         lambda x: torch.kron(x, x),
+        lambda x: torch.complex(x, x),
         lambda x: torch.binomial(x, torch.ones_like(x)),
         lambda x: torch.poisson(x * 0),
     ],

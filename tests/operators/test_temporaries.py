@@ -6,6 +6,7 @@ from math import prod
 import pytest
 
 import opweave as torch
+from opweave.kernels import memory
 from opweave.nn import functional as F
 from opweave.utils._python_dispatch import TorchDispatchMode
 from tests.operators.harness import leaves
@@ -93,15 +94,40 @@ def test_bilinear_takes_many_rows_in_parts():
     torch.testing.assert_close(gradients, wanted, atol=1e-3, rtol=1e-4)
 
 
-def test_a_few_rows_of_a_table_are_updated_without_a_copy():
-    table = torch.zeros(1 << 16, 256, dtype=torch.bfloat16)
-    index, rows = torch.tensor([1, 1]), torch.ones(2, 256, dtype=torch.bfloat16)
-    table[:64].index_add_(0, index, rows).index_reduce_(0, index, rows, "mean")
-    tracemalloc.start()
-    try:
-        table.index_add_(0, index, rows).index_reduce_(0, index, rows, "mean")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < table.nbytes / 100
-    assert table[1, 0].item() == pytest.approx(16 / 9, 1e-2)
+@pytest.fixture
+def peak_bytes(monkeypatch):
+    """Measures the second of two calls, since the first loads code."""
+    monkeypatch.setattr(memory, "_LARGEST_RECYCLED", 0)  # tracemalloc can't see recycled blocks
+
+    def measure(call):
+        call()
+        tracemalloc.start()
+        try:
+            call()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return measure
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean"])
+def test_a_few_rows_of_a_table_are_updated_without_a_copy(peak_bytes, reduce):
+    table = torch.ones(1 << 14, 64, dtype=torch.bfloat16)
+    index, rows = torch.ones(2, 64, dtype=torch.int64), table[:2].clone()
+    assert peak_bytes(lambda: table.scatter_reduce_(0, index, rows, reduce)) < table.nbytes / 50
+    assert peak_bytes(lambda: table.index_add_(0, index[:, 0], rows)) < table.nbytes / 50
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *[(name, torch.uint8) for name in ("bincount", "unique", "median")],
+        ("unique_consecutive", torch.uint8),
+        ("count_nonzero", torch.bool),
+        ("histc", torch.float16),
+    ],
+)
+def test_narrow_elements_are_not_widened_all_at_once(peak_bytes, name, dtype):
+    labels = torch.ones(1 << 20, dtype=dtype)
+    assert peak_bytes(getattr(labels, name)) < 4.5 * labels.nbytes

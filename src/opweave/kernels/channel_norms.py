@@ -396,7 +396,8 @@ class _Sweeps:
             arrays = [each.reshape(shape) for each in arrays]
         samples, parts = len(arrays[0]), 1
         if self.interleaved and samples:
-            parts = count_parts(samples, arrays[0].size)
+            # A part's sums take as much memory as four rows.
+            parts = min(count_parts(samples, arrays[0].size), arrays[0].shape[1] // 4 or 1)
         sums = np.empty((samples, parts, 2, self.channels))
         sums_kernel(*self.variant)(*arrays, np.array(centres, np.float64, order="C")[:, None], sums)
         return sums

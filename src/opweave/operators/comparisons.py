@@ -66,7 +66,8 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     if rtol == 0 and atol == 0:
         return close
     if self._dtype.kind not in "fc":
-        self, other = self.double(), other.double()
+        exact = dtypes.float32 if self._dtype.itemsize < 4 else dtypes.float64
+        self, other = self.to(exact), other.to(exact)
     error = (self - other).abs()
     return close | (error.isfinite() & (error <= (other * rtol).abs() + atol))
 

@@ -16,7 +16,7 @@ from opweave.core.geometry import Size
 from opweave.core.storage import UntypedStorage
 from opweave.core.tensor import AnyTensor, Tensor
 from opweave.core.typed_storage import LEGACY_NAMES, TypedStorage
-from opweave.operators.creation import Device, checked_dtype, tensor
+from opweave.operators.creation import Device, as_tensor, checked_dtype, tensor
 
 
 def _construct(args: Sequence[Any], dtype: dtypes.dtype, device: Device) -> Tensor:
@@ -32,7 +32,9 @@ def _construct(args: Sequence[Any], dtype: dtypes.dtype, device: Device) -> Tens
         return aten.empty((0,), dtype=dtype, device=first.device).set_(first.untyped())
     if isinstance(first, Size):
         return aten.empty(first, dtype=dtype, device=device)
-    if isinstance(first, Sequence | np.ndarray):
+    if isinstance(first, np.ndarray):
+        return as_tensor(first, dtype, device)
+    if isinstance(first, Sequence):
         return tensor(first, dtype=dtype, device=device)
     if any(as_int(each) is UNFIT for each in args):
         found = ", ".join(type(each).__name__ for each in args)

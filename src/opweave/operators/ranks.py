@@ -6,11 +6,15 @@ from collections.abc import Callable
 from math import nan
 from typing import Any
 
+import numpy as np
+
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.storage import Array
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
-from opweave.operators.declare import composite
+from opweave.kernels.reduce import widened
+from opweave.operators.declare import Spec, composite, primitive
 from opweave.operators.declare.reducing import (
     check_kind,
     check_not_empty,
@@ -88,11 +92,26 @@ def _declare_median(name: str, skips_nan: bool) -> None:
         check_kind(self._dtype, "uif", NotImplementedError)
         return _chosen(self, dim, keepdim, middle)
 
-    @composite(f"{name}(Tensor self) -> Tensor", casts=False)
-    def whole(self: Tensor) -> Any:
-        if known(self.numel() == 0) and self.is_floating_point():
+    @primitive(f"{name}(Tensor self) -> Tensor", casts=False)
+    def whole(self: Tensor) -> Spec:
+        check_kind(self._dtype, "uif", NotImplementedError)
+        if not self.is_floating_point():
+            check_not_empty(self._shape, None)
+        return Spec((), self._dtype)
+
+    @whole.kernel
+    def _(out: Spec, self: Array) -> Any:
+        values = widened(self).flatten()
+        numbers = np.count_nonzero(values == values)
+        if not numbers or (numbers < len(values) and not skips_nan):
+            return np.nan
+        values.partition((numbers - 1) // 2)
+        return values[(numbers - 1) // 2]
+
+    @whole.decomposition
+    def _(self: Tensor) -> Any:
+        if known(self.numel() == 0):
             return self.new_full((), nan)
-        check_not_empty(self._shape, None)
         return along.body(self.reshape(-1), 0, False)[0].clone()
 
     whole.derivatives(self=lambda grad, self, result: shared_among_ties(grad, self, result, None))

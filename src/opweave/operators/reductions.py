@@ -197,7 +197,7 @@ _declare_quantifier("any", np.logical_or)
     tags=REDUCES,
 )
 def count_nonzero(self: Tensor, dim: Dims) -> Tensor:
-    return (self != 0).sum(dim)
+    return (self if self._dtype is dtypes.bool else self != 0).sum(dim)
 
 
 @composite("logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", tags=REDUCES)

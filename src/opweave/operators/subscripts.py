@@ -16,6 +16,8 @@ import numpy as np
 
 from opweave.core import dtypes
 from opweave.core.dispatch.arguments import UNFIT, as_number
+from opweave.core.dispatch.base import TransformType
+from opweave.core.dispatch.interpreters import Wrapper
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import OVERRIDES, handle_torch_function, has_torch_function
 from opweave.core.dispatch.public import tensor_method
@@ -73,6 +75,15 @@ def _normalized(item: Any) -> Any:
     )
 
 
+def _has_value(index: Tensor) -> bool:
+    """Whether `item()` gives one number for it, which in an export is a symbol."""
+    while isinstance(index, Wrapper):
+        if index._interpreter.transform is TransformType.Vmap:
+            return False
+        index = index._inner
+    return index._array is not None or (state.exporting and not index.is_meta)
+
+
 def _resolved(items: tuple[Any, ...]) -> tuple[list[Any], int]:
     """The normalized items, and the number of dimensions that they index."""
     found = [_normalized(item) for item in items]
@@ -88,9 +99,8 @@ def _resolved(items: tuple[Any, ...]) -> tuple[list[Any], int]:
             count += item.ndim
         else:
             count += 1
-            # Alone, an index without data selects the same elements if it stays a tensor.
-            is_read = item._array is not None or has_arrays
-            if not item._shape and item._dtype.kind in "iu" and is_read:
+            # Alone, an index that stays a tensor selects the same elements, but as a copy.
+            if not item._shape and item._dtype.kind in "iu" and (has_arrays or _has_value(item)):
                 found[place] = item.item()
     return found, count
 

@@ -42,8 +42,11 @@ def _runs(
     """The first of each run of equal items, the run that each item is in, and the runs' lengths."""
     items = x.reshape(-1) if dim is None else np.moveaxis(x, dim, 0)
     rows = widened(items).reshape(len(items), prod(items.shape[1:]))
-    order = np.arange(len(items))
-    if sort and rows.size:
+    order = None
+    if sort and dim is None and not inverse:  # places would take eight bytes for each element
+        items = np.sort(rows[:, 0], kind="stable" if rows.itemsize == 1 else None)
+        rows = items[:, None]
+    elif sort and rows.size:
         order = orders.order(rows[:, 0]) if rows.shape[1] == 1 else np.lexsort(rows.T[::-1])
         rows = rows[order]
     is_first = np.ones(len(items), bool)
@@ -51,11 +54,12 @@ def _runs(
     starts = np.flatnonzero(is_first)
     membership, lengths = np.empty(0, np.int64), np.empty(0, np.int64)
     if inverse or dim is not None:
-        membership = np.empty_like(order)
-        membership[order] = is_first.cumsum() - 1
+        membership = np.empty(len(items), np.int64)
+        membership[... if order is None else order] = is_first.cumsum() - 1
     if counts or dim is not None:
         lengths = np.diff(starts, append=len(items))
-    return np.moveaxis(items[order[starts]], 0, dim or 0), membership, lengths
+    firsts = items[starts if order is None else order[starts]]
+    return np.moveaxis(firsts, 0, dim or 0), membership, lengths
 
 
 _elements = primitive(
