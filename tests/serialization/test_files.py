@@ -59,6 +59,21 @@ def test_a_reader_keeps_the_whole_old_version(path):
         assert (torch.load(reader), torch.load(path)) == ("old", "new")
 
 
+def test_loads_during_the_saves_of_two_threads_are_whole(path):
+    def save():
+        for _ in range(40):
+            torch.save("old", path)
+
+    writers = [threading.Thread(target=save) for _ in range(2)]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        with open(path, "rb") as reader:
+            before = os.fstat(reader.fileno()).st_mtime_ns
+            assert torch.load(reader) == "old"
+            assert os.fstat(reader.fileno()).st_mtime_ns == before
+
+
 @as_root
 def test_owner_group_and_mode_are_kept_by_an_atomic_save(path):
     os.chown(path, 1234, 4321)

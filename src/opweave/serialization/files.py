@@ -92,9 +92,18 @@ def _is_held_for_writing(file: os.stat_result) -> bool:
     return False
 
 
-def _is_known_by_name_only(file: os.stat_result) -> bool:
-    # An empty file has nothing to lose, and whoever made it may be waiting on a handle.
-    return file.st_nlink == 1 and file.st_size > 0 and not _is_held_for_writing(file)
+def _is_known_by_name_only(path: str) -> bool:
+    """Whether nobody would be left with the old file if another took its place."""
+    # While it is open, no other writer's draft can get its inode number.
+    pin = os.open(path, getattr(os, "O_PATH", os.O_RDONLY))
+    try:
+        file = os.fstat(pin)
+        # An empty file has nothing to lose, and whoever made it may be waiting on a handle.
+        if file.st_nlink == 1 and file.st_size > 0 and not _is_held_for_writing(file):
+            return True
+        return not os.path.samestat(file, os.stat(path))  # Another writer has just replaced it.
+    finally:
+        os.close(pin)
 
 
 def _fill(target: IO[bytes], source: IO[bytes]) -> None:
@@ -155,7 +164,8 @@ def replacing(
         raise RuntimeError(f"Parent directory {folder} does not exist.")
     if old is not None and not os.access(path, os.W_OK, effective_ids=True):
         raise PermissionError(errno.EACCES, "the file is write-protected", path)
-    if old is not None and not (old.st_nlink and os.access(folder, os.W_OK, effective_ids=True)):
+    is_beside = os.path.exists(target) and os.access(folder, os.W_OK, effective_ids=True)
+    if old is not None and not is_beside:
         folder = tempfile.gettempdir()
     model = path if old is not None else like if like and os.path.isfile(like) else None
     draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.partial")
@@ -167,9 +177,9 @@ def replacing(
             is_alike = model is None or _copy_attributes(model, file.fileno())
             if is_precious or old is not None:
                 os.fsync(file.fileno())
-        if old is None:
+        if old is None or not os.path.exists(path):
             os.replace(draft, target)
-        elif not (is_alike and _is_known_by_name_only(old) and _renamed(draft, target)):
+        elif not (is_alike and _is_known_by_name_only(path) and _renamed(draft, target)):
             _overwrite(path, draft)
     finally:
         with contextlib.suppress(FileNotFoundError):
