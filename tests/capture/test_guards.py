@@ -338,6 +338,17 @@ def test_a_patched_property_and_a_method_that_was_saved(monkeypatch):
     assert plain(fast(X)) == plain(X[None] * 2)
 
 
+def test_a_patch_that_one_of_our_functions_uses(monkeypatch):
+    def function(x):
+        return nn.functional.normalize(x, dim=0)
+
+    fast = torch.compile(function, backend="aot_eager")
+    before = plain(fast(X))
+    for patch in (torch.Tensor.mul, torch.Tensor.add):
+        monkeypatch.setattr(torch.Tensor, "__truediv__", patch)
+        assert plain(fast(X)) == plain(function(X)) != before
+
+
 def test_a_quantized_weight_stays_live():
     layer = torch.quantize(nn.Linear(3, 4, bias=False))
     assert plain(compiled(lambda x: layer.weight @ x, fullgraph=True)(X)) == plain(layer.weight @ X)

@@ -25,6 +25,7 @@ from opweave.capture.values import ATOMS, NATIVE_FIELDS, NATIVE_METHODS, SYMBOLI
 from opweave.core.dispatch.namespaces import OpOverloadPacket
 from opweave.core.state import state
 from opweave.core.tensor import Tensor
+from opweave.core.tensor_methods import TensorMethods
 from opweave.fake import FakeTensor
 from opweave.nn.base.members import Shortcut
 
@@ -194,6 +195,17 @@ class Attributes(Outside):
             return False
         kind = self.type_of(member)
         return any(self.member(kind, name) is not NULL for name in ("__set__", "__delete__"))
+
+    def guard_patches(self) -> None:
+        """Rely on which operators of `Tensor` are patched, since functions that are nodes use them.
+
+        The built-in ones are inherited, so a patch is an entry of the class's own table.
+        """
+        table = self.guards.constant(vars(Tensor))
+        self.guards.require(f"len({table}) == {len(vars(Tensor))}", "Tensor has the same patches")
+        for name in sorted(vars(Tensor).keys() & vars(TensorMethods).keys()):
+            if type(vars(Tensor)[name]) is FunctionType:
+                self.member(Tensor, name)
 
     def is_patched(self, tensor: Any, *names: str) -> bool:
         """Whether a program has put code of its own in place of one of a tensor's members."""

@@ -20,15 +20,17 @@ class Stance(NamedTuple):
 
 
 DEFAULT_STANCE = Stance("default")
+_OLDER_NAMES = {
+    "recompile_limit": "cache_size_limit",
+    "accumulated_recompile_limit": "accumulated_cache_size_limit",
+    "fail_on_recompile_limit_hit": "fail_on_cache_limit_hit",
+}
+_SYNONYMS = _OLDER_NAMES | {old: new for new, old in _OLDER_NAMES.items()}
 
 
 def check_limit(name: str, limit: object) -> None:
     if not isinstance(limit, int | float):
         raise TypeError(f"{name} must be a number, not {type(limit).__name__}")
-
-
-def _alias(name: str) -> property:
-    return property(lambda self: getattr(self, name), lambda self, new: setattr(self, name, new))
 
 
 def _is_on(variable: str) -> bool:
@@ -57,19 +59,15 @@ class Config(ModuleType):
         self.stance = DEFAULT_STANCE
         vars(self).update(INERT | FIXED)
 
-    cache_size_limit = _alias("recompile_limit")
-    accumulated_cache_size_limit = _alias("accumulated_recompile_limit")
-    fail_on_cache_limit_hit = _alias("fail_on_recompile_limit_hit")
-
     def __setattr__(self, name: str, value: Any) -> None:
         is_built = FIXED.keys() <= vars(self).keys()
-        if is_built and not (hasattr(self, name) or name.startswith("__")):
+        if is_built and not (name in vars(self) or name.startswith("__")):
             raise AttributeError(f"{self.__name__}.{name} does not exist")
         if name in FIXED and value != FIXED[name]:
             raise NotImplementedError(f"compile supports only {name}={FIXED[name]!r}")
-        if name in ("recompile_limit", "accumulated_recompile_limit"):
+        if name in _SYNONYMS and name.endswith("_limit"):
             check_limit(name, value)
-        super().__setattr__(name, value)
+        vars(self).update(dict.fromkeys((name, _SYNONYMS.get(name, name)), value))
 
     def patch(self, arg1: Any = None, arg2: Any = None, **changes: Any) -> Any:
         """Change settings inside a `with` block or a decorated function.

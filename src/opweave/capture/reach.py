@@ -104,6 +104,7 @@ class Reach:
         if is_a(value, (type, ModuleType, np.ndarray)):
             return []
         if is_a(value, _WRAPPERS):
+            is_state |= kind is partial and not is_library(getattr(value.func, "__module__", None))
             return [(each, is_state) for each in gc.get_referents(value)]
         is_users = is_a(value, Module) or not is_library(kind.__module__)
         is_state |= is_users

@@ -23,6 +23,13 @@ _MOST_LINES = 10
 Saved = tuple[list[Any], list[Any]]
 
 
+def _position(generator: Generator) -> tuple[Any, float | None]:
+    """What `get_state` tells, in a twentieth of its time."""
+    with drawing:
+        generator._stream()
+        return generator._engine_state().copy(), generator._spare_normal
+
+
 class Recovery(NamedTuple):
     """How to go back to the start of a graph."""
 
@@ -36,10 +43,7 @@ class Recovery(NamedTuple):
 
     def save(self, inputs: Sequence[Any]) -> Saved:
         arrays = [inputs[position]._array.copy() for position in self.inputs]
-        if not self.generators:
-            return arrays, []
-        with drawing:  # `get_state` takes ten times as long
-            return arrays, [(x._stream().get_state(), x._spare_normal) for x in self.generators]
+        return arrays, [*map(_position, self.generators)]
 
     def undo(self, error: BaseException, inputs: Sequence[Any], saved: Saved | None) -> bool:
         """Whether Python should start over. If not, the error is to be raised as it is."""
@@ -50,7 +54,8 @@ class Recovery(NamedTuple):
                     note_write(tensor)
             with drawing:
                 for generator, (words, spare) in zip(self.generators, saved[1], strict=True):
-                    generator._stream().set_state(words)
+                    generator._stream()
+                    generator._engine_state()[:] = words
                     generator._spare_normal = spare
         if is_interrupt(error) or isinstance(error, CompilerFaultWarning):
             return False

@@ -234,7 +234,8 @@ class _Attempt:
         rebuild = rebuilder.finish(result)
         self._check_copies(rebuilder.outputs)
         tracer.guard_aliasing()
-        has_graph = bool(recorder.calls)
+        if has_graph := bool(recorder.calls):
+            tracer.guard_patches()
         module = recorder.finish(rebuilder.outputs, where) if has_graph else None
         inputs = list(recorder.inputs.values()) if has_graph else []
         calls = (x for x in recorder.graph.nodes if has_graph and x.op.startswith("call_"))
