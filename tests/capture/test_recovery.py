@@ -76,7 +76,7 @@ def resumed(x, index, log):
 
 def custom(x, index, log):
     log.append("first")
-    x.add_(1)
+    x[0] += 1
     return pick(x, index)  # fails
 
 
@@ -93,21 +93,40 @@ def failure(function, width):
 
 @pytest.mark.parametrize("backend", ["eager", "inductor"])
 @pytest.mark.parametrize("width", [2, 5000])
-@pytest.mark.parametrize(
-    "function", [whole, row, cache, drawing, handled, suppressed, resumed, custom]
-)
+@pytest.mark.parametrize("function", [whole, row, cache, drawing, handled, suppressed, resumed])
 def test_a_failure_leaves_the_effects_of_an_eager_call(function, width, backend):
     want, draw = failure(function, width)[0], torch.rand(1).item()
-    for fullgraph in (False, True)[: 1 + (function not in (resumed, custom))]:
+    for fullgraph in (False, True)[: 1 + (function is not resumed)]:
         fast = torch.compile(function, backend=backend, fullgraph=fullgraph)
         for _ in range(2):
             got, text = failure(fast, width)
             assert (got, torch.rand(1).item()) == (want, draw) and "# fails" in text
 
 
-def test_a_full_graph_with_a_custom_operator_keeps_no_effect():
-    got, text = failure(torch.compile(custom, fullgraph=True), 2)
-    assert got == plain([torch.zeros(3, 2), []]) and "pick(x, index)  # fails" in text
+@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("width", [2, 5000])
+def test_a_graph_with_a_custom_operator_keeps_all_effects_or_none(width, fullgraph):
+    got, text = failure(torch.compile(custom, fullgraph=fullgraph), width)
+    assert got in (plain([torch.zeros(3, 2), []]), failure(custom, width)[0])
+    assert "pick(x, index)  # fails" in text
+
+
+def test_a_handler_sees_a_custom_operator_fail_but_a_finally_breaks_no_graph():
+    def tidy(x, index):
+        try:
+            return pick(x + 1, index)
+        finally:
+            x = None
+
+    def function(x, index):
+        try:
+            return tidy(x, index)
+        except (IndexError, RuntimeError):
+            return -x
+
+    x, fast = torch.ones(3), compiled(tidy)
+    assert plain(compiled(function)(x, BAD)) == plain(-x)
+    assert fast(x, GOOD).item() == 2 and len(fast.graphs[0].graph.nodes) == 5
 
 
 def test_a_large_cache_is_not_copied():
@@ -226,3 +245,17 @@ def test_an_interrupt_leaves_the_modes_and_the_function_usable(error, is_warm):
             assert interrupted(call, error, count) < count, "the interrupt was swallowed"
         assert modes.current() == before and not (modes.is_intercepted() or state.capturing)
         assert fast(GOOD).item() == 4
+
+
+def test_an_attribute_that_is_set_back_costs_no_copy():
+    def function(x, index, options):
+        before, options["busy"] = options["busy"], True
+        try:
+            x[GOOD] = 7
+            return pick(x, index)
+        finally:
+            options["busy"] = before
+
+    program = Program(Settings(registry.eager, False, None))
+    program(function, (torch.zeros(3, 5000), GOOD, {"busy": False}), {})
+    assert [each.needs_saving for each in program.segments] == [False]

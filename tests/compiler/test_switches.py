@@ -230,6 +230,18 @@ def test_a_compiled_function_is_freed(make):
     assert reference() is None
 
 
+def test_a_module_whose_identity_matters_is_freed():
+    class Keyed(nn.Module):
+        def forward(self, x):
+            return x + {self: 1}[self]
+
+    reference = weakref.ref(model := Keyed())
+    assert plain(compiled(model, fullgraph=True)(X)) == plain(X + 1)
+    del model
+    gc.collect()
+    assert reference() is None
+
+
 def test_compiling_again_finds_the_graphs_unless_isolated():
     def backend(graph, inputs):
         graphs.append(graph)

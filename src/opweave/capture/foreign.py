@@ -53,8 +53,8 @@ class ForeignCalls(Attributes):
         reach, name = self._reach(function), name_of(function)
         is_first = id(function) not in self._foreign
         self._foreign.setdefault(id(function), (function, reach, self.steps))
-        # Where a break is allowed, this does not depend on the reach's being complete.
-        is_doubtful = reach.has_users_code and not (self.fullgraph or is_traced_through)
+        # A later call may write to another object, so where a break is allowed, any state counts.
+        is_doubtful = bool(reach.objects) and not (self.fullgraph or is_traced_through)
         if self._has_written_in(reach) or (is_doubtful and (self.effects or self.tokens)):
             raise Break(f"{name} may read Python state that the graph has changed")
         has_effects = is_traced_through and reach.has_effects

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from opweave.capture.errors import is_interrupt
 from opweave.capture.script import Script, listed
 from opweave.core.symbolic import OPERATIONS, Expr, ShapeEnv, Symbol, Term, fold
 from opweave.core.symbolic.expr import COMPARISONS
+from opweave.nn.modules.module import Module
 
 _CALLEE = ("fn", "self")
 _SIGNS = {"add": "+", "mul": "*", "sub": "-", "floordiv": "//", "mod": "%"} | COMPARISONS
@@ -114,7 +116,10 @@ class Guards(Script):
             self.lines.append(f"if not ({condition}): return {len(self.lines)}")
 
     def same(self, source: Source, value: Any) -> None:
-        if source.name != (name := self.constant(value)):
+        if not self.is_constant(source.name, value):
+            # A module's graphs are kept for as long as it lives, so they must not keep it alive.
+            is_module = issubclass(type(value), Module)
+            name = f"{self.constant(weakref.ref(value))}()" if is_module else self.constant(value)
             self.require(f"{source.name} is {name}", f"{source.path} is {brief(value)}")
 
     def of_type(self, source: Source, kind: type) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from opweave.capture.errors import Location
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.modes import TorchDispatchMode
 from opweave.core.dispatch.tags import Tag
@@ -25,6 +26,17 @@ _OVERWRITES = frozenset(
 )
 _READS_NO_VALUES = re.compile("^new_|^sym_|_like$")
 _PICKS_ELEMENTS = re.compile("index|scatter|put")
+
+
+class Hazard(NamedTuple):
+    """A recorded call that can fail on its data."""
+
+    step: int
+    location: Location
+    effects: int  # how many writes to Python's objects come before it
+    # The kinds of handler around it, and of those that an error at the graph's start would miss.
+    handlers: set[str]
+    missed: set[str]
 
 
 def memory_of(tensor: Tensor) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
@@ -66,7 +67,6 @@ class Reach:
     """
 
     def __init__(self, function: Any) -> None:
-        self.has_users_code = False
         self.objects: dict[int, Any] = {}  # those that can change
         self.tensors: list[Tensor] = []
         self.variables: dict[tuple[int, str], dict[str, Any]] = {}  # globals, and their scopes
@@ -124,19 +124,22 @@ class Reach:
 
     def _named_by(self, function: FunctionType) -> list[Any]:
         """The globals that a function names, and those of the user's modules among them."""
-        self.has_users_code = True
-        code, names = function.__code__, set[str]()
+        code, names, found = function.__code__, set[str](), list[Any]()
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for each in _instructions(code):
             self.changes_objects |= _changes_an_object(each)
             action, _, place = each.opname.partition("_")
             if place in ("GLOBAL", "ATTR", "METHOD", "FROM"):
                 names.add(each.argval)
+            elif each.opname == "IMPORT_NAME":
+                found += [sys.modules.get(x) for x in (each.argval, each.argval.partition(".")[0])]
+            elif each.opname == "LOAD_CONST" and type(each.argval) is str:
+                names.add(each.argval)  # for `getattr` and `globals()`
             if action in ("STORE", "DELETE") and place in ("GLOBAL", "ATTR"):
                 self._assigned.add(each.argval)
             elif action in ("STORE", "DELETE") and place == "DEREF" and each.argval in cells:
                 self._assigned_cells.add(id(cells[each.argval]))
-        found = gc.get_referents(*cells.values())
+        found += gc.get_referents(*cells.values())
         scopes = [function.__globals__]
         for scope in scopes:
             self.variables.update(dict.fromkeys(((id(scope), name) for name in names), scope))

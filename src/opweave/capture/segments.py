@@ -27,7 +27,7 @@ from opweave.capture.guards import Check, Guards
 from opweave.capture.hazards import memory_of
 from opweave.capture.memo import Memo
 from opweave.capture.rebuilding import Rebuilder
-from opweave.capture.recovery import Recovery, what_to_save
+from opweave.capture.recovery import Recovery, plan_recovery
 from opweave.capture.script import listed
 from opweave.capture.tracer import TooLong, Tracer
 from opweave.core.state import state
@@ -202,7 +202,7 @@ class _Attempt:
             if memory_of(copy) in shown or memory_of(copy) in self.tracer.recorder.watcher.written:
                 raise Break("a quantized weight is written to, or outlives the graph", step=step)
 
-    def _check_ending(self, is_repeatable: bool) -> None:
+    def _check_ending(self) -> None:
         tracer = self.tracer
         tracer.check_sharing()
         for left in (tracer.handled, *tracer.tokens):
@@ -213,21 +213,11 @@ class _Attempt:
             if generator.gi_suspended and frame.is_protected and not tracer.closes_idly(generator):
                 step = tracer.births[id(generator)][1]
                 raise Break("a generator is left inside a `try` or `with`", step=step)
-        if not (is_repeatable or tracer.first_attempt is None or tracer.fullgraph):
-            reason = "an operator may fail in a `try` or after a side effect, and can't be undone"
-            raise Break(reason, step=tracer.first_attempt)
 
     def finish(self, result: Any, where: Location) -> Callable[[Break | None], Segment]:
         """End the trace. What is left to do needs the thread's modes as they were."""
         tracer, recorder = self.tracer, self.tracer.recorder
-        generators = list(recorder.watcher.generators.values())
-        if tracer.hazards or tracer.first_attempt is not None:
-            at_any_cost = tracer.fullgraph and tracer.first_attempt is not None
-            is_repeatable, saved = what_to_save(recorder, at_any_cost)
-        else:
-            acts = recorder.watcher.is_opaque or generators or recorder.written_inputs()
-            is_repeatable, saved = not acts, []
-        self._check_ending(is_repeatable)
+        self._check_ending()
         rebuilder, last_modes = Rebuilder(tracer), modes.current()
         if result is NULL:
             result = tuple([(tuple(each.slots), tuple(each.stack)) for each in tracer.frames])
@@ -238,14 +228,7 @@ class _Attempt:
             tracer.guard_patches()
         module = recorder.finish(rebuilder.outputs, where) if has_graph else None
         inputs = list(recorder.inputs.values()) if has_graph else []
-        calls = (x for x in recorder.graph.nodes if has_graph and x.op.startswith("call_"))
-        recovery = Recovery(
-            is_repeatable,
-            [position for position, node in enumerate(recorder.inputs) if node in saved],
-            generators if is_repeatable else [],
-            list(tracer.hazards or dict.fromkeys(node.meta["location"] for node in calls)),
-            tracer.handles_hazard,
-        )
+        recovery = plan_recovery(tracer)
 
         def build(interruption: Break | None) -> Segment:
             examples = [example for _, example in inputs]

@@ -13,6 +13,7 @@ from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame, Unread
 from opweave.capture.errors import Break, Location, is_interrupt
 from opweave.capture.foreign import ForeignCalls
+from opweave.capture.hazards import Hazard
 from opweave.capture.marks import Treatment
 from opweave.capture.reach import overloads
 from opweave.capture.values import ATOMS, NATIVE_METHODS, SYMBOLIC, is_a, name_of
@@ -60,14 +61,9 @@ class Tracer(ForeignCalls):
         self.births: dict[int, tuple[Any, int]] = {}
         self.failures: dict[int, Location] = {}
         self.generators: list[tuple[Any, Frame]] = []
-        # If a graph fails and can't start over, the handlers at its start get the error, and its
-        # writes to Python's objects are dropped. These are the handlers, by frame, and the first
-        # step that calls an operator for which either would be wrong.
+        # If a graph fails and can't start over, the handlers at its start get the error.
         self.resumed_in: list[tuple[Frame, Any]] = []
-        self.first_attempt: int | None = None
-        # The lines that can fail on data, and whether there is a handler around one.
-        self.hazards: dict[Location, None] = {}
-        self.handles_hazard = False
+        self.hazards: list[Hazard] = []
         # Whether `allow_in_graph` functions that share state may be interpreted, and one was.
         self.may_inline, self.has_inlined = True, False
         # Copies that operators gave in place of live views, with their steps.
@@ -226,10 +222,6 @@ class Tracer(ForeignCalls):
         where = self.location()
         self.env.location = where.filename, where.line
         is_built_in = method is not None or tensors.is_built_in(function)
-        if self.first_attempt is None and any(
-            not frame.slots or frame.current.handler != at for frame, at in self.resumed_in
-        ):
-            self.first_attempt = self.steps
         args, kwargs = [*map(self.operand, args)], kwargs and self.operand(kwargs)
         hazards = self.recorder.watcher.hazards
         try:
@@ -237,7 +229,8 @@ class Tracer(ForeignCalls):
         except Break as found:
             # Operators refuse fakes with a `RuntimeError`.
             is_odd = is_built_in and not isinstance(found.__cause__, RuntimeError)
-            if is_odd and isinstance(found.__cause__, Exception) and not self._has_handler():
+            is_handled = any(frame.protection() == "except" for frame in self.frames)
+            if is_odd and isinstance(found.__cause__, Exception) and not is_handled:
                 found.suspect = found.__cause__
             raise
         if self.recorder.watcher.hazards > hazards:
@@ -248,20 +241,20 @@ class Tracer(ForeignCalls):
             raise Break(f"{name_of(function)} gives a {type(result).__name__}")
         return result
 
-    def _has_handler(self) -> bool:
-        return any(frame.can_catch() for frame in self.frames)
-
     def note_hazard(self, where: Location, never: frozenset[str] = frozenset()) -> None:
         """What was just recorded can fail on its data, though not with the errors in `never`."""
-        self.hazards[where] = None
-        catching = [each for each in self.frames if each.can_catch(never)]
-        self.handles_hazard |= bool(catching)
-        # A handler at the graph's start does get the error, but with the locals of that moment.
-        is_missed = self.frames[-1] in catching or any(
-            (each, each.current.handler) not in self.resumed_in for each in catching
-        )
-        if (self.effects or is_missed) and self.first_attempt is None:
-            self.first_attempt = self.steps
+        has_moved = any(not x.slots or x.current.handler != at for x, at in self.resumed_in)
+        handlers, missed = set(), {"except"} if has_moved else set()
+        for frame in self.frames:
+            if kind := frame.protection(never):
+                handlers.add(kind)
+                # A handler at the graph's start gets the error with the locals of that moment.
+                if (
+                    frame is self.frames[-1]
+                    or (frame, frame.current.handler) not in self.resumed_in
+                ):
+                    missed.add(kind)
+        self.hazards.append(Hazard(self.steps, where, len(self.effects), handlers, missed))
 
     def interpret(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """The frame for a call of a Python function, or its generator."""

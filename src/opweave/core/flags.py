@@ -140,6 +140,8 @@ def by_flags(choose: Callable[[], Kernel]) -> Layer:
 
 
 tuned_kernels = Flag("mkldnn.enabled", True, picks_kernels=True)
+# How many kernels of built-in operators a `Library` has replaced. Compiled code would skip them.
+replaced_kernels = Flag("replaced_kernels", 0)
 
 _generic = Precision("")
 _cpu, _cuda = Precision("mkldnn.", _generic), Precision("cuda.", _generic)

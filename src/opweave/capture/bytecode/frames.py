@@ -11,6 +11,7 @@ from opweave.capture.errors import Location
 
 _OURS = frozenset({"opweave", "torch"})  # Under the alias, public names claim PyTorch's modules.
 _LIBRARIES = sys.stdlib_module_names | _OURS | {"numpy"}
+_LINE_WITHOUT_COLUMNS = b"\xe8\x00"  # an entry of `co_linetable`, for one instruction
 
 
 def is_library(module: object) -> bool:
@@ -109,9 +110,10 @@ class Frame:
             inner = inner.tb_next
         filename, line, name = self.location
         code = _blank.__code__.replace(co_filename=filename, co_name=name, co_firstlineno=line)
+        code = code.replace(co_linetable=_LINE_WITHOUT_COLUMNS * (len(code.co_code) // 2))
         # A generator that has not started has a frame, and no caller for it to keep alive.
         frame = FunctionType(code, self.globals)().gi_frame
-        error.__traceback__ = TracebackType(inner, frame, -1, line)
+        error.__traceback__ = TracebackType(inner, frame, 0, line)
 
     @property
     def is_protected(self) -> bool:
@@ -119,26 +121,31 @@ class Frame:
         handler = self.current.handler
         return bool(handler and self.code.instructions[handler.target].name == "PUSH_EXC_INFO")
 
-    def can_catch(self, ignored: frozenset[str] = frozenset()) -> bool:
-        """Whether any `try` or `with` would see an error of the current instruction.
+    def protection(self, ignored: frozenset[str] = frozenset()) -> str | None:
+        """What would see an error of the current instruction: "except", only "finally", or nothing.
 
-        A `try` that catches only the `ignored` built-in classes does not count, nor does one of
-        opweave's own blocks.
+        A `with` may swallow the error, so it counts as an "except". opweave's own blocks don't,
+        nor does a `try` that catches only the `ignored` built-in classes.
         """
-        handler, instructions = self.current.handler, self.code.instructions
+        handler, instructions, found = self.current.handler, self.code.instructions, None
         while handler is not None:
-            first, second = instructions[handler.target : handler.target + 2]
-            names = self.code.clauses[handler.target] or ("",)
-            is_ignored = ignored.issuperset(names) and self.globals.keys().isdisjoint(names)
-            is_with = second.name == "WITH_EXCEPT_START"
+            first, *later = instructions[handler.target :]
             if first.name != "PUSH_EXC_INFO":  # It only tidies the stack, and raises again.
-                later = instructions[handler.target :]
-                handler = next((each.handler for each in later if each.name == "RERAISE"), None)
-            elif is_ignored or (is_with and _is_ours(self.stack[handler.depth - 1])):
-                handler = first.handler
+                handler = next((x.handler for x in (first, *later) if x.name == "RERAISE"), None)
+                continue
+            if later[0].name == "WITH_EXCEPT_START":
+                if not _is_ours(self.stack[handler.depth - 1]):
+                    return "except"
+            elif later[0].name == "POP_TOP" or any(
+                each.name == "CHECK_EXC_MATCH" and each.handler == first.handler for each in later
+            ):
+                names = self.code.clauses[handler.target] or [""]
+                if not (ignored.issuperset(names) and self.globals.keys().isdisjoint(names)):
+                    return "except"
             else:
-                return True
-        return False
+                found = "finally"
+            handler = first.handler
+        return found
 
 
 def _is_ours(leave: Any) -> bool:
