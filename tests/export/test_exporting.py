@@ -83,7 +83,7 @@ def test_nested_inputs_keywords_and_fixed_values():
 
 def test_a_fixed_axis_names_the_line():
     line = inspect.currentframe().f_lineno + 1
-    model = Call(lambda x: x * len(x))
+    model = Call(lambda x: x @ torch.ones(3))
     with pytest.raises(ConstraintViolationError, match=f"test_exporting.py:{line} fixes n at 3"):
         export(model, (torch.ones(3),), dynamic_shapes=({0: Dim("n")},))
     program = export(model, (torch.ones(3),), dynamic_shapes=({0: Dim.AUTO},))
@@ -91,15 +91,22 @@ def test_a_fixed_axis_names_the_line():
         program.module()(torch.ones(4))
 
 
-def test_only_branches_that_matter_limit_an_axis():
-    shapes = ({0: Dim("n")},)
-    short_cut = Call(lambda x: x if x.shape[0] == 1 else x.cumsum(0))
-    module = export(short_cut, (torch.ones(1),), dynamic_shapes=shapes).module()
-    assert module(torch.ones(1)).tolist() == [1] and module(torch.ones(2)).tolist() == [1, 2]
-    branching = Call(lambda x: x + 1 if x.shape[0] > 4 else x)
-    with pytest.raises(ConstraintViolationError, match="n = 5"):
-        export(branching, (torch.ones(3),), dynamic_shapes=shapes)
-    assert export(branching, (torch.ones(3),), dynamic_shapes=({0: Dim("n", max=4)},))
+@pytest.mark.parametrize("entry", [{0: Dim("n")}, [Dim("n")], ({0: Dim("n")},), ([Dim("n")],)])
+def test_a_single_star_argument_takes_its_entry_bare_or_in_a_sequence(entry):
+    program = export(Call(torch.neg), (torch.ones(3),), dynamic_shapes=(entry,))
+    assert program.module()(torch.ones(2)).tolist() == [-1, -1]
+
+
+def test_strict_is_refused():
+    with pytest.raises(NotImplementedError, match="strict=True"):
+        export(nn.ReLU(), (torch.ones(1),), strict=True)
+
+
+def test_a_write_to_a_quantized_weight_is_refused():
+    layer = torch.quantize(nn.Sequential(nn.Linear(4, 4)))
+    model = Call(lambda x: (layer[0].weight.data.zero_(), layer(x))[1])
+    with pytest.raises(NotImplementedError, match="quantized weight"):
+        export(model, (torch.ones(1, 4),))
 
 
 def test_decompositions_expand_composites_or_follow_a_table():

@@ -10,7 +10,7 @@ import pytest
 
 import opweave as torch
 from opweave import nn
-from opweave.export import ConstraintViolationError, Dim
+from opweave.export import Dim
 from opweave.onnx import errors, files, registry
 from opweave.testing import assert_close
 
@@ -115,40 +115,28 @@ def test_every_unsupported_call_is_listed_with_its_line():
     assert f"{__file__}:{line}: it needs opset 18" in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x * len(x),
-        lambda x: x + 1 if x.shape[0] > 100 else x,
-        lambda x: x + 1 if x.shape[0] == 1 else x,
-        lambda x: x + 1 if x.shape[0] % 2 else x,
-        lambda x: x + 1 if x.shape[0] > 10**6 else x,
-        lambda x: x.squeeze(),
-    ],
-)
-@pytest.mark.parametrize("size", [1, 4])
-def test_code_that_depends_on_a_dynamic_axis_is_refused_with_its_line(function, size):
-    with pytest.raises(ConstraintViolationError, match=f"py:{function.__code__.co_firstlineno} "):
-        torch.onnx.export(function, torch.ones(size), dynamic_axes={"x": [0]})
-
-
-def test_a_branch_is_found_where_the_smallest_sizes_are_refused():
-    def function(x):
-        return (x + 1 if x.shape[0] < 10 else x).unfold(0, 4, 1)
-
-    with pytest.raises(ConstraintViolationError, match="x_dim0 = 9"):
-        torch.onnx.export(function, torch.ones(12), dynamic_axes={"x": [0]})
-
-
-def test_axes_are_merged_only_if_they_have_no_names():
-    def function(x, y):
-        return x + y if x.shape == y.shape else x
-
+def test_axes_without_names_are_merged_where_an_operator_needs_that():
     args = torch.ones(3), torch.ones(3)
-    graph = torch.onnx.export(function, args, dynamic_axes={"x": [0], "y": [0]}).model.graph
-    assert graph.inputs[0].shape == graph.inputs[1].shape
-    with pytest.raises(ConstraintViolationError, match="one name"):
-        torch.onnx.export(function, args, dynamic_axes={"x": {0: "m"}, "y": {0: "n"}})
+    program = torch.onnx.export(lambda x, y: x + y, args, dynamic_axes={"x": [0], "y": [0]})
+    assert program.model.graph.inputs[0].shape == program.model.graph.inputs[1].shape
+    program = torch.onnx.export(
+        lambda x, y: x + y, args, dynamic_axes={"x": {0: "m"}, "y": {0: "n"}}
+    )
+    for m, n in ((2, 2), (1, 4), (4, 1)):
+        assert program(torch.ones(m), torch.ones(n))[0].tolist() == [2] * max(m, n)
+
+
+def test_the_branches_of_a_file_share_its_weights():
+    layer = nn.Linear(64, 64)
+
+    def function(x):
+        return layer(x).sin() if x.shape[1] > 4 else layer(x * 2)
+
+    program = torch.onnx.export(
+        function, torch.ones(1, 2, 64), dynamic_axes={"x": [1]}, verify=True
+    )
+    assert "If" in node_types(program) and files.stored_bytes(program.model) < 1.1 * 64 * 65 * 4
+    assert any(shapes[0][1] > 4 for shapes, _ in program.verification)
 
 
 def test_a_registered_lowering_is_used_and_verified(own_registry, tmp_path):

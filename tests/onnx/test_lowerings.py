@@ -110,7 +110,7 @@ def test_quantized_hardswish_requantizes():
 def test_random_draws_are_independent_and_have_their_distributions():
     def draw(x):
         return (
-            x.uniform_(1, 3).clone(),
+            x.clone().uniform_(1, 3),
             torch.randn_like(x) - torch.randn_like(x),
             torch.randint_like(x, 4),
         )

@@ -223,8 +223,9 @@ class Function:
         elif kwargs:
             args = _all_positional(cls.forward, (None, *args), kwargs)[1:]
         if state.interpreters:
-            if state.interpreters[-1].inlines_functions:
-                return cls.forward(*args if separate else (cls._backward_cls(args), *args))
+            if (level := state.interpreters[-1]).inlines_functions:
+                given = args if separate else (cls._backward_cls(args), *args)
+                return level.inline(cls, args, functools.partial(cls.forward, *given))
             if not separate:
                 raise RuntimeError(
                     f"to be used with vmap, grad and the other transforms, {cls.__name__} must "

@@ -110,6 +110,11 @@ def _stretches(size: int, other: int) -> bool:
     return _hint(size) == 1 != _hint(other) and bool(size == 1)
 
 
+def _is_one(*sizes: int) -> bool:
+    """Asked before refusing sizes, so that a trace knows that the refusal does not cover 1."""
+    return any(size == 1 for size in sizes)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of `shapes` expand to."""
     result = [*max(shapes or [()], key=len)]
@@ -120,7 +125,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 continue
             if known(other == 1) or _stretches(other, size):
                 result[dim] = size
-            elif not (_stretches(size, other) or expect_true(size == other)):
+            elif not (
+                _stretches(size, other) or expect_true(size == other) or _is_one(size, other)
+            ):
                 listed = " and ".join(str(list(each)) for each in shapes)
                 raise RuntimeError(
                     f"sizes {listed} do not broadcast: "
@@ -134,7 +141,9 @@ def check_expands_to(shape: Shape, target: Shape) -> None:
     fits = len(shape) <= len(target)
     for size, wanted in zip(reversed(shape), reversed(target), strict=False):
         if size is not wanted and not known(size == 1):
-            fits = fits and (_stretches(size, wanted) or expect_true(size == wanted))
+            fits = fits and (
+                _stretches(size, wanted) or expect_true(size == wanted) or _is_one(size)
+            )
     if not fits:
         raise RuntimeError(f"size {list(shape)} does not broadcast to {list(target)}")
 

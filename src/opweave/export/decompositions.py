@@ -5,15 +5,48 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from opweave.autograd.function import Function
+from opweave.core import pytree
 from opweave.core.dispatch.arguments import split_arguments
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.keys import Key
+from opweave.core.symbolic import ShapeEnv, Symbolic
+from opweave.core.tensor import Tensor
 from opweave.operators.declare.declaration import declared
 
 Table = Mapping[OpOverload, Callable[..., Any]]
 # When training, these write to their running statistics without saying so in their schemas.
 _HIDDEN_WRITERS = ("aten::batch_norm", "aten::native_batch_norm", "aten::instance_norm")
+
+
+class WholeCall:
+    """The target of a node for a call of an `autograd.Function`, with its fixed arguments."""
+
+    def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
+        self.function, self.__name__ = function, function.__name__
+        leaves, self._spec = pytree.tree_flatten(tuple(args))
+        self._fixed = {i: x for i, x in enumerate(leaves) if not isinstance(x, Tensor | Symbolic)}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.function)
+
+    def arguments(self, operands: Sequence[Any]) -> Any:
+        """The function's arguments, from the node's."""
+        given, places = iter(operands), range(self._spec.num_leaves)
+        return self._spec.unflatten(
+            self._fixed[i] if i in self._fixed else next(given) for i in places
+        )
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        return tuple(pytree.tree_leaves(self.function.apply(*self.arguments(operands))))
+
+    def describe(self, operands: Sequence[Any], env: ShapeEnv, forward: Callable[[], Any]) -> Any:
+        """Tensors with the sizes and dtypes of the results. `forward` traces the function."""
+        raise NotImplementedError
 
 
 class Expansion:
@@ -33,6 +66,10 @@ class Expansion:
         if op.name() in _HIDDEN_WRITERS and args[5] and args[3] is not None:
             return op.declaration.body(*args)
         return NotImplemented
+
+    def whole(self, function: type[Function], args: Sequence[Any]) -> WholeCall | None:
+        """What to record for a call of a function, or None to trace its `forward`."""
+        return None
 
     def describe(self, op: OpOverload, args: Sequence[Any]) -> Any:
         """The fake results of a call that is kept, or `NotImplemented` to ask the operator."""

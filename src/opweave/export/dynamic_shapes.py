@@ -9,9 +9,11 @@ from math import inf
 from typing import Any, ClassVar, NamedTuple
 
 from opweave.core import pytree
-from opweave.core.symbolic import Expr, ShapeEnv, Symbol, SymInt
+from opweave.core.symbolic import Symbol, SymInt
+from opweave.core.symbolic.regions import Point, Region
 from opweave.core.tensor import Tensor
 from opweave.export import trees
+from opweave.export.questions import PathEnv
 
 
 class ConstraintViolationError(RuntimeError):
@@ -91,6 +93,23 @@ def _for_leaves(value: Any, shapes: Any, where: str) -> list[Any]:
     return [leaf for i, pair in rows for leaf in _for_leaves(*pair, f"{where}[{i}]")]
 
 
+def _spread(shapes: Sequence[Any], args: Sequence[Any], named: int, keywords: int) -> Sequence[Any]:
+    """An entry for each argument, where those of `*args` may have been given as one sequence."""
+    if len(shapes) == 1 < len(args) + keywords:
+        return shapes[0] if isinstance(shapes[0], tuple | list) else shapes
+    if len(args) <= named or len(shapes) != named + 1 + keywords:
+        return shapes
+    if not isinstance(entry := shapes[named], tuple | list) or len(entry) != len(args) - named:
+        return shapes
+    if len(entry) == 1:  # then the sequence may also be that argument's own entry
+        try:
+            entries = _for_leaves(value := trees.opened(args[-1]), entry[0], "")
+            dynamic_axes(leaves := pytree.tree_leaves(value), [""] * len(leaves), entries)
+        except ValueError:
+            return shapes
+    return [*shapes[:named], *entry, *shapes[named + 1 :]]
+
+
 def for_leaves(
     model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: Any
 ) -> list[Any]:
@@ -106,8 +125,8 @@ def for_leaves(
             for index, each in enumerate(entry)
         }
         shapes = {k: v for k, v in shapes.items() if f"{k}_0" not in spread} | spread
-    elif isinstance(shapes, tuple | list) and len(shapes) == 1 < len(named):
-        shapes = shapes[0] if isinstance(shapes[0], tuple | list) else shapes
+    elif isinstance(shapes, tuple | list):
+        shapes = _spread(shapes, args, trees.named_count(model), len(kwargs))
     return _for_leaves(trees.opened(named), shapes, "dynamic_shapes")
 
 
@@ -119,6 +138,11 @@ class Axis(NamedTuple):
     name: str
     request: Dim | _Hint
     example: int
+
+
+def is_unnamed(axis: Axis) -> bool:
+    """Whether no `Dim` has promised a range for the axis."""
+    return not isinstance(axis.request, Dim)
 
 
 def dynamic_axes(leaves: Sequence[Any], names: Sequence[str], entries: Sequence[Any]) -> list[Axis]:
@@ -146,20 +170,22 @@ def dynamic_axes(leaves: Sequence[Any], names: Sequence[str], entries: Sequence[
 
 
 class Sizes:
-    """The symbols of the dynamic axes. With `grown`, examples of 0 and 1 are traced as 2."""
+    """The symbols of the dynamic axes, for a trace at `point` or else at the example's sizes."""
 
-    def __init__(self, axes: Sequence[Axis], grown: bool = False) -> None:
-        self.env = ShapeEnv()
+    def __init__(self, axes: Sequence[Axis], point: Point | None = None) -> None:
+        self.axes, self.env = axes, PathEnv()
         self.of_axis: dict[tuple[int, int], Any] = {}
         # The axis that each symbol is read from.
         self.sources: dict[Symbol, Axis] = {}
         self._roots: dict[str, Any] = {}
         # An axis that is a `Dim` itself comes before those derived from it.
         for axis in sorted(axes, key=lambda x: getattr(x.request, "root", None) is not x.request):
-            self.of_axis[axis.leaf, axis.dim] = self._size(axis, grown)
-        self.declared_guards = len(self.env.guards)
+            self.of_axis[axis.leaf, axis.dim] = self._size(axis, point or {})
+        self.point: Point = {symbol: int(self.env.hints[symbol]) for symbol in self.sources}
+        # What `dynamic_shapes` allows.
+        self.declared = Region(dict(self.env.declared_ranges), *(x.expr for x in self.env.guards))
 
-    def _size(self, axis: Axis, grown: bool) -> Any:
+    def _size(self, axis: Axis, point: Point) -> Any:
         dim, example = axis.request, axis.example
         if not isinstance(dim, Dim):
             dim = Dim(f"{axis.name}_dim{axis.dim}")
@@ -175,7 +201,7 @@ class Sizes:
                     f"but another axis makes it {self._roots[name][1]}"
                 )
             return self._roots[name][0] * dim.factor + dim.offset
-        hint = int(min(max(root, 2), dim.root.max)) * dim.factor + dim.offset if grown else example
+        hint = point.get(Symbol(dim.__name__), example)
         most = None if dim.max == inf else int(dim.max)
         size: Any = self.env.create_size(hint, dim.__name__, max(dim.min, 0), most)
         self.sources[size.node.original] = axis
@@ -195,19 +221,3 @@ class Sizes:
 
     def bindings(self, leaves: Sequence[Any]) -> dict[Symbol, int]:
         return {symbol: leaves[x.leaf]._shape[x.dim] for symbol, x in self.sources.items()}
-
-    def is_fixed(self, symbol: Symbol) -> bool:
-        return not isinstance(self.env.simplify(symbol), Expr)
-
-    def check_dynamic(self) -> None:
-        """Refuse a trace that has fixed an axis which was to vary."""
-        problems = []
-        for symbol, axis in self.sources.items():
-            if self.is_fixed(symbol) and axis.request is not _Hint.AUTO:
-                guard = [x for x in self.env.guards if symbol in x.expr.free_symbols][-1]
-                problems.append(
-                    f"axis {axis.dim} of {axis.name} can't be dynamic: "
-                    f"{guard.filename}:{guard.lineno} fixes {symbol} at {self.env.simplify(symbol)}"
-                )
-        if problems:
-            raise ConstraintViolationError("\n".join(problems))

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opweave.autograd import no_grad
-from opweave.export import probing
 from opweave.export.decompositions import Expansion
-from opweave.export.dynamic_shapes import Dim, for_leaves
+from opweave.export.dynamic_shapes import dynamic_axes, for_leaves, is_unnamed
+from opweave.export.exploring import explore
 from opweave.export.program import ExportedProgram
-from opweave.export.tracing import Example, trace_model
+from opweave.export.tracing import Example, Subject
 from opweave.nn.modules.module import Module
 
 
@@ -25,25 +24,18 @@ def export(
     """Trace `mod(*args, **kwargs)` into one graph without writes.
 
     `dynamic_shapes` mirrors the arguments, by position or by name, with `{axis: Dim}` for each
-    tensor whose sizes may vary. Inputs that are not tensors are fixed. `strict` changes nothing.
+    tensor whose sizes may vary. Inputs that are not tensors are fixed.
     """
     if not isinstance(mod, Module):
         raise ValueError(f"export needs an nn.Module, not {type(mod).__name__}")
     if not isinstance(args, tuple):
         raise TypeError(f"args must be a tuple of example inputs, not {type(args).__name__}")
-    kwargs = kwargs or {}
-    entries = for_leaves(mod, args, kwargs, dynamic_shapes)
-    trace = trace_model(mod, Example.of(mod, args, kwargs), entries, Expansion())
-
-    def run(leaves: list[Any]) -> list[Any]:
-        with no_grad():
-            return trace.user_outputs(trace.graph_module(*trace.state(), *leaves))
-
-    if not any(each.is_meta for each in trace.state()):
-        for guard, bindings in probing.violations(trace, mod, run):
-            # `module()` checks the guards that remain, but a `Dim` has promised its whole range.
-            axes = (trace.sizes.sources[symbol] for symbol in guard.expr.free_symbols)
-            if any(isinstance(axis.request, Dim) for axis in axes):
-                raise probing.refuse(guard, bindings)
-            trace.violations.append((guard, bindings))
-    return ExportedProgram(trace)
+    if strict:
+        raise NotImplementedError(
+            "opweave does not support export's strict=True, which traces bytecode: leave it out"
+        )
+    example = Example.of(mod, args, kwargs := kwargs or {})
+    axes = dynamic_axes(
+        example.leaves, example.names, for_leaves(mod, args, kwargs, dynamic_shapes)
+    )
+    return ExportedProgram(explore(Subject.of(mod, example, Expansion()), axes, is_unnamed))

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opweave.autograd import no_grad
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
-from opweave.core.symbolic import evaluate
+from opweave.core.symbolic.regions import holds
 from opweave.core.tensor import Tensor
-from opweave.export import tracing, trees
+from opweave.export import trees
 from opweave.export.decompositions import Expansion, Table, default_decompositions
+from opweave.export.dynamic_shapes import Axis, is_unnamed
+from opweave.export.exploring import explore
 from opweave.export.graph_signature import ExportGraphSignature, InputKind, OutputKind
-from opweave.export.tracing import Trace
+from opweave.export.joining import Trace
+from opweave.export.tracing import Subject
 from opweave.fx.graph import Graph
 from opweave.fx.graph_module import GraphModule, _place
 from opweave.fx.interpreter import Interpreter
-from opweave.fx.node import has_side_effect
+from opweave.fx.node import Node, has_side_effect
 from opweave.nn.modules.module import Module
 
 
@@ -61,8 +65,8 @@ def check_inputs(trace: Trace, leaves: Sequence[Any]) -> None:
         low, high = sizes.env.declared_ranges[symbol]
         if not low <= size <= high:
             raise RuntimeError(f"{symbol} must be from {low} to {high}, not {size}")
-    for guard in trace.guards():
-        if not evaluate(guard.expr, bindings):
+    for guard in trace.requirements():
+        if not holds(guard.expr, bindings):
             raise RuntimeError(f"the graph assumes {guard}, but the sizes are {bindings}")
 
 
@@ -72,10 +76,19 @@ def _write_back(target: Tensor, value: Tensor) -> None:
         aten.copy_.default(target, value)
 
 
+def _viewed(value: Any) -> Node | None:
+    """The node whose memory a result may share."""
+    while isinstance(value, Node) and (
+        value.target is operator.getitem or getattr(value.target, "is_view", False)
+    ):
+        value = value.args[0]
+    return value if isinstance(value, Node) else None
+
+
 def _stateful_graph(trace: Trace) -> Graph:
     """The graph with the model's tensors as attributes, and with its writes back in."""
     graph = copy.deepcopy(trace.graph_module.graph)
-    inputs, sources = graph.find_nodes(op="placeholder"), {}
+    inputs, sources = graph.find_nodes(op="placeholder"), dict[tuple[bool, str | None], Node]()
     with graph.inserting_before(next(x for x in graph.nodes if x.op != "placeholder")):
         for node, spec in zip(inputs, trace.signature.input_specs, strict=True):
             if spec.target is None:
@@ -87,12 +100,17 @@ def _stateful_graph(trace: Trace) -> Graph:
     for node in inputs[: len(trace.state())]:
         graph.erase_node(node)
     output = graph.output_node()
+    mutations = [each for each in trace.signature.output_specs if each.target is not None]
+    written = [sources[x.kind is OutputKind.USER_INPUT_MUTATION, x.target] for x in mutations]
     with graph.inserting_before(output):
-        for value, mutation in zip(output.args[0], trace.signature.output_specs, strict=True):
-            if mutation.target is not None:
-                is_input = mutation.kind is OutputKind.USER_INPUT_MUTATION
-                graph.call_function(_write_back, (sources[is_input, mutation.target], value))
-    output.args = (tuple(trace.user_outputs(output.args[0])),)
+        # An old value that is returned, or moves to another tensor, must outlast the writes.
+        values = [
+            graph.call_function(aten.clone.default, (x,)) if _viewed(x) in written else x
+            for x in output.args[0]
+        ]
+        for pair in zip(written, values, strict=False):
+            graph.call_function(_write_back, pair)
+    output.args = (tuple(trace.user_outputs(values)),)
     return graph
 
 
@@ -110,16 +128,24 @@ def flat_module(trace: Trace) -> GraphModule:
     return module
 
 
-def retrace(trace: Trace, expansion: Expansion) -> Trace:
-    interpreter = Interpreter(flat_module(trace))
+class _PathTaker(Interpreter):
+    """Takes the branches that stand for the model's own, so that each is traced by itself again."""
+
+    def run_node(self, n: Node) -> Any:
+        if "joins_paths" not in n.meta:
+            return super().run_node(n)
+        condition, then, otherwise, operands = self.fetch_args_kwargs_from_env(n)[0]
+        return _PathTaker(then if condition else otherwise).run(*operands)
+
+
+def retrace(trace: Trace, expansion: Expansion, may_narrow: Callable[[Axis], bool]) -> Trace:
+    interpreter = _PathTaker(flat_module(trace))
 
     def run(leaves: list[Any]) -> Any:
         return list(interpreter.run(*leaves)), trace.out_spec
 
-    again = tracing.record(None, run, trace.held, trace.example, trace.sizes, expansion)
-    again.harmless, again.violations = list(trace.harmless), list(trace.violations)
-    trace.sizes.check_dynamic()
-    return again
+    subject = Subject(None, run, trace.held, trace.example, expansion)
+    return explore(subject, trace.sizes.axes, may_narrow, trace.checks)
 
 
 class ExportedProgram:
@@ -206,7 +232,7 @@ class ExportedProgram:
     def run_decompositions(self, decomp_table: Table | None = None) -> ExportedProgram:
         """The program with the table's operators replaced. By default, with every composite."""
         table = default_decompositions() if decomp_table is None else decomp_table
-        return ExportedProgram(retrace(self._trace, Expansion(table)))
+        return ExportedProgram(retrace(self._trace, Expansion(table), is_unnamed))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError("an ExportedProgram can't be called: call its module()")

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from types import FrameType
 from typing import Any
 
 from opweave._interrupts import scope
 from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
+from opweave.control_flow.base import active_tracer
 from opweave.core import pytree
 from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
-from opweave.core.keys import AUTOCAST, effective
+from opweave.core.keys import AUTOCAST, SIGNS, Key, effective
 from opweave.core.state import state
+from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
 from opweave.export.decompositions import Expansion
-from opweave.fake import FakeTensorMode
+from opweave.export.questions import PathEnv
+from opweave.fake import FakeTensorMode, unset_fake_temporarily
 from opweave.fake.layer import _remember
+from opweave.fake.tensor import fake_of
 from opweave.func.functionalization import FunctionalizeInterpreter
 from opweave.fx.experimental import subgraphs
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
@@ -88,6 +92,19 @@ class _Functionalizer(FunctionalizeInterpreter):
         result = NotImplemented if op.is_view else self.expansion.expand(op, args)
         return super().process(op, args) if result is NotImplemented else result
 
+    def inline(self, function: Any, args: Sequence[Any], forward: Callable[[], Any]) -> Any:
+        if (call := self.expansion.whole(function, args)) is None:
+            return forward()
+        leaves = pytree.tree_leaves(tuple(args))
+        operands = self.unwrap_tensors([x for x in leaves if isinstance(x, Tensor | Symbolic)])
+        recorder = active_tracer()
+        mode = recorder.tracer.fake_mode
+        leaves, spec = pytree.tree_flatten(call.describe(operands, mode.shape_env, forward))
+        fakes = tuple(fake_of(each, mode, Key.CPU.bit) for each in leaves)
+        return spec.unflatten(
+            self.wrap_tensors(recorder._record(call, operands, {}, lambda: fakes))
+        )
+
     def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def branch(*args: Any) -> Any:
             with _Functionalizer(self.expansion) as level:
@@ -107,6 +124,11 @@ class _Recorder(ProxyTorchDispatchMode):
             result = self.expansion.expand(op, op._forms.bind(args, kwargs))
         return super()._decomposed(op, args, kwargs) if result is NotImplemented else result
 
+    def _record(self, target: Any, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
+        env: Any = self.tracer.fake_mode.shape_env
+        with env.steering(False):
+            return super()._record(target, args, kwargs, run)
+
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self.expansion.describe(op, op._forms.bind(args, kwargs))
         return super()._run(op, args, kwargs) if result is NotImplemented else result
@@ -124,15 +146,30 @@ for _op in (cond_op, while_loop_op, scan_op):
     _op.py_impl(_Recorder)(_op.python_key_table[ProxyTorchDispatchMode])
 
 
+@scope
+def untraced() -> Iterator[None]:
+    """Inside a trace, run code on real tensors and record nothing."""
+    with subgraphs.afresh(state.fake_modes[-1]), unset_fake_temporarily():
+        yield
+
+
 class Recording:
     """One trace. Each real tensor that the traced code uses becomes an input of the graph."""
 
-    def __init__(self, model: Any, fake_mode: FakeTensorMode, expansion: Expansion) -> None:
-        self.fake_mode, self.tracer = fake_mode, OriginTracer(fake_mode, model)
+    def __init__(self, model: Any, env: PathEnv, expansion: Expansion, thawed: Set[int]) -> None:
+        self.fake_mode = FakeTensorMode(
+            allow_non_fake_inputs=True, shape_env=env, static_shapes=True
+        )
+        self.env, self.tracer = env, OriginTracer(self.fake_mode, model)
         self.level = _Functionalizer(expansion, self._lift)
         self._recorder = _Recorder(self.tracer, expansion)
         # By identity: the real tensor, its placeholder, and what stands for it in the trace.
         self.lifted: dict[int, tuple[Tensor, Node, Tensor]] = {}
+        # Of those, the ones whose values the code may read. That excludes the `thawed` ones.
+        self.frozen: set[int] = set()
+        # The float copies that the code was given of quantized weights.
+        self.stand_ins: list[Tensor] = []
+        self._thawed, self._fakes = thawed, dict[int, Tensor]()
 
     def add_input(self, value: Any, name: str) -> tuple[Node, Any]:
         node = self.tracer.add_input(value, name)
@@ -140,14 +177,23 @@ class Recording:
 
     def add_state(self, tensor: Tensor, name: str) -> Node:
         if id(tensor) not in self.lifted:
-            fake = self.fake_mode.from_tensor(tensor, sizes=tensor._shape)
-            if self.level.expansion.freezes_state:
+            fake = self._fakes[id(tensor)] = self.fake_mode.from_tensor(tensor, sizes=tensor._shape)
+            if self.level.expansion.freezes_state and id(tensor) not in self._thawed:
                 _remember(fake, tensor)
+                if fake.constant is not None:
+                    self.frozen.add(id(tensor))
             self.lifted[id(tensor)] = tensor, *self.add_input(fake, name)
         return self.lifted[id(tensor)][1]
 
+    def forget_writes(self) -> None:
+        """Give the real tensors their first values again."""
+        for key, (tensor, node, _) in self.lifted.items():
+            self.lifted[key] = tensor, node, self.level.wrap(self._fakes[key])
+
     def _lift(self, tensor: Any) -> Any:
-        if not isinstance(tensor, Tensor) or (tensor._array is None and not tensor.is_meta):
+        if not isinstance(tensor, Tensor):
+            return tensor
+        if tensor._array is None and not (tensor.is_meta or tensor._keys & SIGNS):
             return tensor
         if self.level.owns(tensor) or self.fake_mode.is_our_fake(tensor):
             return tensor
@@ -158,12 +204,13 @@ class Recording:
     def running(self) -> Iterator[None]:
         if effective(state.keys) & AUTOCAST:
             raise NotImplementedError("export can't record autocast: convert the model's dtype")
-        before, state.exporting = state.exporting, True
+        before = state.exporting, state.stand_ins
         try:
-            with self.fake_mode, self._recorder, self.level:
+            state.exporting, state.stand_ins = True, self.stand_ins
+            with self.fake_mode, self._recorder, self.level, self.env.steering(True):
                 yield
         finally:
-            state.exporting = before
+            state.exporting, state.stand_ins = before
 
     def nodes_for(self, values: Any) -> Any:
         """The nodes that hold `values` now. Call it while running."""

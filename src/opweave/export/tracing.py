@@ -1,35 +1,34 @@
-"""Turns a model and example inputs into the parts of an exported program."""
+"""Traces one call of a model, along the path that some sizes take through its code."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from opweave.core import pytree
-from opweave.core.symbolic import Guard, Symbolic
+from opweave.core.dispatch.namespaces import aten
+from opweave.core.symbolic import Symbolic
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor, meta_tensor
-from opweave.export import dynamic_shapes, trees
-from opweave.export import graph_signature as signatures
+from opweave.export import trees
 from opweave.export.decompositions import Expansion
-from opweave.export.dynamic_shapes import ConstraintViolationError, Sizes
-from opweave.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec
+from opweave.export.dynamic_shapes import Sizes
+from opweave.export.equivalence import Numbering, constant_key
+from opweave.export.graph_signature import InputKind
 from opweave.export.recording import Recording
+from opweave.export.snapshots import Change, Snapshot
 from opweave.fake import FakeTensorMode
 from opweave.fake.tensor import fake_of
-from opweave.fx.graph_module import GraphModule
+from opweave.fx.graph import Graph
 from opweave.fx.node import Node
 from opweave.nn.modules.module import Module
 from opweave.nn.parameter import is_lazy
 from opweave.operators.predicates import _check
 
-_PREFIXES = {InputKind.PARAMETER: "p_", InputKind.BUFFER: "b_", InputKind.CONSTANT_TENSOR: "c_"}
-_MUTATIONS = {
-    InputKind.PARAMETER: OutputKind.PARAMETER_MUTATION,
-    InputKind.USER_INPUT: OutputKind.USER_INPUT_MUTATION,
-}
+# Takes the example's leaves, and returns flattened results.
+FlatCall = Callable[[list[Any]], tuple[list[Any], pytree.TreeSpec]]
 
 
 @dataclass
@@ -55,32 +54,6 @@ class Held:
     persistent: bool = True
 
 
-@dataclass
-class Trace:
-    """A graph, and what is needed to call it and to trace it again."""
-
-    graph_module: GraphModule
-    signature: signatures.ExportGraphSignature
-    held: dict[str, Held]
-    example: Example
-    out_spec: pytree.TreeSpec
-    sizes: Sizes
-    # What was assumed about sizes, and found not to matter.
-    harmless: list[Guard] = field(default_factory=list)
-    # What was found to matter, with sizes that show it.
-    violations: list[tuple[Guard, Any]] = field(default_factory=list)
-
-    def guards(self) -> list[Guard]:
-        return [each for each in self.sizes.env.guards if each not in self.harmless]
-
-    def state(self) -> list[Tensor]:
-        """The graph's inputs before the user's."""
-        return [self.held[x.target].tensor for x in self.signature.input_specs if x.target]
-
-    def user_outputs(self, results: Sequence[Any]) -> list[Any]:
-        return list(results[len(results) - self.out_spec.num_leaves :])
-
-
 def held_by(model: Any) -> dict[str, Held]:
     if not isinstance(model, Module):
         return {}
@@ -94,36 +67,83 @@ def held_by(model: Any) -> dict[str, Held]:
     return held
 
 
-@contextmanager
-def attributes_kept(model: Any) -> Iterator[None]:
-    """Undo what the code inside assigns to the attributes of a model's modules."""
-    modules = list(model.modules()) if isinstance(model, Module) else []
-    tables = [table for x in modules for table in (vars(x), x._buffers, x._parameters)]
-    saved = [dict(table) for table in tables]
-    try:
-        yield
-    finally:
-        for table, before in zip(tables, saved, strict=True):
-            table.clear()
-            table.update(before)
+def flat_caller(model: Any, example: Example) -> Callable[[list[Any]], Any]:
+    def call(leaves: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
+        args, kwargs = example.spec.unflatten(leaves)
+        return trees.flatten(model(*args, **kwargs))
+
+    return call
 
 
-def _fake_input(index: int, leaf: Any, sizes: Sizes, mode: FakeTensorMode) -> Any:
+@dataclass
+class Subject:
+    """What is being exported."""
+
+    model: Any
+    call: FlatCall
+    held: dict[str, Held]
+    example: Example
+    expansion: Expansion
+    # By identity, the model's tensors that a call writes to.
+    thawed: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        for path, each in self.held.items():
+            if is_lazy(each.tensor):
+                raise RuntimeError(
+                    f"{path} has no size yet: call the model once before exporting it"
+                )
+        self.snapshot = Snapshot(self.model, self.example.leaves)
+        self.paths = self.snapshot.paths | {id(x.tensor): p for p, x in reversed(self.held.items())}
+
+    @classmethod
+    def of(cls, model: Any, example: Example, expansion: Expansion) -> Subject:
+        return cls(model, flat_caller(model, example), held_by(model), example, expansion)
+
+
+@dataclass(eq=False)
+class Path:
+    """A graph that returns the model's flat results, and a dict of what it wrote by key.
+
+    An input's key is the same on every path: its position as text for the user's, the
+    identity for the model's tensors, and the values for other constants.
+    """
+
+    root: Module
+    graph: Graph
+    inputs: dict[Hashable, Node]
+    tensors: dict[Hashable, Tensor]
+    out_spec: pytree.TreeSpec
+    sizes: Sizes
+    # The keys of attributes that were only assigned to, and of tensors both read and written.
+    assigned: set[Hashable]
+    stale: set[int]
+    # The attributes that changed in some way that the graph does not show.
+    unrecorded: list[str]
+
+    @property
+    def results(self) -> Sequence[Any]:
+        return self.graph.output_node().args[0][0]
+
+    @property
+    def writes(self) -> Mapping[Hashable, Node]:
+        return self.graph.output_node().args[0][1]
+
+    def numbered(self, numbering: Numbering) -> Hashable:
+        keys = {node: key for key, node in self.inputs.items()}
+        return numbering.of(self.root, self.graph, keys)
+
+
+def input_key(position: int) -> Hashable:
+    return str(position)
+
+
+def fake_input(index: int, leaf: Any, sizes: Sizes, mode: FakeTensorMode) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
     shape = sizes.shape(index, leaf)
     strides = None if any(isinstance(size, Symbolic) for size in shape) else leaf._strides
     return fake_of(meta_tensor(shape, leaf._dtype, strides), mode, leaf._keys)
-
-
-def _argument(value: Any, name: str = "") -> signatures.Argument:
-    if not isinstance(value, Node):
-        return signatures.ConstantArgument(name, value)
-    if isinstance(described := value.meta["val"], Tensor):
-        return signatures.TensorArgument(value.name)
-    if isinstance(described, Symbolic):
-        return signatures.SymIntArgument(value.name)
-    return signatures.ConstantArgument(value.name, described)
 
 
 def _check_output(value: Any) -> None:
@@ -134,112 +154,89 @@ def _check_output(value: Any) -> None:
         )
 
 
-def _lift_constants(recording: Recording, model: Any, held: dict[str, Held]) -> dict[Node, str]:
-    """Give a path to each input that is not the user's, with the graph's literals among them."""
-    tracer, modules = recording.tracer, model.named_modules() if isinstance(model, Module) else ()
-    for node in tracer.graph.find_nodes(op="get_attr"):
-        if isinstance(literal := getattr(tracer.root, node.target), Tensor):
-            node.replace_all_uses_with(recording.add_state(literal, "c_lifted_tensor"))
-            tracer.graph.erase_node(node)
-    paths = {id(v): f"{p}.{k}".lstrip(".") for p, x in modules for k, v in vars(x).items()}
-    paths |= {id(each.tensor): path for path, each in reversed(held.items())}
-    targets = {}
-    for key, (tensor, node, _) in recording.lifted.items():
-        free = (n for i in range(len(held) + 1) if (n := f"lifted_tensor_{i}") not in held)
-        targets[node] = path = paths.get(key) or next(free)
-        held.setdefault(path, Held(InputKind.CONSTANT_TENSOR, tensor, False))
-    return targets
-
-
-def _add_checks(recording: Recording, sizes: Sizes) -> None:
+def _add_checks(recording: Recording) -> None:
     """Have the graph check what `_check` and the operators assumed about data."""
-    for each in sizes.env.runtime_asserts:
+    for each in recording.env.runtime_asserts:
         with suppress(RuntimeError):  # its symbols belong to a branch
-            condition = recording.tracer.sizes._term(each.expr, sizes.env)
-            recording.tracer.graph.call_function(_check, (condition,))
+            condition = recording.tracer.sizes.of_term(each.expr, recording.env)
+            check = recording.tracer.graph.call_function(_check, (condition,))
+            check.meta.update(guard=each, env=recording.env)
 
 
-def record(
-    model: Any,
-    function: Callable[[list[Any]], tuple[list[Any], pytree.TreeSpec]],
-    held: dict[str, Held],
-    example: Example,
-    sizes: Sizes,
-    expansion: Expansion,
-) -> Trace:
-    """Trace `function`, which takes the example's leaves and returns flattened results."""
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes.env, static_shapes=True)
-    recording, held = Recording(model, mode, expansion), dict(held)
-    graph, level = recording.tracer.graph, recording.level
-    for path, each in held.items():
-        if is_lazy(each.tensor):
-            raise RuntimeError(f"{path} has no size yet: call the model once before exporting it")
-        recording.add_state(each.tensor, _PREFIXES[each.kind] + re.sub(r"\W", "_", path))
-    inputs = [
-        recording.add_input(_fake_input(index, leaf, sizes, mode), name)
-        for index, (leaf, name) in enumerate(zip(example.leaves, example.names, strict=True))
-    ]
-    with attributes_kept(model), recording.running():
-        results, out_spec = function([value for _, value in inputs])
-        for result in results:
-            _check_output(result)
-        outputs = recording.nodes_for(results)
-        sources = [*(row[1:] for row in recording.lifted.values()), *inputs]
-        written = {node: value for node, value in sources if level.was_written(value)}
-        for path, now in held_by(model).items():
-            if path in held and now.tensor is not held[path].tensor:
-                written[recording.lifted[id(held[path].tensor)][1]] = now.tensor
-        updates = recording.nodes_for(list(written.values()))
-    _add_checks(recording, sizes)
-    targets = _lift_constants(recording, model, held)
-    if inputs:
-        for node in targets:
-            inputs[0][0].prepend(node)
-    graph.output((*updates, *outputs))
-    input_specs = [
-        *(InputSpec(held[p].kind, _argument(n), p, held[p].persistent) for n, p in targets.items()),
-        *(InputSpec(InputKind.USER_INPUT, _argument(node), None) for node, _ in inputs),
-    ]
-    output_specs = []
-    for node, update in zip(written, updates, strict=True):
-        source = held[targets[node]].kind if node in targets else InputKind.USER_INPUT
-        kind = _MUTATIONS.get(source, OutputKind.BUFFER_MUTATION)
-        output_specs.append(OutputSpec(kind, _argument(update), targets.get(node, node.name)))
-    output_specs += [OutputSpec(OutputKind.USER_OUTPUT, _argument(x), None) for x in outputs]
-    graph.eliminate_dead_code(lambda node: node.is_impure(impure_random=False))
-    signature = signatures.ExportGraphSignature(input_specs, output_specs)
-    return Trace(
-        GraphModule(recording.tracer.root, graph), signature, held, example, out_spec, sizes
+def _is_update(change: Change, subject: Subject) -> bool:
+    """Whether an assignment does what a write to the old tensor would."""
+    old, new = change.old, change.new
+    return (
+        subject.snapshot.places[id(old)] == 1
+        and isinstance(new, Tensor)
+        and (old._dtype, old.ndim) == (new._dtype, new.ndim)
+        and all(known(m == n) for m, n in zip(old._shape, new._shape, strict=True))
     )
 
 
-def flat_caller(model: Any, example: Example) -> Callable[[list[Any]], Any]:
-    def call(leaves: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
-        args, kwargs = example.spec.unflatten(leaves)
-        return trees.flatten(model(*args, **kwargs))
+def _call_earlier(subject: Subject, recording: Recording, leaves: list[Any]) -> None:
+    """Call the model on other data, and keep only the changes that a graph would not show."""
+    subject.call([aten.empty_like(x) if isinstance(x, Tensor) else x for x in leaves])
+    for change in subject.snapshot.changes():
+        if _is_update(change, subject):
+            change.undo()
+    recording.forget_writes()
 
-    return call
 
-
-def trace_model(
-    model: Any, example: Example, entries: Sequence[Any], expansion: Expansion
-) -> Trace:
-    """Trace with the axes dynamic that `entries` names for each leaf."""
-    axes = dynamic_shapes.dynamic_axes(example.leaves, example.names, entries)
-
-    def attempt(grown: bool) -> Trace:
-        sizes = Sizes(axes, grown)
-        trace = record(
-            model, flat_caller(model, example), held_by(model), example, sizes, expansion
-        )
-        sizes.check_dynamic()
-        return trace
-
+def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> Path:
+    """Trace the subject, and leave it as it was."""
+    recording = Recording(subject.model, sizes.env, subject.expansion, subject.thawed)
+    tracer, level, example = recording.tracer, recording.level, subject.example
+    for each in subject.held.values():
+        recording.add_state(each.tensor, "state")
+    given = {
+        input_key(index): recording.add_input(fake_input(index, x, sizes, recording.fake_mode), "x")
+        for index, x in enumerate(example.leaves)
+    }
+    leaves = [value for _, value in given.values()]
     try:
-        return attempt(grown=False)
-    except ConstraintViolationError as error:
-        # Code often treats a size of 1 apart. The general path may serve it too.
-        if any(axis.example < 2 for axis in axes):
-            with suppress(RuntimeError, IndexError, ValueError):
-                return attempt(grown=True)
-        raise error from None
+        with recording.running():
+            if is_second_call:
+                _call_earlier(subject, recording, leaves)
+            results, out_spec = subject.call(leaves)
+            for result in results:
+                _check_output(result)
+            if any(map(level.was_written, recording.stand_ins)):
+                raise NotImplementedError("can't export a write to a quantized weight")
+            sources: dict[Hashable, Any] = {key: x[2] for key, x in recording.lifted.items()}
+            sources |= {key: value for key, (_, value) in given.items()}
+            written = {key: value for key, value in sources.items() if level.was_written(value)}
+            changes = subject.snapshot.changes()
+            changes = [x for x in changes if sources.get(id(x.old), x.old) is not x.new]
+            updates = [each for each in changes if _is_update(each, subject)]
+            for update in updates:
+                recording.add_state(update.old, "state")
+            assigned: dict[Hashable, Any] = {id(each.old): each.new for each in updates}
+            tracer.graph.output(recording.nodes_for((tuple(results), written | assigned)))
+    finally:
+        subject.snapshot.restore()
+    output = tracer.graph.output_node()
+    with tracer.graph.inserting_before(output):
+        _add_checks(recording)
+    for node in tracer.graph.find_nodes(op="get_attr"):
+        if isinstance(literal := getattr(tracer.root, node.target), Tensor):
+            node.replace_all_uses_with(recording.add_state(literal, "state"))
+    inputs, tensors, writes = {key: x[0] for key, x in given.items()}, {}, output.args[0][1]
+    for identity, (tensor, node, _) in recording.lifted.items():
+        key = identity if identity in subject.paths or identity in writes else constant_key(tensor)
+        if inputs.setdefault(key, node) is not node:
+            node.replace_all_uses_with(inputs[key])
+            tracer.graph.erase_node(node)
+        tensors[key] = tensor
+    tracer.graph.eliminate_dead_code(lambda node: node.is_impure(impure_random=False))
+    return Path(
+        tracer.root,
+        tracer.graph,
+        inputs,
+        tensors,
+        out_spec,
+        sizes,
+        assigned=assigned.keys() - written.keys(),
+        stale=recording.frozen & writes.keys(),
+        unrecorded=[each.path for each in changes if not _is_update(each, subject)],
+    )

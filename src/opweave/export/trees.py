@@ -69,15 +69,25 @@ def flatten(tree: Any) -> tuple[list[Any], pytree.TreeSpec]:
     return pytree.tree_flatten(opened(tree))
 
 
-def argument_names(model: Any, count: int) -> list[str]:
-    """The names of the first `count` positional arguments. Those of `*args` are numbered."""
+def _positional_names(model: Any) -> tuple[list[str], str]:
+    """The names of the positional parameters, and that of `*args`."""
     try:
         signature = inspect.signature(model.forward if isinstance(model, Module) else model)
     except (TypeError, ValueError):
-        return [f"args_{index}" for index in range(count)]
+        return [], "args"
     parameters = signature.parameters.values()
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
+    return names, next((x.name for x in parameters if x.kind is x.VAR_POSITIONAL), "args")
+
+
+def named_count(model: Any) -> int:
+    """How many positional arguments come before `*args`."""
+    return len(_positional_names(model)[0])
+
+
+def argument_names(model: Any, count: int) -> list[str]:
+    """The names of the first `count` positional arguments. Those of `*args` are numbered."""
+    names, rest = _positional_names(model)
     return [*names, *(f"{rest}_{index}" for index in range(count))][:count]
 
 

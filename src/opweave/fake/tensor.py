@@ -7,10 +7,10 @@ from typing import Any
 
 from opweave.core import devices, geometry
 from opweave.core.dispatch.interpreters import Wrapper
-from opweave.core.keys import AUTOGRAD, META, Key
+from opweave.core.keys import AUTOGRAD, META, SIGNS, Key
 from opweave.core.state import CPU_KEYS, META_KEYS
 from opweave.core.storage import UntypedStorage
-from opweave.core.tensor import Tensor, disabled_torch_function, on_storage
+from opweave.core.tensor import Tensor, disabled_torch_function, on_storage, with_signs
 from opweave.native.locks import cached_property
 
 
@@ -64,7 +64,8 @@ class FakeTensor(Tensor):
             return None
         if any(type(n) is not int for n in (*self._shape, *(self._strides or ()), self._offset)):
             return None
-        return on_storage(known, self._dtype, self._shape, self._strides, self._offset)
+        real = on_storage(known, self._dtype, self._shape, self._strides, self._offset)
+        return with_signs(real, self._keys & SIGNS)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> FakeTensor:
         twin = memo[id(self)] = fake_of(self, self.fake_mode, self._keys)
@@ -81,7 +82,7 @@ class FakeTensor(Tensor):
 
 def fake_keys(backend: int, tensor: Tensor) -> int:
     """The keys of a fake on `backend` that is an inference tensor if `tensor` is one."""
-    keys = (META_KEYS if backend & META else CPU_KEYS) | Key.Fake.bit
+    keys = (META_KEYS if backend & META else CPU_KEYS) | Key.Fake.bit | tensor._keys & SIGNS
     return keys if tensor._keys & AUTOGRAD else keys & ~AUTOGRAD
 
 

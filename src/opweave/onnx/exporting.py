@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,15 +10,19 @@ from typing import Any
 
 from opweave.autograd import no_grad
 from opweave.core.tensor import Tensor
-from opweave.export import probing, trees
-from opweave.export.dynamic_shapes import Dim, for_leaves
-from opweave.export.program import ExportedProgram, flat_module, retrace
-from opweave.export.tracing import Example, Trace, trace_model
+from opweave.export import dynamic_shapes as shapes
+from opweave.export import trees
+from opweave.export.dynamic_shapes import Axis, Dim, for_leaves
+from opweave.export.exploring import explore
+from opweave.export.graph_signature import OutputKind, TensorArgument
+from opweave.export.program import ExportedProgram, retrace
+from opweave.export.tracing import Example, Subject
 from opweave.nn.modules.module import Module
 from opweave.onnx import extra, files, verification
 from opweave.onnx.errors import OnnxExporterError
+from opweave.onnx.functions import FunctionExpansion
 from opweave.onnx.program import ONNXProgram
-from opweave.onnx.registry import OPSETS, OnnxExpansion
+from opweave.onnx.registry import OPSETS
 from opweave.onnx.translation import Translation
 
 DEFAULT_OPSET = 20
@@ -85,6 +88,17 @@ def _output_names(
     spec = translation.trace.out_spec
     leaves = trees.leaf_names("" if isinstance(spec.context, list) else "output", spec)
     kept = [name for name, x in zip(leaves, translation.results, strict=True) if x is not None]
+    trace = translation.trace
+    tensors = (
+        x.arg.name
+        for x in trace.signature.input_specs[len(trace.state()) :]
+        if isinstance(x.arg, TensorArgument)
+    )
+    renamed = dict(zip(tensors, inputs, strict=True))
+    for each in trace.signature.output_specs:
+        if each.target is not None:
+            is_input = each.kind is OutputKind.USER_INPUT_MUTATION
+            kept.append(f"{renamed[each.target] if is_input else each.target}_out")
     names = _names(given, [f"{x}_out" if x in inputs else x for x in kept], "output_names")
     if not names:
         raise OnnxExporterError("the model returns no tensor")
@@ -117,9 +131,8 @@ def _label_outputs(model: Any, dynamic_axes: Mapping[str, Any]) -> None:
                 output.shape[dim] = label
 
 
-def _check_sizes(program: ONNXProgram, trace: Trace, model: Any) -> None:
-    for violation in probing.violations(trace, model, program._results):
-        raise probing.refuse(*violation)
+def _may_narrow(axis: Axis) -> bool:
+    return axis.request is Dim.AUTO
 
 
 def _expose_weights(model: Any, names: set[str], keeps_values: bool) -> None:
@@ -168,7 +181,8 @@ def export(
 ) -> ONNXProgram:
     """Export a module, a function or an `ExportedProgram`, and write it to `f` if that is given.
 
-    Axes named in `dynamic_shapes` or `dynamic_axes` work at every size, or the export fails.
+    Axes named in `dynamic_shapes` or `dynamic_axes` work at every size that the model takes, or
+    the export fails. What the model writes to its inputs and tensors follows its outputs.
     `verify` compares ONNX Runtime's results with the model's before anything is written.
     `dynamo=False` takes a dict at the end of `args` as keywords, and keeps weights in one file.
     """
@@ -179,37 +193,36 @@ def export(
     args = args if isinstance(args, tuple) else (args,)
     if not dynamo and kwargs is None and args and isinstance(args[-1], dict):
         args, kwargs = args[:-1], args[-1]
-    kwargs, dynamic_axes, expansion = kwargs or {}, dynamic_axes or {}, OnnxExpansion(opset)
+    kwargs, dynamic_axes, expansion = kwargs or {}, dynamic_axes or {}, FunctionExpansion(opset)
     with no_grad(), _in_mode(model, TrainingMode(training)):
         is_traced = isinstance(model, ExportedProgram)
         example = model._trace.example if is_traced else Example.of(model, args, kwargs)
         inputs, token = _input_names(example, input_names), _is_exporting.set(True)
         try:
             if is_traced:
-                trace, model = retrace(model._trace, expansion), _unchecked(model._trace)
-            elif dynamic_shapes is None:
-                trace = trace_model(
-                    model, example, _entries(example, inputs, dynamic_axes), expansion
-                )
+                trace = retrace(model._trace, expansion, _may_narrow)
             else:
-                entries = for_leaves(model, args, kwargs, dynamic_shapes)
-                trace = trace_model(model, example, entries, expansion)
+                if dynamic_shapes is None:
+                    entries = _entries(example, inputs, dynamic_axes)
+                else:
+                    entries = for_leaves(model, args, kwargs, dynamic_shapes)
+                axes = shapes.dynamic_axes(example.leaves, example.names, entries)
+                trace = explore(Subject.of(model, example, expansion), axes, _may_narrow)
             folds = do_constant_folding and optimize and export_params
             translation = Translation(
                 trace, opset, folds_weights=folds and not keep_initializers_as_inputs
             )
             outputs = _output_names(translation, output_names, inputs)
+            if shared := {*translation.state} & {*inputs, *outputs}:
+                raise ValueError(f"{sorted(shared)} are the model's state: choose other names")
             built = files.assemble(translation.graph.scope, opset, inputs, outputs, custom_opsets)
             _label_outputs(built, dynamic_axes)
-            _check_sizes(program := ONNXProgram(built, trace), trace, model)
         finally:
             _is_exporting.reset(token)
+        _expose_weights(built, set(translation.state), keeps_values=True)
+        program = ONNXProgram(built, trace)
         if verify:
-            verification.verify(program, translation, model)
-    if (lost := trace.signature.buffers_to_mutate) and training is not TrainingMode.TRAINING:
-        warnings.warn(
-            f"an ONNX file has no state, so it won't update {list(lost.values())}", stacklevel=2
-        )
+            verification.verify(program, translation, model.module() if is_traced else model)
     if keep_initializers_as_inputs or not export_params:
         _expose_weights(
             built, {each.name for each in translation.weights if each.name}, export_params
@@ -220,13 +233,3 @@ def export(
     if f is not None:
         program.save(f, external_data=dynamo if external_data is None else external_data)
     return program
-
-
-def _unchecked(trace: Trace) -> Any:
-    """What stands for the model of a program. It is wrong wherever a guard was found to matter."""
-    if trace.violations:
-        raise probing.refuse(*trace.violations[0])
-    module = flat_module(trace)
-    return lambda *args, **kwargs: trace.out_spec.unflatten(
-        module(*trees.flatten_call(trace.example.spec, args, kwargs))
-    )

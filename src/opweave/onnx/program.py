@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 from opweave.export import trees
-from opweave.export.program import ExportedProgram
-from opweave.export.tracing import Trace
+from opweave.export.graph_signature import OutputKind
+from opweave.export.joining import Trace
+from opweave.export.program import ExportedProgram, check_inputs
 from opweave.onnx import extra, files
 from opweave.onnx.runtime import Session
 
@@ -22,6 +23,8 @@ class ONNXProgram:
         # After `verify=True`: the inputs' shapes and the largest error, for each run.
         self.verification: list[tuple[list[tuple[int, ...]], float]] = []
         self._session: Session | None = None
+        # What the last call left in the model's tensors, by path.
+        self._state: dict[str, Tensor] = {}
 
     @property
     def model_proto(self) -> Any:
@@ -38,14 +41,14 @@ class ONNXProgram:
         """Free the runtime's session. The next call makes one from `model` as it is then."""
         self._session = None
 
-    def _run(self, leaves: Sequence[Any]) -> list[Tensor]:
+    def _results(self, leaves: Sequence[Any], state: Mapping[str, Tensor]) -> list[Any]:
+        """The model's flat results, with those that the file leaves out, and then its writes."""
         self._session = self._session or Session(self.model)
-        return self._session.run([each for each in leaves if isinstance(each, Tensor)])
-
-    def _results(self, leaves: Sequence[Any]) -> list[Any]:
-        """The model's flat results, with those that the file leaves out."""
-        outputs, results = iter(self._run(leaves)), []
-        for each in self._trace.user_outputs(self._trace.graph_module.graph.output_node().args[0]):
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
+        outputs, results = iter(self._session.run(tensors, state)), []
+        nodes = self._trace.graph_module.graph.output_node().args[0]
+        own = self._trace.user_outputs(nodes)
+        for each in (*own, *nodes[: len(nodes) - len(own)]):
             result = each if each is None or isinstance(each, str) else next(outputs)
             fake = getattr(each, "meta", {}).get("val")
             is_complex = isinstance(fake, Tensor) and fake.is_complex()
@@ -53,13 +56,23 @@ class ONNXProgram:
         return results
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
-        """Run in ONNX Runtime, with the model's arguments. The results are flat."""
-        example = self._trace.example
-        leaves = trees.flatten_call(example.spec, args, kwargs)
-        for name, given, traced in zip(example.names, leaves, example.leaves, strict=True):
-            if not isinstance(traced, Tensor) and (isinstance(given, Tensor) or given != traced):
-                raise RuntimeError(f"{name} was exported as {traced!r}, but is {given!r}")
-        return [each for each in self._results(leaves) if isinstance(each, Tensor)]
+        """Run in ONNX Runtime, with the model's arguments. The results are the file's outputs.
+
+        The program carries its own copy of the model's state from one call to the next.
+        """
+        trace = self._trace
+        check_inputs(trace, leaves := trees.flatten_call(trace.example.spec, args, kwargs))
+        results = self._results(leaves, self._state)
+        names = {each.name for each in self.model.graph.inputs}
+        writes = results[trace.out_spec.num_leaves :]
+        for spec, value in zip(trace.signature.output_specs, writes, strict=False):
+            if (
+                spec.target
+                and spec.target in names
+                and spec.kind is not OutputKind.USER_INPUT_MUTATION
+            ):
+                self._state[spec.target] = value.clone()
+        return [each for each in results if isinstance(each, Tensor)]
 
     def __repr__(self) -> str:
         return f"ONNXProgram(\n{self.model}\n)"

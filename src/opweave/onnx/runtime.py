@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,9 @@ class Session:
             except Exception as error:  # its errors have no common base
                 raise OnnxExporterError(f"ONNX Runtime can't load the model: {error}") from error
 
-    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def run(
+        self, tensors: Sequence[Tensor], optional: Mapping[str, Tensor] | None = None
+    ) -> list[Tensor]:
         """Complex tensors go in as they are, and come out with a last dimension of 2."""
         inputs = self._session.get_inputs()
         arrays = (
@@ -43,6 +45,7 @@ class Session:
             for x in map(resolved, tensors)
         )
         feed = {each.name: np.asarray(x, order="C") for each, x in zip(inputs, arrays, strict=True)}
+        feed |= {name: each._array for name, each in (optional or {}).items()}
         try:
             results = self._session.run(None, feed)
         except Exception as error:

@@ -16,18 +16,22 @@ from opweave.core.dispatch.signs import resolved
 from opweave.core.dispatch.tags import Tag
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
-from opweave.export.tracing import Trace
+from opweave.export.graph_signature import OutputKind
+from opweave.export.joining import Trace
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Node, fetch, map_aggregate, map_arg
-from opweave.onnx import registry
+from opweave.onnx import assertions, files, registry
 from opweave.onnx.builder import SMALL, Builder, Scope, compact
 from opweave.onnx.errors import OnnxExporterError, UnsupportedOperatorError
+from opweave.onnx.functions import SymbolicCall
 from opweave.onnx.lowerings.pointwise import by_formula
 from opweave.onnx.values import Complex, Value
 from opweave.operators.declare.pointwise import Pointwise
+from opweave.operators.predicates import _check
 
 # Folding may make a constant of this many elements out of smaller ones.
 _LARGEST_GROWTH = SMALL**2 // 16
+_ASSERTIONS = (_check, aten._assert_async.default, aten._assert_async.msg)
 
 
 @dataclass(eq=False)
@@ -64,20 +68,32 @@ class Translation:
         self.weights: list[Value] = []
         self._unsupported: dict[str, None] = {}
         self._location = "<unknown>"
-        module, state = trace.graph_module, trace.state()
+        # What the current scope must check, and how much each case's trace had assumed.
+        self._assertions: list[assertions.Assertion] = []
+        self._assumed = {x.env: len(x.env.guards) for x in (trace.sizes, *trace.cases)}
+        module, state, signature = trace.graph_module, trace.state(), trace.signature
         placeholders = module.graph.find_nodes(op="placeholder")
+        mutations = [x for x in signature.output_specs if x.target is not None]
+        # The model's tensors that a call writes to, by path.
+        self.state = [
+            str(x.target) for x in mutations if x.kind is not OutputKind.USER_INPUT_MUTATION
+        ]
         inputs = [
             self._weight(node, tensor, spec.target, folds_weights)
-            for node, tensor, spec in zip(
-                placeholders, state, trace.signature.input_specs, strict=False
-            )
+            for node, tensor, spec in zip(placeholders, state, signature.input_specs, strict=False)
         ]
-        inputs += [self._input(node.meta["val"]) for node in placeholders[len(state) :]]
         self.values: dict[Node, Any] = {}
-        results = trace.user_outputs(self._run(module, inputs, self.values))
+        given, gate, on_sizes = self._inputs(placeholders[len(state) :])
+        results = self._run(module, [*inputs, *given], self.values)
         # None for a result that a file can't hold, such as a string.
-        self.results = [self._output(each) for each in results]
-        self.graph.scope.outputs = [each for each in self.results if each is not None]
+        self.results = [self._output(each) for each in trace.user_outputs(results)]
+        outputs = [*self.results, *map(self._output, results[: len(mutations)])]
+        self.graph.scope.outputs = [each for each in outputs if each is not None]
+        files._used(self.graph.scope, used := set[Value]())
+        self._assertions += () if gate in used else on_sizes
+        self.graph.scope.outputs = self._asserted(self.graph.scope.outputs)
+        if any(map(assertions.fixes_a_size, _checks(module))):
+            assertions.withdraw_shapes(self.graph.scope)
         if self._unsupported:
             raise UnsupportedOperatorError(
                 "\n  ".join([f"opset {opset} can't express these calls:", *self._unsupported])
@@ -87,22 +103,67 @@ class Translation:
     def _weight(self, node: Node, tensor: Tensor, path: Any, folds: bool) -> Any:
         if tensor.is_meta:
             raise OnnxExporterError(f"{path} is on the meta device, so it has no values to export")
+        if path in self.state:
+            if tensor.is_complex():
+                raise OnnxExporterError(
+                    f"{path} is written to, and a file's state can't be complex"
+                )
+            value = self.graph.constant(tensor._array.copy(), name=path)
+            value.constant = None
+            return value
         is_literal = path.startswith("lifted_tensor_")
+        is_shared = len(node.users) > 1 or any("joins_paths" in each.meta for each in node.users)
         known = _Known(tensor.detach(), None if is_literal else path)
         # Folding a weight that has several uses would store it several times.
-        if is_literal or (folds and (len(node.users) < 2 or tensor.numel() <= SMALL)):
+        if is_literal or (folds and (not is_shared or tensor.numel() <= SMALL)):
             return known
         for part in _parts(value := self._stored(known)):
             part.constant = None
             self.weights.append(part)
         return value
 
-    def _input(self, fake: Any) -> Any:
-        if not isinstance(fake, Tensor):
-            return fake
-        self.graph.scope.inputs.append(value := Value(self.graph, fake._dtype.to_real()))
-        self.graph.note_shape(value, [*map(_plain, fake._shape), *[2] * fake.is_complex()])
-        return self._described(self.graph.unpacked(value), fake) if fake.is_complex() else value
+    def _inputs(self, nodes: Sequence[Node]) -> tuple[list[Any], Any, list[assertions.Assertion]]:
+        """The inputs, the one of them that has to pass the checks of sizes, and those checks."""
+        graph, fakes, values = self.graph, [node.meta["val"] for node in nodes], {}
+        for index, fake in enumerate(fakes):
+            if isinstance(fake, Tensor):
+                graph.scope.inputs.append(value := Value(graph, fake._dtype.to_real()))
+                graph.note_shape(value, [*map(_plain, fake._shape), *[2] * fake.is_complex()])
+                values[index] = value
+        checks, gate = assertions.on_sizes(graph, self.trace, values), None
+        if checks:
+            place = min(values, key=lambda x: (not nodes[x].users, assertions.size_of(values[x])))
+            gate = values[place] = assertions.guarded(graph, values[place], checks)
+        for index, value in values.items():
+            fake = fakes[index]
+            fakes[index] = (
+                self._described(graph.unpacked(value), fake) if fake.is_complex() else value
+            )
+        return fakes, gate, checks
+
+    def _asserted(self, outputs: list[Value]) -> list[Value]:
+        """A scope's outputs, with the smallest one made to wait for its assertions."""
+        if outputs and self._assertions:
+            place = min(range(len(outputs)), key=lambda each: assertions.size_of(outputs[each]))
+            outputs[place] = assertions.guarded(self.graph, outputs[place], self._assertions)
+        return outputs
+
+    def _assert(self, node: Node, values: dict[Node, Any]) -> None:
+        graph = self.graph
+        if node.target is _check:
+            found = assertions.on_data(graph, node, lambda each: self._stored(values[each]))
+        else:
+            holds = graph.tensor(self._stored(values[node.args[0]]), dtypes.bool)
+            found = holds, node.args[1] if len(node.args) > 1 else "an assertion failed"
+        self._assertions.append(found)
+
+    def _assert_new_guards(self) -> None:
+        """Have the file check what a lowering has assumed about sizes."""
+        for env, count in self._assumed.items():
+            for guard in env.guards[count:]:
+                holds = self.graph.tensor(self.graph._term(guard.expr), dtypes.bool)
+                self._assertions.append((holds, f"the graph assumes that {guard.expr}"))
+            self._assumed[env] = len(env.guards)
 
     def _output(self, result: Any) -> Value | None:
         if result is None or isinstance(result, str):
@@ -143,15 +204,18 @@ class Translation:
                 values[node] = _Known(found) if isinstance(found, Tensor) else found
             elif node.op == "output":
                 return map_arg(node.args[0], values.__getitem__)
+            elif node.target in _ASSERTIONS:
+                self._assert(node, values)
             else:
                 values[node] = self._call(node, values)
+                self._assert_new_guards()
 
     def _call(self, node: Node, values: dict[Node, Any]) -> Any:
         op, fake = node.target, map_aggregate(node.meta.get("val"), _plain)
         if op is operator.getitem:
             return values[node.args[0]][node.args[1]]
         is_operator = isinstance(op, OpOverload)
-        # Sizes are computed where they are used, and ONNX has no assertions.
+        # Sizes are computed where they are used.
         if fake is None or (is_operator and op._opname.startswith("sym_")):
             if not (is_operator and op.namespace not in ("aten", "profiler")):
                 return fake
@@ -168,7 +232,11 @@ class Translation:
         self.graph.result = fake
         args = map_arg(node.args, values.__getitem__)
         try:
-            if not is_operator:
+            if "joins_paths" in node.meta:
+                result = self._control_flow(op, *args)
+            elif isinstance(op, SymbolicCall):
+                result = op.lower(self.graph, *map_aggregate(args, self._stored))
+            elif not is_operator:
                 result = self._control_flow(op, *map_aggregate(args, self._stored))
             elif _folds(op, (args, kwargs := map_arg(node.kwargs, values.__getitem__)), fake):
                 return _folded(op, args, kwargs, fake, self.graph)
@@ -213,11 +281,22 @@ class Translation:
 
     def _body(self, module: GraphModule, own: Sequence[Any], rest: Sequence[Any]) -> list[Value]:
         """Add a function's nodes to the current scope."""
-        results = self._run(module, [*own, *rest], {})
-        outputs = [self._output(each) for each in pytree.tree_leaves(results)]
-        if any(isinstance(each, Complex) for each in (*own, *pytree.tree_leaves(results))):
-            raise NotImplementedError("it is not supported for complex tensors")
-        return outputs  # type: ignore[return-value]
+        outer, self._assertions = self._assertions, []
+        nodes = module.graph.find_nodes(op="placeholder")
+        inputs = [
+            self._entering(x, y.meta["val"]) for x, y in zip([*own, *rest], nodes, strict=True)
+        ]
+        results = self._run(module, inputs, {})
+        outputs = self._asserted([self._output(x) for x in pytree.tree_leaves(results)])  # type: ignore[misc]
+        self._assertions = outer
+        return outputs
+
+    def _entering(self, value: Any, fake: Any) -> Any:
+        """An input of a function. One path of a model has its own view of the sizes."""
+        if not isinstance(value, Value | Complex) or _envs(value.shape or ()) <= _envs(fake._shape):
+            return value
+        parts = [self.graph.op("Identity", each) for each in _parts(value)]
+        return self._described(Complex(*parts) if len(parts) > 1 else parts[0], fake)
 
     def _parameter(self, scope: Scope, dtype: dtypes.dtype, shape: Sequence[Any]) -> Value:
         scope.inputs.append(value := Value(self.graph, dtype))
@@ -236,7 +315,13 @@ class Translation:
             for name, module in zip(("then_branch", "else_branch"), args[1:3], strict=True):
                 with graph.subgraph() as branches[name]:
                     branches[name].outputs = self._body(module, (), args[3])
-            return graph.op("If", self._truth(args[0]), dtype=kinds, **branches)
+            real = [each.to_real() for each in kinds]
+            pairs = zip(
+                graph.op("If", self._truth(args[0]), dtype=real, **branches), kinds, strict=True
+            )
+            return [graph.unpacked(value) if kind.is_complex else value for value, kind in pairs]
+        if any(each.is_complex for each in kinds) or _leaves(args[1:-1], Complex):
+            raise NotImplementedError("it is not supported for complex tensors")
         if op is while_loop_op:
             ask, step, carried, rest = args
             starts = self._truth(*self._body(ask, carried, rest))
@@ -256,6 +341,15 @@ class Translation:
             row = [self._parameter(body, each.dtype, each.shape[1:]) for each in rows]
             body.outputs = self._body(combine, [*state, *row], rest)
         return graph.op("Scan", *carried, *rows, dtype=kinds, body=body, num_scan_inputs=len(rows))
+
+
+def _checks(module: GraphModule) -> list[Node]:
+    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+    return [node for each in graphs for node in each.find_nodes(op="call_function", target=_check)]
+
+
+def _envs(shape: Sequence[Any]) -> set[Any]:
+    return {each.node.shape_env for each in shape if isinstance(each, Symbolic)}
 
 
 def _parts(value: Any) -> Sequence[Value]:

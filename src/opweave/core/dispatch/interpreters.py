@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -42,6 +42,10 @@ class Interpreter:
     def process_higher_order(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Carry out a call to a higher-order operator that has no rule for this transform."""
         raise NotImplementedError(f"{op} has no rule for {self.key()}")
+
+    def inline(self, function: Any, args: Sequence[Any], forward: Callable[[], Any]) -> Any:
+        """With `inlines_functions`, carry out a call of an `autograd.Function`."""
+        return forward()
 
     def on_save(self, saved: Any) -> None:
         """Autograd has kept one of this level's tensors, as the `SavedTensor` given."""

@@ -33,7 +33,7 @@ class Guard:
         return f"{self.expr} ({self.filename}:{self.lineno})"
 
 
-def _user_location() -> tuple[str, int]:
+def user_location() -> tuple[str, int]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if str(frame.f_globals.get("__name__")).partition(".")[0] != "opweave":
@@ -61,6 +61,8 @@ class ShapeEnv:
         # Whether a result must be a view exactly when it would be one in an eager call. That
         # costs guards, such as on a size being 1.
         self.exact_layouts = False
+        # The results of operations on integers, until more becomes known.
+        self.computed: dict[tuple[str, Term, Term], Any] = {}
         self._facts = Facts()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ShapeEnv:
@@ -161,25 +163,30 @@ class ShapeEnv:
         value = self.hint(term)
         if value is None:
             unknown = sorted(s.name for s in term.free_symbols if s not in self.hints)
-            filename, lineno = self.location or _user_location()
+            filename, lineno = self.location or user_location()
             raise GuardOnDataDependentSymNode(
                 f"Could not guard on data-dependent expression {term} at {filename}:{lineno}: "
                 f"the value of {', '.join(unknown)} comes from a tensor's data. "
                 "If you know the answer, state it first with torch._check."
             )
         if term.kind is bool:
-            self.assume(term if value else apply("not", term))
+            self.answered(term if value else apply("not", term))
         else:
-            self.assume(apply("eq", term, value) if value == value else apply("ne", term, term))
+            self.answered(apply("eq", term, value) if value == value else apply("ne", term, term))
         return value
+
+    def answered(self, condition: Term) -> None:
+        """Note the answer that the hints gave to a question."""
+        self.assume(condition)
 
     def assume(self, condition: Term) -> None:
         """Record a simplified condition, which the hints must not contradict, as true."""
         if not isinstance(condition, Expr):
             return
         record = self.guards if self._is_backed(condition) else self.runtime_asserts
-        record.append(Guard(condition, *(self.location or _user_location())))
+        record.append(Guard(condition, *(self.location or user_location())))
         self._facts.learn(condition, self._may_replace)
+        self.computed.clear()
 
     def _may_replace(self, symbol: Symbol, value: Term) -> bool:
         if symbol not in self.hints:

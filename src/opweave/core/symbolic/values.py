@@ -66,6 +66,18 @@ def _number(value: Any) -> Term:
 
 
 def _compute(op: str, *values: Any) -> Any:
+    """A model's layers repeat the same arithmetic on sizes, so its results are remembered."""
+    if len(values) == 2 and {type(values[0]), type(values[1])} <= _INTEGERS:
+        left, right = (x if type(x) is int else x.node.original for x in values)
+        env = _env_of(*values)
+        if (result := env.computed.get(key := (op, left, right))) is None:
+            result = _computed(op, values)
+            env.computed[key] = result
+        return result
+    return _computed(op, values)
+
+
+def _computed(op: str, values: tuple[Any, ...]) -> Any:
     env = _env_of(*values)
     terms = [_number(value) for value in values]
     # Cancelling a divisor would otherwise hide the error at sizes that make it zero.
@@ -225,6 +237,8 @@ class SymBool(Symbolic):
 
 _CLASSES: dict[type, type[Symbolic]] = {int: SymInt, float: SymFloat, bool: SymBool}
 
+_INTEGERS = {int, SymInt}
+
 
 def _extreme(op: str, choose: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if isinstance(a, Symbolic) or isinstance(b, Symbolic):
@@ -302,7 +316,7 @@ def expect_true(cond: Any) -> bool:
     """`bool(cond)` for a check: where that depends on a tensor's data, it is assumed to hold."""
     if isinstance(cond, Symbolic):
         env, condition = cond.node.shape_env, _condition(cond)
-        if env.hint(condition) is None:
+        if env.hint(condition) in (None, True):
             env.assume(condition)
             return True
     return bool(cond)

@@ -26,6 +26,7 @@ class PythonKeyTracer(Tracer):
     def __init__(self, fake_mode: FakeTensorMode | None = None) -> None:
         super().__init__(autowrap_modules=())
         self.graph = Graph()
+        self._last_input = self.graph._root
         # Where the tensors are real, this mode makes only their descriptions.
         self.fake_mode = fake_mode or FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
         self.sizes = SizeNodes(self.graph, self.from_outside)
@@ -58,9 +59,8 @@ class PythonKeyTracer(Tracer):
         node.meta["val"] = map_aggregate(value, self.described)
 
     def add_input(self, value: Any, name: str) -> Node:
-        inputs = (node for node in self.graph.nodes if node.op != "placeholder")
-        with self.graph.inserting_before(next(inputs, self.graph._root)):
-            node = self.graph.placeholder(name)
+        with self.graph.inserting_after(self._last_input):
+            node = self._last_input = self.graph.placeholder(name)
         node.target = node.name
         self._track_source(value, node)
         return node
@@ -87,14 +87,14 @@ class PythonKeyTracer(Tracer):
         real = value.real_obj if isinstance(value, FakeScriptObject) else value
         node = super().create_arg(real)
         if isinstance(real, Tensor) and real.is_leaf:
-            self._captured_grads.append((real, real.grad))
+            self._captured_grads.append((real, real._grad))
         self._track_source(value, node)
         return node
 
     def restore_grads(self) -> None:
         """Take back the fake gradients that a backward pass left on captured real tensors."""
         for tensor, before in self._captured_grads:
-            if is_fake(tensor.grad):
+            if is_fake(tensor._grad):
                 autograd_state(tensor).grad = before
 
     def _twin(self, tensor: Tensor) -> Node | None:

@@ -60,6 +60,7 @@ class SizeNodes:
     def note_number(self, value: Symbolic, node: Node) -> None:
         if isinstance(term := value.node.expr, Expr):
             self._nodes.setdefault(term, node)
+            node.meta["term"] = term
             if isinstance(value, SymBool) and node.op != "placeholder" and self._is_new(term):
                 # A truth value from a tensor is a symbol that is 1 or 0.
                 for symbol in term.free_symbols:
@@ -67,9 +68,9 @@ class SizeNodes:
 
     def node_for(self, value: Symbolic) -> Any:
         """The node with this value, or a plain number if the value is fixed."""
-        return self._term(value.node.expr, value.node.shape_env)
+        return self.of_term(value.node.expr, value.node.shape_env)
 
-    def _term(self, term: Term, env: ShapeEnv) -> Any:
+    def of_term(self, term: Term, env: ShapeEnv) -> Any:
         if not isinstance(term, Expr):
             return term
         if term not in self._nodes:
@@ -79,7 +80,8 @@ class SizeNodes:
                 node = self.outside(env.wrap(term))
             else:
                 node = self._compute(term, env)
-            node.meta["val"] = env.wrap(term)
+            # `val` is simplified by all that the trace assumes, so a check needs the term itself.
+            node.meta.update(val=env.wrap(term), term=term)
             self._nodes[term] = node
         return self._nodes[term]
 
@@ -92,7 +94,7 @@ class SizeNodes:
             return self.graph.call_function(reader, (source, *args))
 
     def _compute(self, term: Expr, env: ShapeEnv) -> Node:
-        function, operands = _FUNCTIONS[term.op], [self._term(each, env) for each in term.args]
+        function, operands = _FUNCTIONS[term.op], [self.of_term(each, env) for each in term.args]
         if term.op not in _CHAINED:
             return self.graph.call_function(function, operands)
 

@@ -86,7 +86,7 @@ class _StandIns(Interpreter):
 
 
 @contextmanager
-def _afresh(fake_mode: FakeTensorMode) -> Iterator[None]:
+def afresh(fake_mode: FakeTensorMode) -> Iterator[None]:
     """Set the thread's transforms and dispatch modes aside, and let fakes take real operands."""
     outer = state.interpreters, state.mode_stacks, fake_mode.allow_non_fake_inputs
     state.interpreters, state.mode_stacks, fake_mode.allow_non_fake_inputs = [], {}, True
@@ -122,7 +122,7 @@ def close(
     captured: dict[Any, Any] = {}
     tracers, results, closed = [], [], list(args)
     is_transformed = bool(state.interpreters)
-    with _afresh(fake_mode), fake_mode:
+    with afresh(fake_mode), fake_mode:
         examples, stand_ins = op.examples(like, *args), _StandIns(like)
         for place in op.functions:
             tracers.append(tracer := _BranchTracer(fake_mode, captured))

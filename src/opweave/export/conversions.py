@@ -1,0 +1,136 @@
+"""Lets `len(x)`, `int(size)` and the like keep a size symbolic.
+
+Python insists on a plain number from these built-ins, which would fix the size. So where a trace
+finds one doing that, the module's calls of them go to stand-ins until the export ends. Only
+direct calls are redirected: `isinstance(n, int)` and `dtype=int` keep their meaning.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+import gc
+import itertools
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from opweave.core.symbolic import Symbolic, SymInt, sym_float, sym_int, sym_max, sym_min
+from opweave.core.tensor import Tensor
+
+
+def _len(value: Any, /) -> Any:
+    return value.__len__() if isinstance(value, Tensor) else len(value)
+
+
+def _conversion(plain: Callable[..., Any], symbolic: Callable[[Any], Any]) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        is_symbolic = len(args) == 1 and not kwargs and isinstance(args[0], Symbolic)
+        return symbolic(args[0]) if is_symbolic else plain(*args, **kwargs)
+
+    return convert
+
+
+def _extreme(plain: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        values = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
+        if len(values) > 1 and not kwargs and all(type(x) in (int, SymInt) for x in values):
+            return functools.reduce(symbolic, values)
+        return plain(*args, **kwargs)
+
+    return choose
+
+
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    """What these built-ins give must pass for the plain number."""
+    is_symbolic = isinstance(value, Symbolic)
+    return isinstance(value, kinds) or (
+        is_symbolic and isinstance(value.node.original.kind(), kinds)
+    )
+
+
+_FIXING = frozenset(("len", "int", "float", "max", "min"))
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "isinstance": _isinstance,
+    "len": _len,
+    "int": _conversion(int, sym_int),
+    "float": _conversion(float, sym_float),
+    "max": _extreme(max, sym_max),
+    "min": _extreme(min, sym_min),
+}
+# Under names that no source code can spell.
+vars(builtins).update({f"<{name}>": function for name, function in _STAND_INS.items()})
+
+
+class Site:
+    """A module whose code should call the stand-ins."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.scope = scope
+
+    def __hash__(self) -> int:
+        return id(self.scope)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Site) and other.scope is self.scope
+
+
+def site_of(frame: FrameType) -> Site | None:
+    """The site of a frame that asks about a size, if it may be doing so through a built-in."""
+    code, is_ours = frame.f_code, str(frame.f_globals.get("__name__")).startswith("opweave.")
+    if is_ours or _FIXING.isdisjoint(code.co_names):
+        return None
+    return Site(frame.f_globals) if frame.f_lasti in _fixing_calls(code) else None
+
+
+@functools.lru_cache(256)
+def _fixing_calls(code: CodeType) -> set[int]:
+    """The offsets of the code's calls of those built-ins. A call starts where its name does."""
+    steps = list(dis.get_instructions(code))
+    places = [x.positions and (x.positions.lineno, x.positions.col_offset) for x in steps]
+    loads = (x.opname == "LOAD_GLOBAL" and x.argval in _FIXING for x in steps)
+    starts = set(itertools.compress(places, loads))
+    return {
+        offset
+        for (step, after), place in zip(itertools.pairwise(steps), places, strict=False)
+        if "CALL" in step.opname and place in starts
+        for offset in range(step.offset, after.offset)
+    }
+
+
+def _redirected(code: CodeType, wanted: Iterable[str]) -> CodeType:
+    names, text = list(code.co_names), bytearray(code.co_code)
+    if not set(wanted).isdisjoint(names):
+        for load, after in itertools.pairwise(dis.get_instructions(code)):
+            # The low bit marks a load that starts a call.
+            starts_call = load.opname == "LOAD_GLOBAL" and load.arg and load.arg & 1
+            if starts_call and load.argval in wanted and after.opname != "LOAD_ATTR":
+                if (name := f"<{load.argval}>") not in names:
+                    names.append(name)
+                if (argument := 2 * names.index(name) + 1) < 256:
+                    text[load.offset + 1] = argument
+    constants = (_redirected(x, wanted) if type(x) is CodeType else x for x in code.co_consts)
+    return code.replace(co_code=bytes(text), co_names=tuple(names), co_consts=tuple(constants))
+
+
+class Conversions(ExitStack):
+    """Inside `with`, holds the modules that have been redirected."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sites: set[Site] = set()
+
+    def extend(self, sites: set[Site]) -> bool:
+        """Redirect these modules too. Whether any was new, so that the trace should be repeated."""
+        if not (scopes := [each.scope for each in sites - self._sites]):
+            return False
+        self._sites |= sites
+        for function in gc.get_referrers(*scopes):
+            if type(function) is FunctionType and Site(function.__globals__) in sites:
+                wanted = _STAND_INS.keys() - function.__globals__.keys()
+                if (code := _redirected(function.__code__, wanted)) != function.__code__:
+                    self.callback(setattr, function, "__code__", function.__code__)
+                    function.__code__ = code
+        return True
