@@ -28,6 +28,9 @@ class qscheme(enum.Enum):
         return self.name
 
 
+globals().update(qscheme.__members__)  # where pickles look for them
+
+
 class Quantizer(NamedTuple):
     """An integer stands for `(integer - zero_point) * scale`.
 
