@@ -19,6 +19,7 @@ from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.recomputing import split_needed
 from opweave.compiler.relays import Point, Tier, find_tiers
+from opweave.compiler.selections import copies_would_show
 from opweave.compiler.unused import unused_checks
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
@@ -224,7 +225,12 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
         with _refusing_errors():
             leaves, structure = pytree.tree_flatten(gm.forward(*inputs))
         _refuse((keys ^ state.keys) & ~GRAD_MODE, "the graph leaves a mode switched on or off")
-        _check_inputs(graph, inputs, [tracer.create_arg(each) for each in leaves])
+        shown = [tracer.create_arg(each) for each in leaves]
+        _check_inputs(graph, inputs, shown)
+        _refuse(
+            copies_would_show([*graph.nodes], [x for x in shown if type(x) is Node], written_by),
+            "a view that a tensor selects is returned, or its memory is written to",
+        )
         outputs, results = _sort_outputs(leaves, inputs)
         returned, forward = [tracer.create_arg(each) for each in results], list(graph.nodes)
         changed = _written_storages(forward)
