@@ -137,6 +137,16 @@ def test_winograd_ignores_what_a_result_does_not_depend_on(target, is_masked):
         assert_close_by_pixel(out, exact, 1)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_an_infinite_depthwise_weight_meets_the_padding(order):
+    x, out = (np.ones((1, 8, 8, 8), np.float32).transpose(np.argsort(order)) for _ in range(2))
+    weight = np.ones((8, 1, 3, 3), np.float32)
+    weight[0, 0, 0, 0] = np.inf
+    convolve(out, x, weight, None, (1, 1), (1, 1), (1, 1), 8)
+    assert np.isnan([out[0, 0, 0], out[0, 0, :, 0]]).all()
+    assert np.isposinf(out[0, 0, 1:, 1:]).all()
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_depthwise_planes_of_several_blocks(stride):
     rng, image = np.random.default_rng(0), (2, 2, 21, 1100)

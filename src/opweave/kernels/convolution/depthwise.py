@@ -27,6 +27,7 @@ from opweave.native import (
     loop,
     parallel,
     require,
+    select,
     select_pointer,
     stack,
     step_arg,
@@ -66,16 +67,19 @@ def _locate(results: Array, segment: Value) -> tuple[list[Value], Value, Value]:
 
 def _taps(
     images: Array, window: Window, line: list[Value]
-) -> Iterator[tuple[Value, Pointer, Value]]:
-    """Each tap that lands on a line of the image, with that line and the tap's reach along it."""
+) -> Iterator[tuple[Value, Pointer, Value, Value]]:
+    """Each tap, with its line of the image, that line's length, and the tap's reach along it.
+
+    A line of padding has no length. It is not skipped, since a weight may be infinite.
+    """
     deep, down, across = window.axes
     for first in loop(0, window.taps, across.taps):
         z = deep.origin(line[1]) + window.reach.at(first)[0]
         y = down.origin(line[2]) + window.reach.at(first)[1]
-        with when(is_within(z, images.shape[1]) & is_within(y, images.shape[2])):
-            source = images.at(line[0], z, y)
-            for tap in loop(across.taps):
-                yield first + tap, source, tap * across.dilation
+        is_inside = is_within(z, images.shape[1]) & is_within(y, images.shape[2])
+        source, length = images.at(line[0], z, y), select(is_inside, images.shape[3], 0)
+        for tap in loop(across.taps):
+            yield first + tap, source, length, tap * across.dilation
 
 
 @kernel
@@ -91,9 +95,9 @@ def depthwise_convolution(dtype: np.dtype[Any]) -> None:
     zeros = stack(dtype, lanes)
     zeros.store(broadcast(0.0, lanes))
 
-    def read(source: Pointer, x: Value, mask: Value | None) -> Value:
+    def read(source: Pointer, length: Value, x: Value, mask: Value | None) -> Value:
         place = source + x * images.strides[3]
-        return select_pointer(is_within(x, images.shape[3]), place, zeros).load(lanes, mask)
+        return select_pointer(is_within(x, length), place, zeros).load(lanes, mask)
 
     work = minimum(across.outputs, _SEGMENT) * taps * channels
     for segment in parallel(_segments(out), ceil_divide(index(_WORK_PER_TASK), work)):
@@ -101,10 +105,11 @@ def depthwise_convolution(dtype: np.dtype[Any]) -> None:
         for channel, mask in vectors(channels, lanes):
             for column in loop(start, stop, _PIXELS):
                 sums = [Var((bias.data + channel).load(lanes, mask)) for _ in range(_PIXELS)]
-                for tap, source, reach in _taps(images, window, line):
+                for tap, source, length, reach in _taps(images, window, line):
                     factors = (weight.at(tap) + channel).load(lanes, mask)
                     for pixel, total in enumerate(sums):
-                        values = read(source + channel, across.origin(column + pixel) + reach, mask)
+                        x = across.origin(column + pixel) + reach
+                        values = read(source + channel, length, x, mask)
                         total.value = fma(values, factors, total.value)
                 for pixel, total in enumerate(sums):
                     with when(column + pixel < stop):
@@ -126,11 +131,11 @@ def depthwise_weight_gradient(dtype: np.dtype[Any]) -> None:
         for _, mask in vectors(minimum(channels - channel, lanes), lanes):
             for segment in loop(_segments(grad)):
                 line, start, stop = _locate(grad, segment)
-                for tap, source, reach in _taps(images, window, line):
+                for tap, source, length, reach in _taps(images, window, line):
                     total = Var(0.0, value_type(dtype).vector(lanes))
                     for column in loop(start, stop):
                         x = across.origin(column) + reach
-                        with when(is_within(x, images.shape[3])):
+                        with when(is_within(x, length)):
                             values = (source + x * images.strides[3] + channel).load(lanes, mask)
                             factors = (grad.at(*line, column) + channel).load(lanes, mask)
                             total.value = fma(values, factors, total.value)
