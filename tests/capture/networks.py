@@ -5,6 +5,7 @@ plans for varying sizes, and the backward kernels.
 """
 
 import random
+from math import inf, nan
 
 import opweave as torch
 from opweave import nn
@@ -52,6 +53,18 @@ ON_EITHER = (
     *("x + kept if x.shape == kept.shape else x", "(kept := x)", "F.dropout(x, 0.2, training)"),
     *("x - x.sum(0) / 4", "x.contiguous()", "(graph_break(), x)[1]"),
 )
+# What the compiler computes in a way of its own, by the rank of `x`.
+REWRITTEN = {
+    4: (
+        "{nn.Conv2d(32, 32, 3, padding=1)}({nn.Conv2d(c, 32, 1)}(x.repeat(1, 1, 1, 3)))",
+        "{nn.BatchNorm2d(n)}({nn.Conv2d(c, n, 3, padding=1, bias=coin())}(x)).clamp(-3, 3)",
+    ),
+    3: (
+        "({nn.Linear(c, n, coin())}(x.repeat(1, 3, 1)) / {weight(n)}).clamp(-3, 3)",
+        "attend(x.tanh(), x, x.nan_to_num().tanh(), {pick(3, 4)})",
+        "attend(x.nan_to_num().tanh(), x.nan_to_num().cos(), x, {pick(3, 4)})",
+    ),
+}
 
 
 def attend(query, key, value, variant):
@@ -59,6 +72,9 @@ def attend(query, key, value, variant):
     places = torch.arange(key.shape[2])
     if variant == 3:
         heard = (query @ key.mT / 3 - places * 0.1).softmax(-1) @ value
+    elif variant == 4:
+        hidden = places > places[:, None]
+        heard = (query @ key.mT * 0.3).masked_fill(hidden, -inf).softmax(-1) @ value
     else:
         mask = places[None] <= key.shape[2] // 2 if variant == 2 else None
         heard = F.scaled_dot_product_attention(query, key, value, mask, is_causal=variant == 1)
@@ -74,7 +90,7 @@ def _statement(rng, template, network, channels):
         "n": rng.choice((4, 10, 16, 32, 34)),
         "coin": lambda: rng.random() < 0.5,
         "pick": lambda *choices: rng.choice(choices),
-        "way": lambda: rng.randrange(4),
+        "way": lambda: rng.randrange(5),
         "weight": lambda *shape: nn.Parameter(torch.randn(shape) / 2),
     }
     first, *rest = template.split("{")
@@ -112,13 +128,25 @@ def sample(seed, call):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed + call))
 
 
-def generate(seed, length=6):
+def disturbed(x, rng):
+    """`x` with an extreme value in one element, or in the end of one of its last two axes."""
+    x, place = x.clone(), [rng.randrange(size) for size in x.shape]
+    if rng.random() < 0.6:
+        place[1:] = [slice(None)] * (x.ndim - 1)
+        place[-rng.randint(1, 2)] = slice(-rng.randint(1, 3), None)
+    x[tuple(place)] = rng.choice((0.0, -1e9, 1e6, inf, -inf, nan))
+    return x
+
+
+def generate(seed, length=6, favourites=None):
     """A module, and its text. Each statement is kept only if it works on the first input."""
     rng, lines, x = random.Random(seed), [], sample(seed, 0)
     torch.manual_seed(seed)
     network = type("Network", (nn.Module,), {})().eval()
     for _ in range(length):
         templates = ON_EITHER if rng.random() < 0.3 else ON_IMAGES if x.ndim == 4 else ON_SEQUENCES
+        if favourites and rng.random() < 0.4:
+            templates = favourites[x.ndim]
         try:
             line = _statement(rng, rng.choice(templates), network, x.shape[1 if x.ndim == 4 else 2])
             with torch.no_grad():
@@ -151,6 +179,12 @@ CHANGES = (
     _through_numpy,
     _replace,
 )
+
+
+def spoil_weights(network, value, rng):
+    for tensor in network.state_dict().values():
+        if tensor.ndim and rng.random() < 0.5:
+            tensor[tuple(map(rng.randrange, tensor.shape))] = value
 
 
 def change_a_weight(network, rng):

@@ -1,10 +1,11 @@
 """Seeded random programs of views, writes, broadcasts, reductions and Python control flow.
 
 A program is grown by running each new statement, and keeping it only if it works. Its values are
-small integers and halves, so no order of summation changes a result or a branch.
+small integers, halves, infinities and NaN, so no order of summation changes a result or a branch.
 """
 
 import random
+from math import inf, nan
 
 import opweave as torch
 from opweave.compiler.directives import graph_break
@@ -56,13 +57,17 @@ def helper(first, second):
 
 
 def arguments(seed, call):
-    """Fresh arguments. Later calls change the numbers, the sizes and what overlaps."""
+    """Fresh arguments. Later calls change the numbers, the sizes and what overlaps.
+
+    From the fifth on, some numbers are not finite.
+    """
     rng = random.Random(f"{seed} {call}")
-    rows, columns = (3, 4) if call < 2 else (rng.randint(1, 5), rng.choice((2, 4, 4)))
+    rows, columns = (3, 4) if call in (0, 1, 5) else (rng.randint(1, 5), rng.choice((2, 4, 4)))
 
     def tensor(*shape):
         count = torch.Size(shape).numel()
-        return torch.tensor([float(rng.randint(-4, 4)) for _ in range(count)]).view(shape)
+        numbers = [*map(float, range(-4, 5)), *[inf, -inf, nan, -0.0] * (call >= 4)]
+        return torch.tensor([rng.choice(numbers) for _ in range(count)]).view(shape)
 
     base = tensor(rows + 1, columns)
     x, y = base[:rows], tensor(rows, columns)
@@ -70,6 +75,8 @@ def arguments(seed, call):
         y = rng.choice((y, x, base[1:], tensor(columns, rows).t()))
     z = base[0] if call and rng.random() < 0.3 else tensor(columns)
     numbers = (2, 0.5) if call == 0 else (rng.randint(0, 4), rng.choice((0.5, -1.0, 2.0)))
+    if call == 4:
+        numbers = numbers[0], rng.choice((inf, nan, 0.0, 0.5))
     return x, y, z, *numbers, [], {}, State()
 
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+from math import inf, nan
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_random_programs(backend, shard, pytestconfig, runs):
         torch.compiler.reset()  # or the graphs of all the programs would stay in memory
         program, text = generate(seed)
         fast = torch.compile(program, backend=backend)
-        for call in range(4):
+        for call in range(6):
             want, got = (observed(each, arguments(seed, call)) for each in (program, fast))
             assert got == want, f"call {call} of program {seed}:\n{text}"
         compiled += ran_compiled(runs)
@@ -100,6 +101,39 @@ def assert_near(found, expected, message):
         torch.testing.assert_close(
             own, other, rtol=1e-3, atol=2e-4 * max(scale, 1), msg=lambda text: f"{message}\n{text}"
         )
+
+
+def assert_same_extremes(found, expected, undisturbed, message):
+    """Infinities and NaN are in the same places, and the values that stayed are still near."""
+    assert [each is None for each in found] == [each is None for each in expected], message
+    triples = [
+        each for each in zip(found, expected, undisturbed, strict=True) if each[1] is not None
+    ]
+    for own, other, _ in triples:
+        special = (each.masked_fill(each.isfinite(), 0) for each in (own, other))
+        torch.testing.assert_close(*special, equal_nan=True, msg=lambda text: f"{message}\n{text}")
+    stayed = [[x.where(each[1] == each[2], 0) for x in each[:2]] for each in triples]
+    assert_near([own for own, _ in stayed], [other for _, other in stayed], message)
+
+
+def check_extremes(seed, runs):
+    """The networks are short, so that an extreme value leaves some results alone."""
+    rng, (plain_network, text) = random.Random(seed), networks.generate(seed, 2, networks.REWRITTEN)
+    twins, learns = (plain_network, copy.deepcopy(plain_network)), rng.random() < 0.3
+    both, clean = (twins[0], torch.compile(twins[1])), networks.sample(seed, 0)
+    state = copy.deepcopy(plain_network.state_dict())
+    before = stepped(twins[0], both[0], clean, learns)
+    for call, weight in enumerate([None] * 6 + [0.0, 1e-42, inf, nan]):
+        message = f"call {call} of network {seed}:\n{text}"
+        x = networks.disturbed(clean, rng) if weight is None or rng.random() < 0.3 else clean
+        for twin in twins:
+            twin.load_state_dict(state)
+            if weight is not None:
+                networks.spoil_weights(twin, weight, random.Random(seed + call))
+        want, got = (stepped(*pair, x, learns) for pair in zip(twins, both, strict=True))
+        for part in range(2):
+            assert_same_extremes(got[part], want[part], before[part], message)
+    assert ran_compiled(runs), text
 
 
 def check_network(seed, runs):
@@ -135,6 +169,23 @@ def test_random_networks(shard, pytestconfig, runs):
     for seed in range(shard, count, SHARDS):
         torch.compiler.reset()
         check_network(seed, runs)
+
+
+@pytest.fixture
+def deterministic():
+    """Weights that keep changing are then prepared all the same."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("deterministic")
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_random_networks_on_extreme_values(shard, pytestconfig, runs):
+    count = max(round(pytestconfig.getoption("programs") * 2 * NETWORKS), SHARDS)
+    for seed in range(shard, count, SHARDS):
+        torch.compiler.reset()
+        check_extremes(seed, runs)
 
 
 @pytest.mark.parametrize("error", [KeyError, RuntimeError, UnsupportedGraphError])
