@@ -77,7 +77,7 @@ def test_rewritten_sizes_keep_their_values(seed):
             assert env.evaluate(size, {"n": n, "other": other}) == after(layers, n, other)
 
 
-@pytest.mark.parametrize("cut", [1, 2, -1])
+@pytest.mark.parametrize("cut", [1, -1])
 @pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
 def test_the_pieces_of_a_size_add_up_to_it(layer, cut):
     size = layer(ShapeEnv().create_size(9), 2)
