@@ -1,6 +1,7 @@
 """Custom operators and `allow_in_graph` functions that share state with the code around them."""
 
 import contextvars
+import itertools
 import types
 
 import pytest
@@ -114,6 +115,13 @@ def test_a_change_between_calls_is_seen(place, kind):
     for new in (2.0, 3.0):
         write(new)
         assert plain(fast(X)) == plain(X * new)
+
+
+def test_a_function_that_reads_a_stream_is_called_each_time():
+    counter = itertools.count()
+    node = torch.compiler.allow_in_graph(lambda x: x * next(counter))
+    fast = torch.compile(lambda x: node(x), backend="aot_eager")
+    assert [fast(X)[1].item() for _ in range(3)] == [0, 1, 2]
 
 
 def test_a_composite_kernel_is_guarded(lib):

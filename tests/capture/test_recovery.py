@@ -163,6 +163,15 @@ def test_a_bug_in_capture_is_reported(monkeypatch, place):
     assert fast(GOOD).item() == 2
 
 
+def test_an_index_error_that_ends_a_loop_is_no_bug():
+    class Rows:
+        def __getitem__(self, index):
+            return table[index]
+
+    table = torch.ones(2, 3)
+    assert compiled(lambda: sum(Rows()))().tolist() == [2, 2, 2]
+
+
 def test_an_error_that_only_the_graph_raises_is_reported():
     fast = torch.compile(lambda x: x + 1, backend=lambda graph, inputs: lambda x: 1 / 0)
     with pytest.warns(CompilerFaultWarning, match="ZeroDivisionError"):

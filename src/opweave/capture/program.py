@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,44 +13,25 @@ from opweave.capture.bytecode.frames import NULL, Frame
 from opweave.capture.bytecode.machine import Machine
 from opweave.capture.collector import collector_paused
 from opweave.capture.config import DEFAULT_STANCE, config
-from opweave.capture.dynamism import History
 from opweave.capture.errors import (
     BackendCompilerFailed,
-    FailOnRecompileLimitHit,
-    RecompileError,
     describe,
     is_interrupt,
 )
 from opweave.capture.faults import report_fault
 from opweave.capture.segments import Segment, Settings, capture, values_of
+from opweave.capture.sites import Site, log
 from opweave.capture.skipping import run_frame
 from opweave.capture.tracer import TooLong
 from opweave.native.locks import renewed_lock
 from opweave.nn.modules.module import Module
 
-log = logging.getLogger("opweave.compile")
 _lock = renewed_lock()
 MOST_POSITIONS = 1024
 
 
 def _start(fn: Any, args: Any, kwargs: Any) -> Any:
     return fn(*args, **kwargs)
-
-
-class Site:
-    """A position that capture starts from, and the segments that it has for it."""
-
-    def __init__(self, dynamic: bool | None, is_entry: bool) -> None:
-        self.is_entry = is_entry  # Its values are then a function, arguments and keywords.
-        self.segments: list[Segment] = []
-        self.keywords: list[tuple[str, ...]] = []  # of the call that each was captured for
-        self.spent: set[tuple[str, ...]] = set()  # those that have reached the limit
-        self.by_use: list[Segment] = []  # the same, with the one that fitted last in front
-        self.history = History(dynamic)
-        # Once it has given up: how many instructions Python runs from here. None for all.
-        self.is_closed = False
-        self.steps: int | None = None
-        self.is_rehearsed = False
 
 
 class _Handover(NamedTuple):
@@ -90,7 +70,7 @@ class Program:
         self.reset()
 
     def reset(self) -> None:
-        self.entry = Site(self.settings.dynamic, is_entry=True)
+        self.entry = Site(self.settings, is_entry=True)
         # Where Python hands over: after a break, and at the calls of a frame that it runs itself.
         self.sites: dict[Any, Site] = {}
         # In the order in which they were captured.
@@ -197,7 +177,7 @@ class Program:
 
     def _site(self, key: Any, is_entry: bool = False) -> Site:
         if (site := self.sites.get(key)) is None:
-            site = Site(self.settings.dynamic, is_entry)
+            site = Site(self.settings, is_entry)
             site.is_closed = len(self.sites) >= MOST_POSITIONS
             if not site.is_closed:
                 self.sites[key] = site
@@ -216,8 +196,7 @@ class Program:
                 if segment is not site.by_use[0]:
                     site.by_use = [segment, *(x for x in site.segments if x is not segment)]
                 return segment, found[0], found[1]
-        is_closed = site.is_closed or (site.is_entry and tuple(values[2]) in site.spent)
-        if not is_closed and config.stance.name != "eager_on_recompile":
+        if not site.leaves_to_python(values):
             with _lock, collector_paused():
                 for segment in site.segments[max(known - 1, 0) :]:  # others' work while it waited
                     if type(found := segment.check.run(values)) is tuple:
@@ -232,7 +211,7 @@ class Program:
     ) -> Segment | None:
         title = self.settings.name or _title(function)
         place = title if site.is_entry else f"{title} after {frames[-1].location}"
-        if not self._may_capture(site, values, place):
+        if not site.may_capture(values, place):
             return None
         try:
             names = _names(function) if site.is_entry else {}
@@ -244,8 +223,7 @@ class Program:
         found = segment.interruption
         if config.log_graph_breaks and found and found.location and not found.routine:
             log.warning("graph break: %s\n%s", found.reason, describe(found.location))
-        site.segments.append(segment)
-        site.by_use = [segment, *site.segments[:-1]]
+        site.add(segment, values)
         self.segments.append(segment)
         return segment
 
@@ -259,45 +237,6 @@ class Program:
             raise error
         else:
             report_fault(error)
-
-    def _may_capture(self, site: Site, values: list[Any], place: str) -> bool:
-        segments, limit = site.segments, self.settings.recompile_limit
-        limit = config.recompile_limit if limit is None else limit
-        if segments and not site.is_entry and all(each.graph is None for each in segments):
-            is_idle = len(segments) > 1 and all(each.is_idle for each in segments)
-            if is_idle or len(segments) >= limit:  # Values keep changing, with nothing to compile.
-                site.steps = min(filter(None, (each.steps for each in segments)), default=0) + 1
-                site.is_closed = True
-                return False
-        if config.stance.name == "fail_on_recompile" or (segments and config.error_on_recompile):
-            cause = "error_on_recompile is set"
-            if config.stance.name == "fail_on_recompile":
-                cause = "the stance is 'fail_on_recompile'"
-            problem = f"Detected recompile of {place} while {cause}"
-            raise RecompileError(problem + _failures(segments, values))
-        # Calls with other keywords are other uses of a function, and each has its own allowance.
-        keywords = tuple(values[2]) if site.is_entry else ()
-        alike = [x for x, given in zip(segments, site.keywords, strict=False) if given == keywords]
-        if len(alike) < limit and len(segments) < config.accumulated_recompile_limit:
-            if segments and config.log_recompiles:
-                log.warning("recompiling %s%s", place, _failures(segments, values))
-            site.keywords[len(segments) :] = [keywords]
-            return True
-        limit = limit if len(alike) >= limit else config.accumulated_recompile_limit
-        problem = f"{place} has reached the recompile limit of {limit}"
-        if segments:
-            problem += f". This no longer holds: {(alike or segments)[-1].check.failure(values)}"
-        if self.settings.fullgraph or config.fail_on_recompile_limit_hit:
-            raise FailOnRecompileLimitHit(problem)
-        site.spent.add(keywords)
-        site.is_closed = not site.is_entry or len(segments) >= config.accumulated_recompile_limit
-        log.warning("%s. Calls that fit no graph now run eagerly.", problem)
-        return False
-
-
-def _failures(segments: Sequence[Segment], values: list[Any]) -> str:
-    lines = "".join(f"\n  {each.check.failure(values)}" for each in segments)
-    return lines and f", as these no longer hold:{lines}"
 
 
 def _first_frames(values: list[Any]) -> list[Frame]:

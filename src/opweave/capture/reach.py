@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import random
 import sys
 import threading
 from collections import OrderedDict, deque
@@ -19,11 +20,13 @@ from opweave.capture.bytecode.frames import NULL, is_library
 from opweave.capture.values import ATOMS, is_a
 from opweave.core.dispatch.namespaces import OpOverloadPacket
 from opweave.core.dispatch.overload import OpOverload
+from opweave.core.generator import Generator
 from opweave.core.tensor import Tensor
 from opweave.library.custom import CustomOpDef
 from opweave.nn.modules.module import Module
 
 _CONTAINERS = (dict, list, set, deque)
+_STREAMS = (Iterator, random.Random, Generator)  # To read one is to change it.
 _WRAPPERS = (tuple, frozenset, partial, MethodType, staticmethod, classmethod, property)
 _CHANGING_METHODS = {
     *(name for kind in (OrderedDict, list, set, deque) for name in dir(kind)),
@@ -112,9 +115,8 @@ class Reach:
             self.objects[id(value)] = value
         is_plain = is_a(value, (*_CONTAINERS, CellType))
         parts = [*_contents(value)] if is_plain or is_users else []
-        if is_a(value, threading.local) or kind.__dictoffset__:
-            if type(table := getattr(value, "__dict__", None)) is not dict:
-                table = {}
+        has_table = is_a(value, threading.local) or kind.__dictoffset__
+        if has_table and type(table := getattr(value, "__dict__", None)) is dict:
             self._tables.add(id(table))
             if is_users or kind.__module__ in ("types", "argparse", "_thread", "functools"):
                 parts.append(table)
@@ -166,7 +168,7 @@ class Reach:
             elif is_a(value, _CONTAINERS) and key not in self._tables:
                 is_changed = self.changes_objects
             else:
-                is_changed = bool(assigned)
+                is_changed = bool(assigned) or is_a(value, _STREAMS)
             if is_changed:
                 return True
         return False

@@ -227,8 +227,8 @@ class Tracer(ForeignCalls):
         try:
             result = self.recorder.call(function, args, kwargs, where, method)
         except Break as found:
-            # Operators refuse fakes with a `RuntimeError`.
-            is_odd = is_built_in and not isinstance(found.__cause__, RuntimeError)
+            # Operators refuse fakes with a `RuntimeError`, and an `IndexError` may end a loop.
+            is_odd = is_built_in and not isinstance(found.__cause__, RuntimeError | IndexError)
             is_handled = any(frame.protection() == "except" for frame in self.frames)
             if is_odd and isinstance(found.__cause__, Exception) and not is_handled:
                 found.suspect = found.__cause__

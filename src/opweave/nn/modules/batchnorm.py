@@ -1,12 +1,11 @@
 """Layers that normalize each channel by the statistics of batches."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dtypes import float32
+from opweave.core.portable import defaults
 from opweave.core.promotion import promote_types
 from opweave.core.tensor import Tensor
 from opweave.distributed import get_world_size, is_initialized
@@ -20,6 +19,7 @@ class _NormBase(Rescaling):
     """A scale and a shift for each channel, and perhaps running statistics."""
 
     _version = 2
+    _later_fields = defaults(track_running_stats=True, num_batches_tracked=None)
     _input_ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
