@@ -124,6 +124,13 @@ def test_a_function_that_reads_a_stream_is_called_each_time():
     assert [fast(X)[1].item() for _ in range(3)] == [0, 1, 2]
 
 
+def test_a_function_that_prints_does_so_once_in_each_call(capsys):
+    node = torch.compiler.allow_in_graph(lambda x: print("called") or x + 1)
+    fast = torch.compile(lambda x: node(x), backend="aot_eager")
+    assert plain(fast(X)) == plain(fast(X)) == plain(X + 1)
+    assert capsys.readouterr().out == "called\n" * 2
+
+
 def test_a_composite_kernel_is_guarded(lib):
     read, write = in_a_dict()
     lib.define("scaled(Tensor x) -> Tensor")

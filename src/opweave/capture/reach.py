@@ -27,6 +27,7 @@ from opweave.nn.modules.module import Module
 
 _CONTAINERS = (dict, list, set, deque)
 _STREAMS = (Iterator, random.Random, Generator)  # To read one is to change it.
+_OUTSIDE_WORLD = frozenset({"print", "open", "random", "time"})  # names that lead to it
 _WRAPPERS = (tuple, frozenset, partial, MethodType, staticmethod, classmethod, property)
 _CHANGING_METHODS = {
     *(name for kind in (OrderedDict, list, set, deque) for name in dir(kind)),
@@ -75,6 +76,7 @@ class Reach:
         self.variables: dict[tuple[int, str], dict[str, Any]] = {}  # globals, and their scopes
         # What its code does: to any container or tensor, and to attributes or globals by name.
         self.changes_objects = False
+        self._uses_world = False
         self._assigned: set[str] = set()
         self._assigned_cells: set[int] = set()
         self._tables: set[int] = set()  # the `__dict__`s among the objects
@@ -133,6 +135,7 @@ class Reach:
             action, _, place = each.opname.partition("_")
             if place in ("GLOBAL", "ATTR", "METHOD", "FROM"):
                 names.add(each.argval)
+                self._uses_world |= each.argval in _OUTSIDE_WORLD
             elif each.opname == "IMPORT_NAME":
                 found += [sys.modules.get(x) for x in (each.argval, each.argval.partition(".")[0])]
             elif each.opname == "LOAD_CONST" and type(each.argval) is str:
@@ -175,9 +178,9 @@ class Reach:
 
     @property
     def has_effects(self) -> bool:
-        """Whether it could change anything that it reaches."""
+        """Whether it could change anything that it reaches, or a file or a stream."""
         scopes = {scope for (scope, name), table in self.variables.items() if name in table}
-        return self.may_change({*self.objects, *scopes}, self._assigned)
+        return self._uses_world or self.may_change({*self.objects, *scopes}, self._assigned)
 
 
 class Snapshot:
