@@ -5,6 +5,7 @@ import pytest
 import opweave as torch
 from opweave.capture.faults import CompilerFaultWarning
 from opweave.compiler.aot import RUNS_BEFORE_PLANNING, aot_graph
+from opweave.core import flags
 from opweave.nn import functional as F
 from opweave.utils._python_dispatch import TorchDispatchMode
 from opweave.utils.checkpoint import checkpoint
@@ -89,17 +90,9 @@ def test_a_fault_in_the_compiler_warns_once_and_runs_eagerly(stage, monkeypatch)
     assert run.kernels[0].startswith("eager: RuntimeError")
 
 
-def test_a_call_that_raises_makes_the_writes_before_the_error():
-    def function(x, count, index):
-        count.add_(1)
-        picked = x[index]
-        count.add_(2)
-        return picked
-
-    x, count = torch.ones(2, requires_grad=True), torch.zeros(())
-    with pytest.raises(IndexError):
-        compiled(function, x, count, torch.tensor([0]))(x, count, torch.tensor([5]))
-    assert count.item() == 1
+def test_nothing_is_compiled_while_a_kernel_is_replaced():
+    with flags.scoped({flags.replaced_kernels: 1}):
+        assert kernels_of(torch.sin, torch.ones(2))[0].startswith("eager")
 
 
 def test_deterministic_calls_never_wait_for_their_plan():

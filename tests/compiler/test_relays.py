@@ -65,6 +65,21 @@ def test_gradients_pass_through_outputs(function):
     assert not run.kernels[0].startswith("eager")
 
 
+@pytest.mark.parametrize("function", [chain, residual, views, lambda x, w: ((x * w).tanh(),)])
+def test_second_gradients_pass_through_outputs(function):
+    def second(run, first):
+        leaves = [torch.linspace(-1, n, 6).double().view(2, 3).requires_grad_() for n in (1, 2)]
+        outputs = run(*leaves)
+        total = sum(each.sum() for each in outputs)
+        (slope,) = torch.autograd.grad(total, [*leaves, *outputs][first], create_graph=True)
+        penalty = slope.square().sum() + total
+        return torch.autograd.grad(penalty, [*leaves, *outputs], allow_unused=True)
+
+    run = compiled(function, *[torch.ones(2, 3).double().requires_grad_() for _ in range(2)])
+    for first in (0, 1, 2, -2, -1):
+        assert_same(second(run, first), second(function, first), 1e-12)
+
+
 def test_outputs_that_nobody_watches_need_no_second_run(monkeypatch):
     monkeypatch.delattr(Replay, "_repeated")
     x, weight = (torch.rand(2, 3, requires_grad=True) for _ in range(2))

@@ -53,8 +53,9 @@ _requires_grad = attrgetter("requires_grad")
 def _settings() -> tuple[Any, ...]:
     """All that a trace depends on besides its inputs. The first says if kernels are the usual."""
     rounds = flags.matmul_precision.rounds() or flags.conv_precision.rounds()
+    are_usual = flags.tuned_kernels.get() and not (rounds or flags.replaced_kernels.get())
     return (
-        flags.tuned_kernels.get() and not rounds and state.default_device is None,
+        are_usual and state.default_device is None,
         state.keys,
         state.fresh_keys,
         dtypes.get_default_dtype(),
@@ -145,14 +146,10 @@ class Compiled:
             return self._gm.forward(*args)
         try:
             return runner(values, plan, args)
-        except (IndexError, RuntimeError) as error:
-            if runner.trace.forward.updates or runner.trace.forward.has_effects:
+        except IndexError:
+            if runner.trace.written or runner.trace.forward.has_effects:
                 raise
-            failure = error
-        # Nothing has changed yet. Eager mode makes the writes before the error, and words it best.
-        result = self._gm.forward(*args)
-        report_fault(failure)
-        return result
+        return self._gm.forward(*args)  # for its error, which unlike a kernel's names the index
 
     def _program(self, runner: Runner, values: Any, args: Sequence[Any]) -> Plan | None:
         if len(runner.forward.programs) >= _PROMPT_PROGRAMS:

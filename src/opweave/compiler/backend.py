@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from opweave.capture.config import config
 from opweave.capture.faults import report_fault
-from opweave.capture.program import config
 from opweave.compiler.aot import Compiled
 from opweave.compiler.attention import share_heads, use_flash_attention
 from opweave.compiler.folding import fold_into_weights

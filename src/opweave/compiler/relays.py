@@ -15,6 +15,7 @@ from opweave.autograd.engine import current_pass
 from opweave.autograd.nodes import Edge, Gradients, Node, edge_of, set_history
 from opweave.autograd.saved import freed_error
 from opweave.compiler.ir import UnsupportedGraphError
+from opweave.core.state import is_grad_enabled
 from opweave.core.tensor import Tensor
 
 
@@ -73,10 +74,17 @@ def _is_watched(edge: Edge) -> bool:
     return edge in current_pass().targets
 
 
-def completed_points(call: Node) -> set[Point]:
-    """The points of a call whose gradients the running pass has had in full."""
-    points: set[Point] = current_pass().notes.setdefault(call, set())
-    return points
+class Visit:
+    """What the running backward pass has learned of one call."""
+
+    def __init__(self) -> None:
+        self.completed: set[Point] = set()  # the points whose gradients it has had in full
+        self.edges: dict[Point, Edge] = {}  # of those that it met above the call's own node
+
+    @staticmethod
+    def of(call: Node) -> Visit:
+        visit: Visit = current_pass().notes.setdefault(call, Visit())
+        return visit
 
 
 class CompiledOutputBackward(Node):
@@ -86,17 +94,21 @@ class CompiledOutputBackward(Node):
         self, call: Any, lower: Node, passed: Sequence[int], below: Mapping[Point, Edge]
     ) -> None:
         super().__init__((*[(lower, position) for position in passed], *below.values()))
-        self._call, self._passed, self._below = call, passed, below
+        self._call, self._lower, self._passed, self._below = call, lower, passed, below
         self._results = list(call._results)
 
     def _backward(self, grads: Gradients, needs: Sequence[bool]) -> Gradients:
-        found: dict[Point, Tensor | None] = {}
+        found, visit = dict[Point, Tensor](), Visit.of(self._call)
+        relay: Node = self
+        while is_grad_enabled() and isinstance(relay, CompiledOutputBackward):
+            own = {Point(False, position): (relay, position) for position in relay._passed}
+            visit.edges |= own | relay._below
+            relay = relay._lower
         if watched := [point for point, edge in self._below.items() if _is_watched(edge)]:
             if self._call._held is None:
                 raise freed_error(self._call)
-            completed = completed_points(self._call)
-            found = self._call._held.arriving_at(watched, grads, completed)
-            completed.update(watched)
+            found = self._call._held.arriving_at(self._call, watched, grads)
+            visit.completed.update(watched)
         return [*[grads[position] for position in self._passed], *map(found.get, self._below)]
 
 

@@ -5,17 +5,17 @@ Those are the ones that can be differentiated again, and those between its outpu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from opweave.amp.autocast_mode import current_autocast
-from opweave.autograd.engine import current_pass
+from opweave.autograd.engine import current_pass, queue_callback
 from opweave.autograd.grad_mode import enable_grad
 from opweave.autograd.gradients import grad
-from opweave.autograd.nodes import Gradients
-from opweave.compiler.relays import Point
+from opweave.autograd.nodes import NO_EDGE, Gradients, Node, edge_of
+from opweave.compiler.relays import Point, Visit
 from opweave.compiler.tracing import Trace
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
@@ -23,8 +23,6 @@ from opweave.core.generator import default_generator
 from opweave.core.state import is_grad_enabled, state
 from opweave.core.tensor import Tensor
 from opweave.native.locks import cached_property
-
-Hook = Callable[[Tensor], Tensor]
 
 
 def _refusal(reason: str) -> RuntimeError:
@@ -101,62 +99,82 @@ class Replay:
                 points[Point(False, output.position)] = leaf._base if output.window else leaf
         return points
 
-    def _repeated(self) -> tuple[list[Any], dict[Point, Any]]:
-        """The inputs and points of a second run, which the nodes of one pass share."""
+    def _repeated(self, call: Node) -> _Repeat:
+        """The nodes of one pass share it."""
         notes = current_pass().notes
         if self not in notes:
             with enable_grad():
-                args = self._inputs()
-                notes[self] = args, self._points(args)
-        found: tuple[list[Any], dict[Point, Any]] = notes[self]
-        return found
+                oldest, args = Node(())._sequence, self._inputs()
+                notes[self] = _Repeat(call, oldest, args, self._points(args))
+        repeat: _Repeat = notes[self]
+        return repeat
 
-    def _differentiate(
-        self, targets: Sequence[Tensor], given: Gradients, hooks: Mapping[Point, Hook]
+    def gradients(self, call: Node, given: Gradients) -> Gradients:
+        """Those of the trained inputs, from those of the results."""
+        repeat = self._repeated(call)
+        return repeat.gradients([repeat.args[i] for i in self._facts.trace.trained], given, ())
+
+    def arriving_at(
+        self, call: Node, wanted: Sequence[Point], given: Gradients
+    ) -> dict[Point, Tensor]:
+        """What reaches some points from the results above them, past none of the other points."""
+        repeat = self._repeated(call)
+        repeat.gradients([repeat.points[point] for point in wanted], given, wanted)
+        return repeat.taken
+
+
+class _Repeat:
+    """A second run of a call, for one backward pass."""
+
+    def __init__(self, call: Node, oldest: int, args: list[Any], points: dict[Point, Any]) -> None:
+        self._call, self._visit, self.args, self.points = call, Visit.of(call), args, points
+        self._oldest = oldest  # no node of this run has a lower sequence number
+        self.taken: dict[Point, Tensor] = {}
+        self._made: list[Tensor | None] = []
+        if is_grad_enabled():
+            queue_callback(self._rejoin)
+
+    def _take(self, point: Point, gradient: Tensor) -> Tensor:
+        self.taken[point] = gradient
+        return aten.zeros_like(gradient)
+
+    @staticmethod
+    def _pin(total: Tensor | None, gradient: Tensor) -> Tensor:
+        return aten.zeros_like(gradient) if total is None else total
+
+    def gradients(
+        self, targets: Sequence[Tensor], given: Gradients, stops: Sequence[Point]
     ) -> Gradients:
-        points = self._repeated()[1]
+        """What reaches one of the `stops` is `taken`, and goes no further."""
+        hooks = {point: partial(self._take, point) for point in stops}
+        # Nothing may reach a completed point twice. A view has sent its share on to its base.
+        for point in self._visit.completed:
+            hooks[point] = partial(self._pin, None if point.is_view else given[point.position])
         seeds = {Point(False, i): seed for i, seed in enumerate(given) if seed is not None}
         with ExitStack() as handles:
             for point, hook in hooks.items():
-                handles.callback(points[point].register_hook(hook).remove)
+                handles.callback(self.points[point].register_hook(hook).remove)
             found: Gradients = grad(
-                [points[point] for point in seeds],
+                [self.points[point] for point in seeds],
                 targets,
                 list(seeds.values()),
                 retain_graph=True,
                 create_graph=is_grad_enabled(),
                 allow_unused=True,
             )
+        self._made += found if is_grad_enabled() else ()
         return found
 
-    def gradients(self, given: Gradients, completed: Collection[Point]) -> Gradients:
-        """Those of the trained inputs, from those of the results.
-
-        What is given for a `completed` point has all that reaches it from the others already.
-        """
-        args, trained = self._repeated()[0], self._facts.trace.trained
-        return self._differentiate([args[i] for i in trained], given, _pinning(completed, given))
-
-    def arriving_at(
-        self, wanted: Sequence[Point], given: Gradients, completed: Collection[Point]
-    ) -> dict[Point, Tensor]:
-        """What reaches some points from the results above them, past none of the other points."""
-        points, found = self._repeated()[1], dict[Point, Tensor]()
-
-        def take(point: Point, gradient: Tensor) -> Tensor:
-            found[point] = gradient
-            return aten.zeros_like(gradient)
-
-        hooks = _pinning(completed, given) | {point: partial(take, point) for point in wanted}
-        self._differentiate([points[point] for point in wanted], given, hooks)
-        return found
-
-
-def _pinning(completed: Collection[Point], given: Gradients) -> dict[Point, Hook]:
-    """Hooks that drop what reaches points a second time. A view has sent that to its base."""
-
-    def pin(point: Point, gradient: Tensor) -> Tensor:
-        total = None if point.is_view else given[point.position]
-        return aten.zeros_like(gradient) if total is None else total
-
-    return {point: partial(pin, point) for point in completed}
+    def _rejoin(self) -> None:
+        """Send the gradients' own gradients through the caller's outputs, as eager mode does."""
+        results = (point for point in self.points if not point.is_view)
+        edges = {point: (self._call, point.position) for point in results} | self._visit.edges
+        moves = {edge_of(self.points[point]): edge for point, edge in edges.items()}
+        moves.pop(NO_EDGE, None)
+        seen, stack = set[Node](), [edge_of(x)[0] for x in (*self._made, *self.taken.values())]
+        while stack:
+            node = stack.pop()
+            if node is not None and node._sequence >= self._oldest and node not in seen:
+                seen.add(node)
+                node.next_functions = tuple([moves.get(x, x) for x in node.next_functions])
+                stack += [following for following, _ in node.next_functions]

@@ -13,7 +13,7 @@ from opweave.capture.script import Script, listed
 from opweave.compiler.ir import UnsupportedGraphError, span
 from opweave.compiler.plans import Plan, Plans, Specialise
 from opweave.compiler.program import below_autograd
-from opweave.compiler.relays import completed_points, hang_from_relays
+from opweave.compiler.relays import Visit, hang_from_relays
 from opweave.compiler.replaying import Repeatability, Replay
 from opweave.compiler.seeds import without_seeds
 from opweave.compiler.sizes import Sizes
@@ -53,11 +53,11 @@ class CompiledFunction(Function):
         given = [grads[position] for position in trace.differentiable]
         pairs = zip(ctx.saved_tensors, ctx.objects, strict=True)
         saved = [other if tensor is None else tensor for tensor, other in pairs]
-        completed = completed_points(ctx) if trace.tiers else ()
+        completed = Visit.of(ctx).completed if trace.tiers else ()
         if is_grad_enabled() or completed:
             if ctx._held is None:
                 raise freed_error(ctx)
-            gradients = ctx._held.gradients(grads, completed)
+            gradients = ctx._held.gradients(ctx, grads)
         else:
             seeds = [
                 aten.zeros(shape, dtype=dtype, device="cpu") if grad is None else grad.contiguous()
