@@ -47,3 +47,26 @@ def test_long_counts_add_up_their_parts(weighted):
     np.testing.assert_array_equal(
         torch.histc(torch.tensor(weights), 4, 0, 0.5), np.histogram(weights, 4, (0, 0.5))[0]
     )
+
+
+TWICE = torch.tensor([[2, 0, 2], [2, 2, 1]])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, v: x.scatter(1, TWICE, v),
+        lambda x, v: x.scatter(0, TWICE.T[:, :1].expand(3, 2), v.T),
+        lambda x, v: x.index_copy(1, TWICE[0, :2] * 0, v.T),
+        lambda x, v: x.put(TWICE, v),
+        lambda x, v: x.index_put([TWICE[1, :2]], v),
+        lambda x, v: x.index_put([TWICE[0]], v[0, 0]),
+        lambda x, v: x.index_put([TWICE.T, TWICE.T * 0], v.T),
+        lambda x, v: x.index_put([TWICE[0] > 0, TWICE[:, :1]], v[:, :2]),
+        lambda x, v: torch.ops.aten.index_put(x, [None, TWICE[:, 0]], v.T),
+    ],
+)
+def test_a_value_that_is_replaced_gets_no_gradient(write):
+    torch.manual_seed(0)
+    inputs = [torch.randn(each, 3, dtype=torch.float64, requires_grad=True) for each in (3, 2)]
+    assert torch.autograd.gradcheck(write, inputs, check_forward_ad=True)

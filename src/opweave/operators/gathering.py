@@ -173,9 +173,23 @@ def _gathered_gradient(grad: Tensor, dim: int, index: Tensor, src_shape: Shape) 
 
 scatter_ = mutation(f"scatter_.src({_TARGET}, Tensor src) -> Tensor(a!)", **_SCATTERS)(_check_index)
 scatter_.kernel(_scatter)
-scatter_.derivatives(
-    self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_gathered_gradient
-)
+scatter_.derivatives(self=lambda grad, dim, index: grad.scatter(dim, index, 0))
+
+
+@scatter_.derivative("src")
+def _(grad: Tensor, dim: int, index: Tensor, src_shape: Shape) -> Tensor:
+    used = grad.gather(dim, index)
+    if index.ndim == grad.ndim > 0 and not known(index._shape[dim] <= 1):
+        # A value that a later one replaces has no part in the result.
+        dim, sizes = dim % index.ndim, list(index._shape)
+        turns = aten.arange(sizes[dim], device=index.device)
+        turns = turns.view(sizes[dim], *[1] * (index.ndim - 1 - dim)).expand(sizes)
+        sizes[dim] = grad._shape[dim]
+        last = turns.new_zeros(sizes).scatter(dim, index, turns).gather(dim, index)
+        used = aten.where(last == turns, used, 0)
+    return _source_gradient(used, index, src_shape)
+
+
 scatter_.batching(along("dim"))
 
 scatter_add_ = mutation(f"scatter_add_({_TARGET}, Tensor src) -> Tensor(a!)", **_SCATTERS)(

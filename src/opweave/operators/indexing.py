@@ -20,6 +20,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.kernels import elementwise
 from opweave.kernels import indexing as loops
+from opweave.kernels.rows import contiguous
 from opweave.operators.declare import UNKNOWN, Expose, Spec, composite, mutation, primitive
 from opweave.operators.declare.batching import Batch
 
@@ -215,6 +216,8 @@ def _(self: Array, indices: Sequence[Array | None], values: Array, accumulate: b
     values = elementwise.converted(loops.apart_from(self, values), self.dtype)
     target, key = _positions(self, indices)
     key = [each if each is _ALL else loops.apart_from(self, each) for each in key]
+    if not accumulate:  # NumPy writes in the order of memory, and the last value has to stay
+        key = [each if each is _ALL or each.ndim < 2 else contiguous(each) for each in key]
     merged = _merged(target, key)
     if merged is None:
         shape = _selected_shape(target, key)
@@ -239,24 +242,29 @@ index_put_.derivatives(
     self=lambda grad, indices, accumulate: (
         grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
     ),
-    values=lambda grad, indices: aten.index.Tensor(grad, indices),
 )
 
 
-def _check_fill(index: Tensor, value: Tensor) -> None:
-    if index._dtype is not dtypes.int64:
-        raise IndexError(f"the index must be torch.int64, not {index._dtype}")
-    if index.ndim > 1 or value.ndim:
-        raise RuntimeError(
-            "expected a vector of indices and a value without dimensions, but got sizes "
-            f"{list(index._shape)} and {list(value._shape)}"
-        )
+def _stays(shape: Shape, indices: Indices) -> Tensor | None:
+    """Which writes to `[indices]` no later one replaces, or None if none can be replaced."""
+    given = [each for each in indices if each is not None]
+    if all(is_mask(each) or known(each.numel() <= 1) for each in given):
+        return None
+    sizes: list[int] = []
+    for each in indices:
+        end = len(sizes) + (each.ndim if each is not None and is_mask(each) else 1)
+        sizes += [1] if each is None else shape[len(sizes) : end]
+    places = given[0].new_zeros((*sizes, *[1] * (len(shape) - len(sizes))), dtype=dtypes.int64)
+    selection = aten.index.Tensor(places, indices)._shape
+    turns = aten.arange(prod(selection), device=places.device).view(selection)
+    return aten.index.Tensor(places.index_put(indices, turns), indices) == turns
 
 
-def _fill_slices(self: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
-    indices = [*[None] * wrap_dim(dim, self.ndim), index]
-    aten.index_put_(self if self._shape else self.unsqueeze(0), indices, values)
-    return self
+@index_put_.derivative("values")
+def _(grad: Tensor, indices: Indices, accumulate: bool) -> Tensor:
+    selected = aten.index.Tensor(grad, indices)
+    stays = None if accumulate else _stays(grad._shape, indices)
+    return selected if stays is None else aten.where(stays, selected, 0)
 
 
 @composite(
@@ -265,14 +273,16 @@ def _fill_slices(self: Tensor, dim: int, index: Tensor, values: Tensor) -> Tenso
     functional=True,
 )
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
-    _check_fill(index, value)
-    shape, dim, count = self._shape or (1,), wrap_dim(dim, self.ndim), index.numel()
-    index, turns = index.reshape(count), aten.arange(count, device=index.device)
-    # A slice that is named twice is filled once, so only one of its turns passes a gradient on.
-    last_turns = index.new_zeros((shape[dim],)).index_put([index], turns)
-    value = value.to(self._dtype)
-    values = aten.where(last_turns[index] == turns, value, value.detach())
-    return _fill_slices(self, dim, index, values.view(count, *[1] * (len(shape) - dim - 1)))
+    if index._dtype is not dtypes.int64:
+        raise IndexError(f"the index must be torch.int64, not {index._dtype}")
+    if index.ndim > 1 or value.ndim:
+        raise RuntimeError(
+            "expected a vector of indices and a value without dimensions, but got sizes "
+            f"{list(index._shape)} and {list(value._shape)}"
+        )
+    indices = [*[None] * wrap_dim(dim, self.ndim), index]
+    aten.index_put_(self if self._shape else self.unsqueeze(0), indices, value.to(self._dtype))
+    return self
 
 
 @composite(
@@ -280,8 +290,7 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     expose=Expose.METHOD,
 )
 def index_fill_number(self: Tensor, dim: int, index: Tensor, value: Any) -> Any:
-    _check_fill(index, filling := self.new_full((), value))
-    return _fill_slices(self, dim, index, filling)
+    return index_fill_.body(self, dim, index, self.new_full((), value))
 
 
 @composite("take(Tensor self, Tensor index) -> Tensor", casts=False, apart=SOURCES)

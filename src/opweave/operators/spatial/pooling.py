@@ -319,15 +319,22 @@ for _rank in (2, 3):
     _declare_average(_rank)
     _declare_adaptive_average(_rank)
 
-composite(
-    "max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
-    expose=Expose.NOWHERE,
-)(partial(_unpool, 2))
-composite(
-    "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride,"
-    " int[3] padding) -> Tensor",
-    expose=Expose.NOWHERE,
-)(partial(_unpool, 3))
+
+def _declare_unpool(rank: int, window: str) -> None:
+    unpool = composite(
+        f"max_unpool{rank}d(Tensor self, Tensor indices, SymInt[{rank}] output_size{window})"
+        " -> Tensor",
+        expose=Expose.NOWHERE,
+    )(partial(_unpool, rank))
+
+    # As in PyTorch, windows that share their maximum each get its gradient.
+    @unpool.derivative("self")
+    def _(grad: Tensor, indices: Tensor) -> Tensor:
+        return grad.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices._shape)
+
+
+_declare_unpool(2, "")
+_declare_unpool(3, ", int[3] stride, int[3] padding")
 
 _WINDOW = "int[1] kernel_size, int[1] stride=[], int[1] padding=0"
 _DILATED = f"{_WINDOW}, int[1] dilation=1, bool ceil_mode=False"
