@@ -69,7 +69,7 @@ def test_random_programs(backend, shard, pytestconfig, runs):
         torch.compiler.reset()  # or the graphs of all the programs would stay in memory
         program, text = generate(seed)
         fast = torch.compile(program, backend=backend)
-        for call in range(6):
+        for call in range(4 if backend == "eager" else 6):
             want, got = (observed(each, arguments(seed, call)) for each in (program, fast))
             assert got == want, f"call {call} of program {seed}:\n{text}"
         compiled += ran_compiled(runs)

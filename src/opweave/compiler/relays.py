@@ -102,7 +102,7 @@ class CompiledOutputBackward(Node):
         relay: Node = self
         while is_grad_enabled() and isinstance(relay, CompiledOutputBackward):
             own = {Point(False, position): (relay, position) for position in relay._passed}
-            visit.edges |= own | relay._below
+            visit.edges |= {**own, **relay._below}
             relay = relay._lower
         if watched := [point for point, edge in self._below.items() if _is_watched(edge)]:
             if self._call._held is None:

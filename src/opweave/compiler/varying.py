@@ -202,22 +202,23 @@ class Variation(ShapeEnv):
         self.is_open, guards = False, Guards({})
         for position, symbol in enumerate(self.hints):
             guards.match(f"values[{position}]", symbol, symbol.name)
+        # Nobody reads the descriptions, and a term's text can be far longer than its formula.
         for question, answer in self._answers.items():
             if callable(question[0]):
                 arguments = ", ".join(map(guards.formula, question[1:]))
                 test = f"{guards.constant(question[0])}({arguments}) is {answer}"
-                guards.require(test, f"a test of {question[1:]} gives {answer}")
+                guards.require(test, "a test is as planned")
             elif len(question) == 1:
-                guards.equal(Source(guards.formula(question[0]), str(question[0])), answer)
+                guards.equal(Source(guards.formula(question[0]), "a number"), answer)
             else:
                 op, a, b = question
                 test = f"({guards.formula(a)} {COMPARISONS[op]} {guards.formula(b)}) is {answer}"
-                guards.require(test, f"({a} {COMPARISONS[op]} {b}) is {answer}")
+                guards.require(test, "a comparison is as planned")
         guards.assumptions(self)
         names = [guards.formula(term) for term in self._numbers]
         for name, term in zip(names, self._numbers, strict=True):
             if term.kind is int:
-                guards.require(f"{-_LARGEST} < {name} < {_LARGEST}", f"{term} is not huge")
+                guards.require(f"{-_LARGEST} < {name} < {_LARGEST}", "a number is not huge")
         return guards.finish(names)
 
 
