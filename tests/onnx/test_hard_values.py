@@ -1,5 +1,6 @@
 """Values and sizes at which ONNX's operators, or ONNX Runtime's, part from eager calls."""
 
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_half_precision_takes_numbers_that_it_cannot_hold():
 
 def test_casts_wrap_or_saturate():
     x = torch.tensor([300.0, -1, -200.5, 1e6])
-    check(lambda x: (x.byte(), x.char()), x)
+    check(lambda x: (x.byte(), x.char(), x.byte() < 300, x.byte() == -1), x)
     check(lambda x: [x.to(each).float() for each in (torch.float8_e4m3fn, torch.float8_e5m2)], x)
     with pytest.raises(UnsupportedOperatorError, match="float8"):
         torch.onnx.export(lambda x: x.to(torch.float8_e5m2).float(), x, opset_version=17)
@@ -138,6 +139,17 @@ def test_long_sums_keep_their_precision():
     check(function, x, example=x[:5], rtol=2e-4, atol=1e-9)
     row = x[:, 0].contiguous()
     assert torch.onnx.export(lambda x: x @ x, row)(row)[0].item() == pytest.approx(4800)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resizing_to_the_same_size_or_to_one(mode, antialias):
+    def function(x):
+        resize = partial(F.interpolate, x, mode=mode, antialias=antialias)
+        nearest = [F.interpolate(x, scale_factor=each) for each in (1.1, 2.1)]
+        return resize(scale_factor=1.1), resize(1, align_corners=True), nearest
+
+    check(function, torch.randn(1, 2, 8, 7), atol=1e-5)
 
 
 def test_norms_survive_large_values():

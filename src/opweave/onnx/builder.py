@@ -46,8 +46,8 @@ _RANDOM = ("Random", "Dropout", "Multinomial", "Bernoulli")
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 _KINDS = {int: dtypes.int64, float: dtypes.float64, bool: dtypes.bool}
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = symbolic.OPERATIONS | {
-    "max": lambda *values: functools.reduce(math.maximum, values),
-    "min": lambda *values: functools.reduce(math.minimum, values),
+    "max": lambda *values: values[0].graph.op("Max", *values),
+    "min": lambda *values: values[0].graph.op("Min", *values),
     "and": lambda *values: functools.reduce(operator.and_, values),
     "or": lambda *values: functools.reduce(operator.or_, values),
     "not": Value.__invert__,

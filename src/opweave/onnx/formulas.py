@@ -116,6 +116,13 @@ def _on_floats(formula: Callable[[Value], Any]) -> Callable[[Value], Any]:
     return lambda x: formula(x) if x.dtype.kind == "f" else x != x
 
 
+def _extreme(op_type: str, x: Value, y: Value) -> Any:
+    if x.dtype is not dtypes.int64:
+        return x.graph.op(op_type, x, y)
+    # Before 1.32, ONNX Runtime takes the lower half of an int64 to have a sign.
+    return math.where(x < y if op_type == "Min" else x > y, x, y)
+
+
 def _log1p(x: Value) -> Any:
     # The quotient makes up for the rounding of the sum.
     total = x + 1
@@ -164,11 +171,11 @@ OPERATORS: dict[Any, str] = {
     **ROUNDINGS,
     **{getattr(math, name): name.capitalize() for name in _SAME_NAMES},
     math.exp_nonpositive: "Exp",
-    math.minimum: "Min",
-    math.maximum: "Max",
 }
 FORMULAS: dict[Any, Callable[..., Any]] = {
     math.trunc: lambda x: math.where(x < 0, math.ceil(x), math.floor(x)),
+    math.minimum: lambda x, y: _extreme("Min", x, y),
+    math.maximum: lambda x, y: _extreme("Max", x, y),
     math.tan: _tan,
     math.lgamma: _lgamma,
     math.exp2: lambda x: 2**x,

@@ -22,9 +22,8 @@ from opweave.onnx.registry import lowering, rewrite
 from opweave.onnx.values import Value
 
 _PRODUCTS = ("matmul", "mm", "bmm", "_broadcast_bmm")
-# A softmax sums numbers of at most 1, so float32 serves it for longer. This covers vocabularies.
-_LONGEST_SOFTMAX = 2**18
-_LONGEST_GROUP = 2**18
+# Products, softmax and norms lose speed in float64, so only sums longer than this get it.
+_LONGEST_IN_FLOAT32 = 2**18
 
 
 def per_axis(sizes: Shape, rank: int) -> list[int]:
@@ -33,6 +32,8 @@ def per_axis(sizes: Shape, rank: int) -> list[int]:
 
 @lowering(*_PRODUCTS, when=lambda x, y: not is_float_dot(x, y))
 def _(graph: Builder, x: Value, y: Value) -> Any:
+    if x.dtype.kind == "f" and known(x.shape[-1] > _LONGEST_IN_FLOAT32):
+        x, y = x.to(dtypes.float64), y.to(dtypes.float64)
     return graph.op("MatMul", x, y)
 
 
@@ -91,7 +92,7 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None, *options: Any
 @lowering("_softmax", when=lambda x, *_: x.ndim)
 def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
     dim = wrap_dim(dim, x.ndim)
-    dtype = dtypes.float64 if known(x.shape[dim] > _LONGEST_SOFTMAX) else graph.result._dtype
+    dtype = dtypes.float64 if known(x.shape[dim] > _LONGEST_IN_FLOAT32) else graph.result._dtype
     return graph.op("Softmax", x.to(dtype), axis=dim)
 
 
@@ -99,7 +100,7 @@ def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
     "_log_softmax",
     when=lambda x, dim, _: (
         # In float64, runtimes lose NaN.
-        x.ndim and x._dtype is not dtypes.float64 and not known(x._shape[dim] > _LONGEST_SOFTMAX)
+        x.ndim and x._dtype is not dtypes.float64 and not known(x._shape[dim] > _LONGEST_IN_FLOAT32)
     ),
 )
 def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
@@ -169,7 +170,7 @@ def _(graph: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: float,
     def if_short() -> Any:
         return graph.branch(graph.has_finite("ReduceSumSquare", x), by_operator, in_float64)
 
-    is_short = _fits_norm(x, eps) and (shape[2] > 0) & (shape[2] <= _LONGEST_GROUP)
+    is_short = _fits_norm(x, eps) and (shape[2] > 0) & (shape[2] <= _LONGEST_IN_FLOAT32)
     unit = graph.reshape(graph.branch(is_short, if_short, in_float64)[0], x.shape)
     across = (
         None if each is None else graph.unsqueeze(each, *range(1, x.ndim - 1))

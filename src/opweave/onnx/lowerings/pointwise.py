@@ -28,6 +28,15 @@ def _is_exact_in(dtype: dtypes.dtype, operand: Any) -> bool:
         return isinstance(operand, int | float) and float(dtype.numpy.type(operand)) == operand
 
 
+def _holding(dtype: dtypes.dtype, operands: Sequence[Any]) -> dtypes.dtype:
+    """A type in which integers compare exactly with Python's, which must not wrap."""
+    for each in (dtype, dtypes.int64):
+        limits = np.iinfo(each.numpy)
+        if all(limits.min <= x <= limits.max for x in operands if type(x) is int):
+            return dtypes.int64 if any(isinstance(x, Symbolic) for x in operands) else each
+    raise NotImplementedError("it compares with an integer of more than 64 bits")
+
+
 def _as_factor(operand: Any) -> Any:
     return (
         operand.as_gate if isinstance(operand, Value) and operand.as_gate is not None else operand
@@ -50,6 +59,8 @@ def by_formula(graph: Builder, op: OpOverload, fakes: Sequence[Any], args: Seque
         )
     )
     for index, dtype in plan.operands.items():
+        if plan.compared and dtype.kind in "iu":
+            dtype = _holding(dtype, args)
         values[index] = graph.tensor(
             values[index], plan.dtype if stays_narrow and dtype.kind == "f" else dtype
         )

@@ -12,7 +12,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.symbolic import sym_max
+from opweave.core.symbolic import sym_max, sym_min
 from opweave.core.tensor import Tensor
 from opweave.native import math
 from opweave.onnx.builder import Builder
@@ -59,7 +59,7 @@ def _resized_rows(
 ) -> Any:
     """`x` resized along its last dimension."""
     old, dtype = x._shape[-1], x._dtype if x._dtype is dtypes.float64 else dtypes.float32
-    span, count = (old - 1, sym_max(new - 1, 1)) if corners else (old, new)
+    span, count = ((old - 1) * sym_min(new - 1, 1), sym_max(new - 1, 1)) if corners else (old, new)
     pace = aten.full((), span, dtype=dtype) / count
     if factor and not corners:
         # Most modes ignore the factor where the size stays, and "nearest" where it doubles too.
