@@ -19,7 +19,7 @@ FIRST_OPSETS = dict.fromkeys(
 )
 
 SOMETIMES_REFUSED = """
-    acosh conv_transpose1d linalg.matrix_norm linalg.matrix_power linalg.norm logcumsumexp
+    acosh conv_transpose1d linalg.matrix_norm linalg.matrix_power linalg.norm
     matrix_power norm tensor_split
     """.split()
 

@@ -72,7 +72,7 @@ def test_packed_sequences_take_any_batch_and_lengths(name, is_sorted):
             assert_close(program(*args), tree_leaves(reader(*args)), equal_nan=True)
 
 
-@pytest.mark.parametrize("lengths", [[4, 1]])
+@pytest.mark.parametrize("lengths", [[2, 3], [3, 0], [4, 1]])
 def test_lengths_that_eager_calls_refuse_fail_the_run(lengths):
     program = export_reader(Reader(LAYERS["gru"](), True))
     with pytest.raises(torch.onnx.OnnxExporterError, match="Runtime failed"):

@@ -1,4 +1,4 @@
-"""What libraries call on import to extend TorchScript's exporter, which opweave does not have."""
+"""What libraries call on import to give their operators symbolic functions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,6 @@ def register_custom_op_symbolic(
     """Accept a rule for a library's own operator. Exporting it still needs `register_lowering`."""
     if symbolic_name.partition("::")[0] in ("", "aten", "prim"):
         raise NotImplementedError(
-            f"opweave does not run TorchScript's symbolic functions: for {symbolic_name}, "
+            f"opweave takes no symbolic function for a built-in operator: for {symbolic_name}, "
             "use opweave.onnx.register_lowering"
         )

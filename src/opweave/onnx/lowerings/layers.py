@@ -107,7 +107,7 @@ def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
     return graph.op("LogSoftmax", x.to(graph.result._dtype), axis=wrap_dim(dim, x.ndim))
 
 
-def _or_filled(graph: Builder, given: Value | None, number: int, x: Value, shape: Shape) -> Any:
+def or_filled(graph: Builder, given: Value | None, number: int, x: Value, shape: Shape) -> Any:
     if given is not None:
         return given.to(x.dtype)
     if any(isinstance(size, Symbolic) for size in shape):
@@ -138,7 +138,7 @@ def _fits_norm(x: Value, eps: float) -> bool:
 @lowering("layer_norm")
 def _(graph: Builder, x: Value, shape: Shape, weight: Any, bias: Any, eps: float, _: bool) -> Any:
     if graph.opset >= 17 and _fits_norm(x, eps):
-        scale, rest = _or_filled(graph, weight, 1, x, shape), [] if bias is None else [x.like(bias)]
+        scale, rest = or_filled(graph, weight, 1, x, shape), [] if bias is None else [x.like(bias)]
         return graph.op("LayerNormalization", x, scale, *rest, axis=-len(shape), epsilon=float(eps))
     wide = x.to(dtypes.accumulator(x.dtype))
     return _scaled(_normalised(graph, wide, x.shape, len(shape), eps), weight, bias)
@@ -149,7 +149,7 @@ def _(graph: Builder, x: Value, shape: Shape, weight: Any, eps: float | None) ->
     wide = dtypes.accumulator(x.dtype)
     eps = float(np.finfo(wide.numpy).eps) if eps is None else eps
     if graph.opset >= 23 and _fits_norm(x, eps) and known(prod(shape) <= LONGEST_ROW):
-        scale = _or_filled(graph, weight, 1, x, shape)
+        scale = or_filled(graph, weight, 1, x, shape)
         return graph.op("RMSNormalization", x, scale, axis=-len(shape), epsilon=float(eps))
     unit = _normalised(graph, x.to(wide), x.shape, len(shape), eps, centred=False)
     return _scaled(unit, weight, None)
@@ -161,7 +161,7 @@ def _(graph: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: float,
     grouped = graph.op("Reshape", x, graph.ints(shape), allowzero=1)
 
     def by_operator() -> list[Value]:
-        neutral = (_or_filled(graph, None, number, x, (groups,)) for number in (1, 0))
+        neutral = (or_filled(graph, None, number, x, (groups,)) for number in (1, 0))
         return [graph.op("InstanceNormalization", grouped, *neutral, epsilon=float(eps))]
 
     def in_float64() -> list[Value]:
@@ -188,8 +188,8 @@ def batch_norm(
     graph: Builder, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, *options: Any
 ) -> Any:
     training, momentum, eps, _ = options
-    x, rank, channels = x.to(mean.dtype), x.ndim, mean.shape
-    operands = _or_filled(graph, weight, 1, x, channels), _or_filled(graph, bias, 0, x, channels)
+    shape, x, channels = x.shape, x.to(mean.dtype), x.shape[1:2]
+    operands = or_filled(graph, weight, 1, x, channels), or_filled(graph, bias, 0, x, channels)
     attributes: Any = {
         "epsilon": float(eps),
         "momentum": 1.0 - momentum,
@@ -197,9 +197,19 @@ def batch_norm(
     }
     if training:
         # Runtimes update the statistics in place, and may have merged them with equal weights.
-        zero = graph.reduce("ReduceMean", x, range(rank), False) * 0
+        zero = graph.reduce("ReduceMean", x, range(len(shape)), False) * 0
         mean, variance = mean + zero, variance - zero
     results = [x.dtype] * (3 if training else 1)
-    return graph.op(
+    result = graph.op(
         "BatchNormalization", x, *operands, mean, variance, dtype=results, **attributes
     )[0]
+
+    def in_float64() -> list[Value]:
+        order = [1, 0, *range(2, len(shape))]
+        wide, sizes = graph.transpose(x.to(dtypes.float64), order), [shape[i] for i in order]
+        unit = graph.transpose(_normalised(graph, wide, sizes, len(shape) - 1, eps), order)
+        across = (graph.unsqueeze(each, *range(1, len(shape) - 1)) for each in operands)
+        return [x.like(_scaled(unit, *across))]
+
+    is_short = not training or shape[0] * prod(shape[2:]) <= _LONGEST_IN_FLOAT32
+    return graph.branch(is_short, lambda: [result], in_float64)[0]

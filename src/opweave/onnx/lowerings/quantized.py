@@ -11,9 +11,9 @@ from opweave.onnx.values import Value
 
 
 def _quantize(
-    graph: Builder, x: Value, scale: Any, zero_point: Any, axis: int | None = None
+    graph: Builder, x: Value, dtype: dtypes.dtype, scale: Any, zero_point: Any, axis: Any = None
 ) -> Any:
-    if (dtype := graph.result._dtype).itemsize != 1:
+    if dtype.itemsize != 1:
         raise NotImplementedError(f"ONNX can't quantize to {dtype}")
     parameters = graph.tensor(scale, dtypes.float32), graph.tensor(zero_point, dtype)
     options: Any = {} if axis is None else {"axis": axis}
@@ -24,7 +24,7 @@ def _quantize(
 
 @lowering("quantize_per_tensor", "quantize_per_channel")
 def _(graph: Builder, x: Value, *options: Any) -> Any:
-    return _quantize(graph, x, *options[:-1])
+    return _quantize(graph, x, graph.result._dtype, *options[:-1])
 
 
 @lowering("dequantize")
@@ -44,5 +44,7 @@ def _(graph: Builder, x: Value) -> Any:
 
 
 @lowering("quantized::hardswish")
-def _(graph: Builder, x: Value, scale: float, zero_point: int) -> Any:
-    return _quantize(graph, graph.op("HardSwish", _dequantize(graph, x)), scale, zero_point)
+def hardswish(graph: Builder, x: Value, scale: float, zero_point: int) -> Any:
+    return _quantize(
+        graph, graph.op("HardSwish", _dequantize(graph, x)), x.dtype, scale, zero_point
+    )
