@@ -57,6 +57,11 @@ def limited(x):
     return x + 1
 
 
+def through_a_copy(x):
+    (y := x.clone()).t().contiguous().add_(1)  # no copy where there is one row
+    return y
+
+
 def one_row(x):
     return x.t().view(-1) if x.shape[0] == 1 else x.t().reshape(-1) * 2
 
@@ -85,6 +90,10 @@ def one_row(x):
         (lambda x: (x, None, x.shape[0] * 2 if x.shape[0] > 5 else 7), 2),
         (lambda x: x[x[:, 0] > 0] if x.shape[0] > 5 else x[x[:, 1] > 0], 2),
         (lambda x: x * [1.5, 2, 3][x.shape[0] % 3], 3),
+        (lambda x: x * (2 if isinstance(x.shape[0], int) else 3), 1),
+        (lambda x: torch.cond(x.shape[0] > 4, lambda: x[4] * 2, lambda: x.sum(0)), 2),
+        (lambda x: torch.cond(x.shape[0] > 4, lambda: x * 2, lambda: -x), 2),
+        (through_a_copy, 2),
         (windows, 2),
         (one_row, 2),
     ],

@@ -91,7 +91,8 @@ def cond(pred: Any, true_fn: Body, false_fn: Body, operands: Sequence[Any] = ())
         raise RuntimeError("cond's branches must be callable")
     if not isinstance(operands, tuple | list):
         raise RuntimeError(f"operands must be a tuple or list, not {type(operands).__name__}")
-    if isinstance(pred, bool | int | float):
+    is_decided = isinstance(pred, SymBool) and pred.node.shape_env.decides_branches
+    if isinstance(pred, bool | int | float) or (is_decided and pred.node.hint is not None):
         return (true_fn if pred else false_fn)(*operands)
     if not isinstance(pred, SymBool):
         base.check_predicate(pred, "cond's predicate")

@@ -12,13 +12,14 @@ import dis
 import functools
 import gc
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import ExitStack
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from opweave.core.symbolic import Symbolic, SymInt, sym_float, sym_int, sym_max, sym_min
 from opweave.core.tensor import Tensor
+from opweave.export.snapshots import global_names
 
 
 def _len(value: Any, /) -> Any:
@@ -129,8 +130,17 @@ class Conversions(ExitStack):
         self._sites |= sites
         for function in gc.get_referrers(*scopes):
             if type(function) is FunctionType and Site(function.__globals__) in sites:
-                wanted = _STAND_INS.keys() - function.__globals__.keys()
-                if (code := _redirected(function.__code__, wanted)) != function.__code__:
-                    self.callback(setattr, function, "__code__", function.__code__)
-                    function.__code__ = code
+                self._redirect(function, _STAND_INS.keys())
         return True
+
+    def redirect_type_tests(self, functions: Iterable[FunctionType]) -> None:
+        """Let sizes pass for integers in these. No trace would notice `isinstance(size, int)`."""
+        for function in functions:
+            if {"isinstance", "int"} <= global_names(function.__code__):
+                self._redirect(function, {"isinstance"})
+
+    def _redirect(self, function: FunctionType, names: Set[str]) -> None:
+        code = _redirected(function.__code__, names - function.__globals__.keys())
+        if code != function.__code__:
+            self.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = code

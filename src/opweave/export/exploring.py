@@ -8,6 +8,7 @@ or no sizes are found, the program refuses to run. Paths that provably agree sha
 from __future__ import annotations
 
 import dis
+import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ _TRACING = (
     *("opweave.core.tensor", "opweave.core.dispatch.interpreters"),
     *("opweave.operators.numpy_exchange", "opweave.operators.dlpack"),
 )
+_TRACED_TYPES = re.compile("Sym(Int|Float|Bool)|(Fake|Functional)Tensor")
 
 
 class _Unbounded(Exception):
@@ -70,7 +72,7 @@ def _is_refusal(error: Exception) -> bool:
     """Whether an eager call would raise too."""
     module, is_deliberate = _raiser(error)
     if not module.startswith("opweave."):
-        return is_deliberate or isinstance(error, (*_REFUSALS, KeyError))
+        return is_deliberate or not _TRACED_TYPES.search(str(error))
     is_unsupported = isinstance(error, NotImplementedError | GuardOnDataDependentSymNode)
     return isinstance(error, _REFUSALS) and not is_unsupported and not module.startswith(_TRACING)
 
@@ -115,18 +117,26 @@ class _Exploration:
         self.region = self.example.declared.where(*(each.expr for each in given))
         self.groups: list[_Group] = []
         self.traces = 0
+        self.refinements = False, False
 
     def _record(
         self, point: Point, *, may_steer: bool = True, is_second_call: bool = False
     ) -> tuple[Sizes, Path | Exception]:
         sizes = Sizes(self.axes, point)
         sizes.env.may_steer = may_steer
+        sizes.env.decides_branches, sizes.env.copies_exactly = self.refinements
         for each in self.given:
             sizes.env.assume(sizes.env.simplify(each.expr))
+        outcome: Path | Exception
         try:
-            return sizes, record(self.subject, sizes, is_second_call=is_second_call)
+            outcome = record(self.subject, sizes, is_second_call=is_second_call)
         except Exception as error:  # the caller finds out whose fault it is
-            return sizes, error
+            outcome = error
+        branches, copies = before = self.refinements
+        self.refinements = branches or sizes.env.needs_branches, copies or sizes.env.needs_copies
+        if self.refinements != before:
+            return self._record(point, may_steer=may_steer, is_second_call=is_second_call)
+        return sizes, outcome
 
     def _trace(self, point: Point) -> tuple[Sizes, Path | Exception]:
         sizes, outcome = self._record(point)
@@ -315,7 +325,8 @@ def explore(
     Where sizes can't be given a graph, the export fails unless `may_narrow` allows the axes at
     fault to have a smaller range, which the program then checks.
     """
-    with Conversions() as conversions:
+    with Conversions() as type_tests, Conversions() as conversions:
+        type_tests.redirect_type_tests(subject.snapshot.functions if axes else ())
         while True:
             exploration = _Exploration(subject, axes, given, may_narrow, conversions)
             tree = exploration.run()

@@ -25,6 +25,10 @@ class PathEnv(ShapeEnv):
         self.decisions: dict[Expr, Guard] = {}
         # Where a built-in such as `len` forced a question.
         self.sites: set[Site] = set()
+        # Whether the trace needs to be made again with `decides_branches`, or `copies_exactly`.
+        self.needs_branches = self.needs_copies = False
+        # Whether `reshape` and the like copy just where eager calls do, which takes questions.
+        self.copies_exactly = False
         # Without this, the graph may rely on every answer.
         self.may_steer = True
         self._is_steering = False
@@ -32,11 +36,12 @@ class PathEnv(ShapeEnv):
     @scope
     def steering(self, is_steering: bool) -> Iterator[None]:
         """Inside, whether the answers to questions are kept out of the graph's facts."""
-        before, self._is_steering = self._is_steering, is_steering
+        before = self._is_steering, self.exact_layouts
         try:
+            self._is_steering, self.exact_layouts = is_steering, is_steering and self.copies_exactly
             yield
         finally:
-            self._is_steering = before
+            self._is_steering, self.exact_layouts = before
 
     def answered(self, condition: Term) -> None:
         frame: FrameType | None = sys._getframe(1)

@@ -16,7 +16,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
 from opweave.core.keys import AUTOCAST, SIGNS, Key, effective
 from opweave.core.state import state
-from opweave.core.symbolic import Symbolic
+from opweave.core.symbolic import Symbolic, SymBool
 from opweave.core.tensor import Tensor
 from opweave.export.decompositions import Expansion
 from opweave.export.questions import PathEnv
@@ -32,6 +32,8 @@ from opweave.fx.node import Node
 from opweave.nn.modules.module import Module
 
 _ORIGIN = ("location", "stack_trace", "nn_module_stack")
+# Whether these give a view depends on the sizes.
+_COPYING_VIEWS = ("reshape", "contiguous")
 
 
 class OriginTracer(PythonKeyTracer):
@@ -79,6 +81,7 @@ class _Functionalizer(FunctionalizeInterpreter):
     def __init__(self, expansion: Expansion, lift: Callable[[Any], Tensor] = lambda x: x) -> None:
         super().__init__(keeps_composites=True)
         self.expansion, self.lift = expansion, lift
+        self.copies: list[tuple[Any, int]] = []
 
     def unwrap(self, tensor: Any) -> Tensor:
         return super().unwrap(self.lift(tensor))
@@ -90,7 +93,19 @@ class _Functionalizer(FunctionalizeInterpreter):
         args = map_tensors(self.lift, args)
         # A view must stay one until its writes are gone, so it is expanded further down.
         result = NotImplemented if op.is_view else self.expansion.expand(op, args)
-        return super().process(op, args) if result is NotImplemented else result
+        result = super().process(op, args) if result is NotImplemented else result
+        if op.is_view and self.owns(result) and self.owns(args[0]):
+            self._note_copy(op, args[0], result)
+        return result
+
+    def _note_copy(self, op: OpOverload, source: Any, result: Any) -> None:
+        is_copy = result._memory is not source._memory and op._opname in _COPYING_VIEWS
+        if is_copy and any(isinstance(size, Symbolic) for size in source._shape):
+            self.copies += ((each._memory, each._memory.writes) for each in (source, result))
+
+    def wrote_to_a_copy(self) -> bool:
+        """Whether a write would reach another tensor at sizes, such as 1, that need no copy."""
+        return any(memory.writes > writes for memory, writes in self.copies)
 
     def inline(self, function: Any, args: Sequence[Any], forward: Callable[[], Any]) -> Any:
         if (call := self.expansion.whole(function, args)) is None:
@@ -132,6 +147,17 @@ class _Recorder(ProxyTorchDispatchMode):
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self.expansion.describe(op, op._forms.bind(args, kwargs))
         return super()._run(op, args, kwargs) if result is NotImplemented else result
+
+    def close(self, op: ControlFlow, args: Sequence[Any], *, pre_dispatch: bool) -> list[Any]:
+        env: Any = self.tracer.fake_mode.shape_env
+        asked, is_clean = len(env.decisions), False
+        try:
+            closed = super().close(op, args, pre_dispatch=pre_dispatch)
+            is_clean = len(env.decisions) == asked
+            return closed
+        finally:
+            # What one branch needs of the sizes must not be asked of those that take the other.
+            env.needs_branches |= isinstance(args[0], SymBool) and not is_clean
 
     def _control_flow(self, op: ControlFlow, names: Sequence[str], args: Sequence[Any]) -> Any:
         closed = subgraphs.close(

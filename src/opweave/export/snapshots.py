@@ -61,8 +61,8 @@ def _contents(holder: Any) -> dict[Any, Any]:
     return found
 
 
-def _global_names(code: CodeType) -> set[str]:
-    inner = (_global_names(each) for each in code.co_consts if type(each) is CodeType)
+def global_names(code: CodeType) -> set[str]:
+    inner = (global_names(each) for each in code.co_consts if type(each) is CodeType)
     return set(code.co_names).union(*inner)
 
 
@@ -107,6 +107,8 @@ class Snapshot:
         self._saved: list[_Saved] = []
         self._seen: dict[int, Any] = {}
         self._memoized: dict[Any, int] = {}
+        # The code that the model can reach, outside libraries.
+        self.functions: list[FunctionType] = []
         # By identity: where each tensor is, and in how many places.
         self.paths: dict[int, str] = {}
         self.places = Counter[int]()
@@ -173,6 +175,7 @@ class Snapshot:
         if _is_library(scope.get("__name__")):
             self._shared.append((getattr(function, "__wrapped__", None), ""))
             return
+        self.functions.append(function)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self._seen:
                 self._seen[id(cell)] = cell
@@ -181,7 +184,7 @@ class Snapshot:
         if id(scope) not in self._seen:
             self._seen[id(scope)] = scope
             self._saved.append(_Saved(scope, dict(scope), "", False))
-        self._shared += ((scope[name], name) for name in _global_names(code) if name in scope)
+        self._shared += ((scope[name], name) for name in global_names(code) if name in scope)
         self._shared += ((each, function.__name__) for each in function.__defaults__ or ())
 
     def _save(self, holder: Any, path: str, joint: str, is_own: bool, methods: bool = True) -> None:

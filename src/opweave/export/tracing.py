@@ -203,6 +203,7 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
                 _check_output(result)
             if any(map(level.was_written, recording.stand_ins)):
                 raise NotImplementedError("can't export a write to a quantized weight")
+            sizes.env.needs_copies = level.wrote_to_a_copy()
             sources: dict[Hashable, Any] = {key: x[2] for key, x in recording.lifted.items()}
             sources |= {key: value for key, (_, value) in given.items()}
             written = {key: value for key, value in sources.items() if level.was_written(value)}

@@ -61,6 +61,8 @@ class ShapeEnv:
         # Whether a result must be a view exactly when it would be one in an eager call. That
         # costs guards, such as on a size being 1.
         self.exact_layouts = False
+        # Whether `cond` takes just one branch where the hints decide its predicate.
+        self.decides_branches = False
         # The results of operations on integers, until more becomes known.
         self.computed: dict[tuple[str, Term, Term], Any] = {}
         self._facts = Facts()

@@ -90,16 +90,31 @@ class Region:
         for point in self._guesses(self.facts, near):
             if point in self:
                 return point
-        boxes = deque([self])
+        boxes = deque([self._reduced(self.facts)])
         for _ in range(_MOST_BOXES):
             if (facts := (box := boxes.popleft()).facts) is not None:
                 ranges = _bounds(facts, box.ranges)
-                if (point := _completed(facts, _clamped(near, ranges))) in self:
+                point = _completed(self.facts, near | _completed(facts, _clamped(near, ranges)))
+                if point in self:
                     return point
                 boxes += box._halves(facts, ranges)
             if not boxes:
                 return True
         return False
+
+    def _reduced(self, facts: Facts) -> Region:
+        """The region without the sizes that follow from others, which makes it quicker to split."""
+        values = {each: facts.simplify(each) for each in facts.replacements}
+        limits = [apply("ge", value, int(self.ranges[each][0])) for each, value in values.items()]
+        highs = ((values[each], high) for each, (_, high) in self.ranges.items() if each in values)
+        limits += [apply("le", value, int(high)) for value, high in highs if high < inf]
+        conditions = (
+            fold(each, lambda x: values.get(x, x), lambda node, args: apply(node.op, *args))
+            for each in self.conditions
+        )
+        kept = dict.fromkeys(each for each in (*limits, *conditions) if each is not True)
+        ranges = _bounds(facts, self.ranges)
+        return Region({each: ranges[each] for each in ranges if each not in values}, *kept)
 
     def _guesses(self, facts: Facts, near: Point) -> Iterator[Point]:
         """`near` with the sizes of a condition that it breaks changed, singly or together."""
@@ -122,10 +137,9 @@ class Region:
 
     def _halves(self, facts: Facts, ranges: dict[Symbol, Interval]) -> list[Region]:
         """Two regions that cover this one, or none if it is one point."""
-        for extreme in (x for each in reversed(self.conditions) for x in _extremes(each)):
+        for order in self._orders(facts):
             # Without their minima and maxima, the conditions are more easily refuted.
-            if isinstance(order := facts.simplify(apply("le", *extreme.args[:2])), Expr):
-                return [Region(ranges, x, *self.conditions) for x in (order, apply("not", order))]
+            return [Region(ranges, x, *self.conditions) for x in (order, apply("not", order))]
         asked = {
             x for each in self.conditions for s in free_symbols(each) for x in _roots(facts, s)
         }
@@ -138,6 +152,12 @@ class Region:
         halves = (low, middle), (middle + 1, high)
         return [Region(ranges | {symbol: half}, *self.conditions) for half in halves]
 
+    def _orders(self, facts: Facts) -> Iterator[Expr]:
+        """The open questions of which argument a minimum or maximum in the conditions takes."""
+        for extreme in dict.fromkeys(x for each in self.conditions[::-1] for x in _extremes(each)):
+            if isinstance(order := facts.simplify(apply("le", *extreme.args[:2])), Expr):
+                yield order
+
     def implies(self, condition: Term, near: Point) -> bool:
         """Whether `condition` is proved to hold throughout."""
         if condition in self.conditions:
@@ -148,6 +168,10 @@ class Region:
         """Regions that cover this one and know more, such as which factor of a product is 0."""
         if (facts := self.facts) is None:
             return []
+        for order in self._orders(facts):
+            sides = (Region(self.ranges, x, *self.conditions) for x in (order, apply("not", order)))
+            if len(possible := [each for each in sides if each.facts is not None]) < 2:
+                return [case for each in possible for case in each.cases()]
         for condition in self.conditions:
             options = [*_alternatives(facts, condition)]
             if options and not any(facts.simplify(each) is True for each in options):
