@@ -28,6 +28,7 @@ _SCATTERS: Options = {
     "casts": False,
     "apart": ("index", "src", "source"),
 }
+_REDUCING: Options = {**_SCATTERS, "expose": Expose.BOTH}
 _REDUCTIONS = {
     **{name: name for name in ("sum", "prod", "mean", "amax", "amin")},
     **{"max": "amax", "min": "amin"},
@@ -226,7 +227,7 @@ def scatter_combining(self: Tensor, dim: int, index: Tensor, src: Any, reduce: s
 @mutation(
     f"scatter_reduce_.two({_TARGET}, Tensor src, str reduce, *, bool include_self=True)"
     " -> Tensor(a!)",
-    **_SCATTERS,
+    **_REDUCING,
 )
 def scatter_reduce(
     self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
@@ -361,7 +362,7 @@ def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 @composite(
     f"index_reduce_({_TARGET}, Tensor source, str reduce, *, bool include_self=True) -> Tensor(a!)",
-    **_SCATTERS,
+    **_REDUCING,
 )
 def index_reduce_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool

@@ -10,6 +10,7 @@ from opweave.core import dtypes, geometry
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import Shape
 from opweave.core.storage import Array
+from opweave.core.symbolic import SymInt
 from opweave.core.tensor import Tensor
 from opweave.operators.declare import Spec, primitive
 from opweave.operators.declare.batching import along
@@ -30,7 +31,7 @@ def check_points(count: int) -> None:
 def resized(self: Tensor, dim: int, size: int) -> Any:
     """`self` cut or padded with zeros at the end of `dim`."""
     missing = size - self._shape[dim]
-    if missing > 0:
+    if isinstance(missing, SymInt) or missing > 0:  # a negative pad cuts, which needs no guard
         return aten.constant_pad_nd(self, (0, 0) * (self.ndim - 1 - dim % self.ndim) + (0, missing))
     return self if missing == 0 else self.narrow(dim, 0, size)
 
