@@ -26,6 +26,8 @@ def test_elements_that_are_not_reached_change_nothing(reduce, include_self, dtyp
 def test_a_long_sum_of_narrow_floats_does_not_stall(rows, dtype):
     table, ones = torch.zeros(rows, 2, dtype=dtype), torch.ones(3072, 2, dtype=dtype)
     assert table.index_add_(0, ones[:, 0].long(), ones)[:2].tolist() == [[0, 0], [3072, 3072]]
+    at = ones[:, 0].long()
+    assert table.T.index_put_([at, at * 0], ones[0, 0], True)[:, 0].tolist() == [0, 3072]
 
 
 @pytest.mark.parametrize("dim", [0, 1])

@@ -290,12 +290,21 @@ def gather(array: Array, axis: int, index: Array) -> Array:
 
 def combine_at(reduce: str, target: Array, key: tuple[Any, ...], values: Array) -> None:
     """Combine `values` with `target[key]`, once for each time that an element is named."""
-    if target.ndim + max(map(np.ndim, key)) <= _MOST_ITERATED:
+    stalls = reduce in ("sum", "prod") and _is_narrow(target)
+    if not stalls and target.ndim + max(map(np.ndim, key)) <= _MOST_ITERATED:
         _UFUNCS[reduce].at(target, key, values)
         return
-    places, flat = np.arange(target.size).reshape(target.shape)[key], target.flatten()
-    _UFUNCS[reduce].at(flat, places.ravel(), np.broadcast_to(values, places.shape).ravel())
-    target[...] = flat.reshape(target.shape)
+    # Combine in a vector of the distinct elements.
+    selected = np.asarray(target[key])
+    places = np.zeros(selected.shape, np.int64)
+    for axis, size in enumerate(target.shape):
+        along = np.arange(size).reshape(size, *[1] * (target.ndim - 1 - axis))
+        places = places * size + np.broadcast_to(along, target.shape)[key]
+    _, firsts, slots = np.unique(places.ravel(), return_index=True, return_inverse=True)
+    wide = np.dtype(np.float32) if stalls else target.dtype
+    totals = selected.ravel()[firsts].astype(wide)
+    _UFUNCS[reduce].at(totals, slots, np.broadcast_to(values, selected.shape).astype(wide).ravel())
+    target[key] = elementwise.converted(totals, target.dtype)[slots].reshape(selected.shape)
 
 
 def _is_narrow(array: Array) -> bool:
