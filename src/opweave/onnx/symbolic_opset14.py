@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opweave.core import dtypes
 from opweave.onnx.functions import GraphContext, Operand
@@ -68,7 +69,7 @@ def batch_norm(
 ) -> Operand:
     """Without running statistics, it uses those of the batch."""
     x, given = _shaped(input), (weight, bias, running_mean, running_var)
-    values = [each and _shaped(each) for each in given]
+    values: list[Any] = [None if each is None else _shaped(each) for each in given]
     if running_mean is None or running_var is None:
         values[2:] = (layers.or_filled(g.graph, None, n, x, x.shape[1:2]) for n in (0, 1))
         training = True
@@ -90,7 +91,8 @@ def scaled_dot_product_attention(
     if attn_mask is not None and attn_mask.value.dtype.kind not in "bf":
         raise ValueError(f"attn_mask must hold bools or floats, not {attn_mask.value.dtype}")
     q, k, v = map(_shaped, (query, key, value))
-    mask, options = attn_mask and _shaped(attn_mask), (dropout_p, is_causal, scale, enable_gqa)
+    mask = None if attn_mask is None else _shaped(attn_mask)
+    options = dropout_p, is_causal, scale, enable_gqa
     # The sizes of a batch that is broadcast are left to `forward`.
     is_plain = is_same(q.shape[:-2], k.shape[:-2]) and is_same(k.shape[:-2], v.shape[:-2])
     sizes = [*query.sizes[:-1], value.sizes[-1]] if is_plain else None  # type: ignore[index]

@@ -206,7 +206,7 @@ def batch_norm(
 
     def in_float64() -> list[Value]:
         order = [1, 0, *range(2, len(shape))]
-        wide, sizes = graph.transpose(x.to(dtypes.float64), order), [shape[i] for i in order]
+        wide, sizes = graph.transpose(x.to(dtypes.float64), order), tuple(shape[i] for i in order)
         unit = graph.transpose(_normalised(graph, wide, sizes, len(shape) - 1, eps), order)
         across = (graph.unsqueeze(each, *range(1, len(shape) - 1)) for each in operands)
         return [x.like(_scaled(unit, *across))]

@@ -44,7 +44,7 @@ def _(graph: Builder, x: Value) -> Any:
 
 
 @lowering("quantized::hardswish")
-def hardswish(graph: Builder, x: Value, scale: float, zero_point: int) -> Any:
+def hardswish(graph: Builder, x: Value, scale: Any, zero_point: Any) -> Any:
     return _quantize(
         graph, graph.op("HardSwish", _dequantize(graph, x)), x.dtype, scale, zero_point
     )
