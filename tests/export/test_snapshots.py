@@ -101,6 +101,7 @@ class Remembering(nn.Module):
     ("step", "memory"),
     [
         (lambda old, x: x if old is None else old + x, None),
+        (lambda old, x: x if old is None or old.sum() > 0 else old, None),
         (lambda old, x: old + len(x), 0),
         (lambda old, x: torch.cat([old, x]), torch.zeros(0)),
     ],
@@ -117,3 +118,9 @@ def test_a_change_that_no_later_call_shows_is_dropped(step):
     program = export(Remembering(step, None), (torch.ones(1),))
     assert program.module()(torch.ones(1)).item() == 3
     assert len(program.graph_signature.output_specs) == 1
+
+
+def test_a_module_in_a_closure_is_kept_too_whatever_it_is_called():
+    graph = Lazy(fails=False)
+    program = export(Remembering(lambda old, x: graph(x), None), (torch.zeros(3),))
+    assert program.module()(torch.zeros(3)).tolist() == [2, 2, 2] and not graph.options.calls

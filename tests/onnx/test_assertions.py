@@ -121,3 +121,16 @@ def test_writes_are_outputs_and_state_is_an_input_with_its_value_as_the_default(
     assert run([1, 2], cache, steps=steps, total=total)[0].tolist() == [4, 8]
     for _ in range(3):
         assert_close(program(x, torch.ones(2))[0], model(x, torch.ones(2)))
+
+
+def test_an_entry_assigned_in_an_input_is_an_output_too():
+    class Step(nn.Module):
+        def forward(self, x, memory):
+            memory["keys"] = torch.cat([memory["keys"], x])
+            return memory["keys"].sum()
+
+    args = torch.ones(1), {"keys": torch.zeros(2)}
+    program = torch.onnx.export(Step(), args, dynamic_axes={"memory_keys": [0]}, verify=True)
+    assert [each.tolist() for each in program(*args)] == [1, [0, 0, 1]]
+    with pytest.raises(NotImplementedError, match="replaces its input memory_keys"):
+        torch.export.export(Step(), args)

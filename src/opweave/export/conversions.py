@@ -7,7 +7,6 @@ direct calls are redirected: `isinstance(n, int)` and `dtype=int` keep their mea
 
 from __future__ import annotations
 
-import builtins
 import dis
 import functools
 import gc
@@ -61,8 +60,6 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "max": _extreme(max, sym_max),
     "min": _extreme(min, sym_min),
 }
-# Under names that no source code can spell.
-vars(builtins).update({f"<{name}>": function for name, function in _STAND_INS.items()})
 
 
 class Site:
@@ -142,5 +139,7 @@ class Conversions(ExitStack):
     def _redirect(self, function: FunctionType, names: Set[str]) -> None:
         code = _redirected(function.__code__, names - function.__globals__.keys())
         if code != function.__code__:
+            # These names can't be spelt in source code. They stay, as a closure made now may.
+            function.__builtins__.update({f"<{name}>": _STAND_INS[name] for name in names})
             self.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = code

@@ -54,6 +54,8 @@ class Expansion:
 
     # Whether the model's tensors can't change afterwards, so that code may read small ones.
     freezes_state = False
+    # Whether the caller gets what the model writes as outputs, and puts those in place itself.
+    has_only_outputs = False
 
     def __init__(self, table: Table | None = None) -> None:
         self.table = table or {}

@@ -244,7 +244,11 @@ class _Exploration:
         """A change that the graph doesn't make must not matter, as that to a lazy cache doesn't."""
         if path.unrecorded:
             second = self._record(path.sizes.point, is_second_call=True)[1]
-            if isinstance(second, Path) and not _agree(path, second, region, values_only=True):
+            if isinstance(second, Path):
+                is_harmless = _agree(path, second, region, values_only=True)
+            else:
+                is_harmless = _is_refusal(second)
+            if not is_harmless:
                 raise _Unbounded(
                     f"a call changes {', '.join(path.unrecorded)}, and the next call would compute "
                     "something else. A graph's state must be in tensors that exist before the "

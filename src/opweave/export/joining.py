@@ -114,7 +114,7 @@ class _Joint:
 
     def _hold(self, key: Any, tensor: Tensor, is_own: bool) -> None:
         target = self.subject.paths.get(key)
-        if not is_own and (not target or target in self.held):
+        if not is_own and (not target or target in self.held or _is_taken(target)):
             free = (f"lifted_tensor_{index}" for index in range(len(self.held) + 1))
             target = next(name for name in free if name not in self.held)
         assert target is not None
@@ -196,6 +196,11 @@ class _Joint:
                 tracer.track(self.mode.unknown_number(_NUMBERS[_kind(value)]), outputs[index])
         graph.output(tuple(outputs))
         return GraphModule(tracer.root, graph)
+
+
+def _is_taken(path: str) -> bool:
+    """Whether a `GraphModule` needs the name for itself."""
+    return (name := path.partition(".")[0]) in ("meta", "training") or hasattr(GraphModule, name)
 
 
 def _is_fixed(value: Any) -> bool:

@@ -95,7 +95,7 @@ class _Saved(NamedTuple):
 
 
 class Snapshot:
-    """What the model holds, at any depth, is its own, and all changes to that are undone.
+    """What modules hold, at any depth, is the model's own, and all changes to that are undone.
 
     What its code reaches through closures, globals and classes may be shared with the rest of the
     program. There, only values of the trace are taken out again, and the tensors that it
@@ -114,9 +114,9 @@ class Snapshot:
         self.places = Counter[int]()
         self._own, self._shared = deque([(model, "")]), deque[tuple[Any, str]]()
         self._own += ((each, "input") for each in inputs if not isinstance(each, Tensor))
-        for pending in (self._own, self._shared):
-            while pending:
-                self._visit(*pending.popleft(), pending is self._own)
+        while pending := self._own or self._shared:
+            value, path = pending.popleft()
+            self._visit(value, path, pending is self._own or isinstance(value, Module))
         self._random = random.getstate(), np.random.get_state(), default_generator.get_state()
 
     def _visit(self, value: Any, path: str, is_own: bool) -> None:

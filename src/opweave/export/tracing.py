@@ -67,10 +67,19 @@ def held_by(model: Any) -> dict[str, Held]:
     return held
 
 
-def flat_caller(model: Any, example: Example) -> Callable[[list[Any]], Any]:
+def flat_caller(model: Any, example: Example) -> FlatCall:
+    """What the model assigns to the entries of its arguments, the call assigns to the leaves."""
+
     def call(leaves: list[Any]) -> tuple[list[Any], pytree.TreeSpec]:
         args, kwargs = example.spec.unflatten(leaves)
-        return trees.flatten(model(*args, **kwargs))
+        results = trees.flatten(model(*args, **kwargs))
+        after = Example.of(model, args, kwargs)
+        if after.spec == example.spec:
+            leaves[:] = after.leaves
+        else:
+            named = dict(zip(after.names, after.leaves, strict=True))
+            leaves[:] = map(named.get, example.names, leaves)
+        return results
 
     return call
 
@@ -183,6 +192,29 @@ def _call_earlier(subject: Subject, recording: Recording, leaves: list[Any]) -> 
     recording.forget_writes()
 
 
+def _replaced_inputs(
+    subject: Subject, before: Sequence[Any], after: Sequence[Any], results: Sequence[Any]
+) -> dict[Hashable, Tensor]:
+    """The tensors that took the place of inputs in their containers, and that aren't returned."""
+    replaced, returned = {}, {id(each) for each in results}
+    for index, (old, new) in enumerate(zip(before, after, strict=True)):
+        if (
+            isinstance(old, Tensor)
+            and isinstance(new, Tensor)
+            and id(new) not in {id(old), *returned}
+        ):
+            if not subject.expansion.has_only_outputs or (old.dtype, old.ndim) != (
+                new.dtype,
+                new.ndim,
+            ):
+                raise NotImplementedError(
+                    f"the model replaces its input {subject.example.names[index]}, which the "
+                    "caller would not see: return the new tensor, or write to the old one"
+                )
+            replaced[input_key(index)] = new
+    return replaced
+
+
 def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> Path:
     """Trace the subject, and leave it as it was."""
     recording = Recording(subject.model, sizes.env, subject.expansion, subject.thawed)
@@ -198,7 +230,7 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
         with recording.running():
             if is_second_call:
                 _call_earlier(subject, recording, leaves)
-            results, out_spec = subject.call(leaves)
+            results, out_spec = subject.call(after := list(leaves))
             for result in results:
                 _check_output(result)
             if any(map(level.was_written, recording.stand_ins)):
@@ -207,6 +239,7 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
             sources: dict[Hashable, Any] = {key: x[2] for key, x in recording.lifted.items()}
             sources |= {key: value for key, (_, value) in given.items()}
             written = {key: value for key, value in sources.items() if level.was_written(value)}
+            written |= _replaced_inputs(subject, leaves, after, results)
             changes = subject.snapshot.changes()
             changes = [x for x in changes if sources.get(id(x.old), x.old) is not x.new]
             updates = [each for each in changes if _is_update(each, subject)]

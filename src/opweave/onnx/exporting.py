@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from opweave._interrupts import scope
 from opweave.autograd import no_grad
 from opweave.core.tensor import Tensor
 from opweave.export import dynamic_shapes as shapes
@@ -53,7 +53,7 @@ def is_in_onnx_export() -> bool:
     return _is_exporting.get()
 
 
-@contextmanager
+@scope
 def _in_mode(model: Any, training: TrainingMode) -> Iterator[None]:
     modules = model.modules() if isinstance(model, Module) else ()
     before = [(each, each.training) for each in modules]

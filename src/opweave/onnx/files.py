@@ -42,6 +42,11 @@ def _used(scope: Scope, wanted: set[Value]) -> list[Node]:
     return nodes[::-1]
 
 
+def is_needed(value: Value, scope: Scope) -> bool:
+    _used(scope, wanted := set[Value]())
+    return value in wanted
+
+
 class _Assembly:
     def __init__(self, reserved: Sequence[str]) -> None:
         self.ir = extra.load("onnx_ir")

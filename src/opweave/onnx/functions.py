@@ -225,5 +225,7 @@ class SymbolicCall(WholeCall):
 class FunctionExpansion(OnnxExpansion):
     """Also keeps the calls of functions that have a `symbolic`."""
 
+    has_only_outputs = True
+
     def whole(self, function: type[Function], args: Sequence[Any]) -> WholeCall | None:
         return SymbolicCall(function, args, self.opset) if hasattr(function, "symbolic") else None

@@ -89,8 +89,8 @@ class Translation:
         self.results = [self._output(each) for each in trace.user_outputs(results)]
         outputs = [*self.results, *map(self._output, results[: len(mutations)])]
         self.graph.scope.outputs = [each for each in outputs if each is not None]
-        files._used(self.graph.scope, used := set[Value]())
-        self._assertions += () if gate in used else on_sizes
+        if on_sizes and not files.is_needed(gate, self.graph.scope):
+            self._assertions += on_sizes
         self.graph.scope.outputs = self._asserted(self.graph.scope.outputs)
         if any(map(assertions.fixes_a_size, _checks(module))):
             assertions.withdraw_shapes(self.graph.scope)

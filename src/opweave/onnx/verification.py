@@ -121,6 +121,7 @@ def _expected(model: Any, trace: Trace, leaves: list[Any]) -> list[Any]:
     try:
         results = flat_caller(model, trace.example)(copies)[0]
         assigned = {id(each.old): each.new for each in snapshot.changes()}
+        assigned |= dict(zip(map(id, inputs.values()), copies, strict=True))
         results += [assigned.get(id(each), each) for each in written]
         return [each.clone() if isinstance(each, Tensor) else each for each in results]
     finally:
