@@ -31,9 +31,10 @@ def main() -> int:
     flagged = skipped = 0
     for name in chosen:
         found = checks[name]()
-        flagged, skipped = flagged + bool(found), skipped + (found is None)
+        reason = operators.EXPLAINED.get(name.removeprefix("operators/"))
+        flagged, skipped = flagged + bool(found and not reason), skipped + (found is None)
         for line in found or ["can't be stretched" if found is None else "ok"] * options.verbose:
-            print(f"{name}: {line}", flush=True)
+            print(f"{name}: {line}" + f" (known: {reason})" * bool(found and reason), flush=True)
     print(f"{flagged} of {len(chosen)} are flagged, and {skipped} can't be stretched")
     return int(flagged > 0)
 

@@ -21,6 +21,27 @@ _TENSOR_BYTES = 512  # besides its elements
 # An operator that refuses a stretched call raises one of these.
 _REFUSALS = (RuntimeError, ValueError, IndexError, TypeError)
 
+_REPEATED = "its job is all that the indices select, however often they repeat"
+_ARITHMETIC = "its arithmetic grows faster than its data"
+_CONSTANT = "a constant multiple of the data"
+# Why these cost what they do. They are shown, but are no failure.
+EXPLAINED = {
+    "contractions-bilinear": "it works in parts of a fixed size, which is larger than these",
+    "contractions-einsum": "it holds each pairwise product",
+    "convolution-conv2d": _ARITHMETIC,
+    "fourier-fft.irfft": "a length with large prime factors takes a slower algorithm",
+    "fourier-stft": "its job is all frames, which overlap",
+    "indexing-index_fill": _REPEATED,
+    "indexing-index_put": _REPEATED,
+    "linear_algebra-linalg.matrix_exp": _CONSTANT,
+    "linear_algebra-linalg.svd": _ARITHMETIC,
+    "linear_algebra-matrix_exp": _CONSTANT,
+    "recurrent-gru": _CONSTANT,
+    "resampling-nn.functional.grid_sample": _CONSTANT,
+    "spellings-ops.aten.linalg_ldl_solve": "the time is LAPACK's",
+    "statistics-mode": _CONSTANT,
+}
+
 _Stretch = Callable[[int], call]
 
 

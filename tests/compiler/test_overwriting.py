@@ -8,7 +8,7 @@ import opweave as torch
 from benchmarks.growth import compiler as growing
 from opweave.compiler import backend
 from opweave.compiler.ir import Call
-from tests.compiler.graphs import compiled, copies, kernels_of
+from tests.compiler.graphs import assert_same, compiled, copies, kernels_of
 
 SIDE = 4
 # Sums and products of these are exact, in any order.
@@ -211,15 +211,33 @@ def test_no_step_is_moved_past_a_write_that_it_must_not_see(function):
     kernels_of(function, torch.randn(12, 12), torch.randn(12, 12))
 
 
-def test_one_program_writes_rows_at_any_size():
+@pytest.mark.parametrize("trains", [False, True])
+def test_rows_and_columns_are_written_at_any_size(trains):
     def scan(x):
         y = x.clone()
         for step in range(1, 4):
-            y[:, step] += y[:, step - 1] * x[:, -step]
-            y[step] = y[step - 1].tanh()
+            y[:, step] += y[:, step - 1].tanh() * x[:, -step]
+            y[step, 1:] = y[-step].tanh()[:-1] + x[step, 1:]
         return y
 
     fast = torch.compile(scan, dynamic=True, fullgraph=True)
-    for shape in (5, 6), (9, 4), (4, 11):
-        x = torch.randn(shape)
-        torch.testing.assert_close(fast(x), scan(x))
+    for shape in (9, 11), (12, 10), (4, 5), (5, 4), (6, 6):
+        x, seed = torch.randn(shape, requires_grad=trains), torch.randn(shape)
+        found, expected = fast(x), scan(x)
+        assert_same(found, expected)
+        if trains:
+            assert_same(*(torch.autograd.grad(y, x, seed) for y in (found, expected)))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_python_writes_to_an_input_and_to_a_temporary(mode):
+    def count(table, index):
+        other = table * 2
+        for each in table, other:
+            each.index_put_((index, index), torch.ones(3), accumulate=True)
+        return other.sum(0)
+
+    with mode():
+        kernels = kernels_of(count, torch.randn(4, 4), torch.tensor([1, 3, 1]))
+    assert kernels.count("python: index_put_") == 2
+    assert "copy" not in kernels

@@ -2,6 +2,7 @@ import pytest
 
 import opweave as torch
 from opweave import func
+from opweave.fx.experimental.proxy_tensor import make_fx
 
 
 @pytest.mark.parametrize(
@@ -24,3 +25,18 @@ def test_a_change_of_shape_in_place_reaches_the_argument():
     x = torch.arange(2.0).view(1, 2)
     func.functionalize(lambda x: x.t_().add_(1))(x)
     assert x.tolist() == [[1], [2]]
+
+
+def test_views_that_lead_back_do_not_make_later_writes_longer():
+    def program(x, rounds):
+        for _ in range(rounds):
+            x = x.view(3, 2).t().add_(1).t().view(2, 3)
+            x[0] *= 2
+        return x * 1
+
+    def traced(rounds):
+        return make_fx(func.functionalize(lambda x: program(x, rounds)))(torch.ones(2, 3))
+
+    short, long = traced(3), traced(12)
+    assert len(long.graph.nodes) < 5 * len(short.graph.nodes)
+    assert long(torch.ones(2, 3)).tolist() == program(torch.ones(2, 3), 12).tolist()

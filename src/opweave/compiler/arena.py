@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_left
 from collections.abc import Mapping
-from math import gcd
+from heapq import heappop, heappush
+from math import gcd, inf
 from typing import Any
 
 from opweave.compiler.ir import Buffer
@@ -14,18 +15,29 @@ _ALIGNMENT = 64
 _Life = tuple[int, int]
 
 
+def _toggle(edges: list[Any], edge: int) -> None:
+    """Where two edges meet, they cancel."""
+    place = bisect_left(edges, edge)
+    if edges[place] == edge:
+        del edges[place]
+    else:
+        edges.insert(place, edge)
+
+
 def _first_fit(wanted: Mapping[Buffer, tuple[int, _Life]]) -> tuple[dict[Buffer, int], int]:
     """Each takes the lowest gap that fits, which keeps the work in memory that is in the cache."""
     offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []  # start, end and last step
+    edges: list[Any] = [0, inf]  # the start and end of each gap, in order
+    taken: list[tuple[int, int, int]] = []  # last step, start and end, as a heap
     total = 0
     for buffer, (size, (first, last)) in wanted.items():
-        taken, place = [each for each in taken if each[2] >= first], 0
-        for start, end, _ in taken:
-            if place + size <= start:
-                break
-            place = end
-        insort(taken, (place, place + size, last))
+        while taken and taken[0][0] < first:
+            for edge in heappop(taken)[1:]:
+                _toggle(edges, edge)
+        place = next(edges[i] for i in range(0, len(edges), 2) if edges[i] + size <= edges[i + 1])
+        _toggle(edges, place)
+        _toggle(edges, place + size)
+        heappush(taken, (last, place, place + size))
         offsets[buffer], total = place, max(total, place + size)
     return offsets, total
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import copysign, prod
 from typing import Any, NamedTuple
 
 from opweave.compiler.varying import Varying, as_planned, as_symbolic
@@ -172,7 +172,9 @@ def frozen(value: Any) -> Any:
     """A key that is equal only for arguments that mean the same."""
     if type(value) is tuple or type(value) is list:
         return tuple(map(frozen, value))
-    return repr(value) if isinstance(value, int | float | complex | Varying) else value
+    if isinstance(value, float):
+        return value.hex(), copysign(1, value)  # a NaN has a sign too
+    return repr(value) if isinstance(value, int | complex | Varying) else value
 
 
 def values_in(tree: Any) -> list[Ref | Buffer]:

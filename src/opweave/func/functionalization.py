@@ -25,10 +25,11 @@ from opweave.core.dispatch.overload import OpOverload
 from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import Key
 from opweave.core.state import state
+from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare.primitive import check_writable
 from opweave.operators.declare.variants import check_castable, check_same_shape
-from opweave.operators.declare.view import View
+from opweave.operators.declare.view import View, Window
 from opweave.schema import SchemaKind
 
 
@@ -42,10 +43,31 @@ class _Memory:
 
 
 class _Step(NamedTuple):
-    """A view operator and its arguments after the first."""
+    """A view operator and its arguments after the first, and what it shows of the storage."""
 
     op: OpOverload
     args: Sequence[Any]
+    window: Window
+
+
+def _is_same(first: Window, second: Window) -> bool:
+    def numbers(window: Window) -> tuple[int, ...]:
+        _, shape, strides, offset = window
+        return offset, *shape, *(strides or geometry.contiguous_strides(shape))
+
+    if first[0] is not second[0] or len(first[1]) != len(second[1]):
+        return False
+    return all(known(a == b) for a, b in zip(numbers(first), numbers(second), strict=True))
+
+
+def _without_detour(steps: tuple[_Step, ...]) -> tuple[_Step, ...]:
+    """Each write goes through all steps, so views that lead back to an earlier one are dropped."""
+    for end in reversed(range(1, len(steps))):
+        if steps[end].op.declaration.detaches:
+            break
+        if _is_same(steps[end - 1].window, steps[-1].window):
+            return steps[:end]
+    return steps
 
 
 class FunctionalTensor(Wrapper):
@@ -142,12 +164,11 @@ class FunctionalizeInterpreter(Interpreter):
     def _view(self, result: FunctionalTensor, op: OpOverload, args: Sequence[Any]) -> Tensor:
         if not isinstance(op.declaration, View):
             raise NotImplementedError(f"functionalize can't follow the custom view {op}")
-        source, step = args[0], _Step(op, args[1:])
         # The function sees the strides of eager mode, whatever those of the values are.
-        window = op.declaration.rule(*args)
+        source, step = args[0], _Step(op, args[1:], op.declaration.rule(*args))
         result._inner = self._replay(self.unwrap(source), step)
-        result._dtype, result._shape, result._strides, result._offset = window
-        result._memory, result._steps = source._memory, (*source._steps, step)
+        result._dtype, result._shape, result._strides, result._offset = step.window
+        result._memory, result._steps = source._memory, _without_detour((*source._steps, step))
         result._writes_seen = source._memory.writes
         return result
 
