@@ -22,6 +22,8 @@ _INDEXED = {"index_put": "default", "scatter": "src", "scatter_add": "default"}
 # Where each has its value. They read no tensor's elements.
 _FILLS = {"full": 1, "full_like": 1, "fill": 1, "new_full": 2}
 _MOST_SIGNED = 64
+# A sum with a larger window, such as a half, is better off fused with its neighbours.
+_LEAST_SPARSITY = 4
 
 
 @dataclass(eq=False)
@@ -191,7 +193,8 @@ class _Finder:
             return None
         if write.name == "copy_" and write.args[1].dtype is out.dtype:
             window, part = write.args
-            if (before := _carried(window, out, dense)) is None:
+            before = _carried(window, out, dense)
+            if before is None or window.numel * _LEAST_SPARSITY > out.numel:
                 return None
             total = add_call(self.body, aten.add.Tensor, before, part)
             write = _write(aten.copy_.default, window, total)
