@@ -77,6 +77,7 @@ def one_row(x):
         (lambda x: F.pad(x, (0, 0, 0, max(0, 6 - x.shape[0]))), 1),
         (lambda x: x[: min(len(x), 3)] * len(x) / float(len(x) + 1), 1),
         (lambda x: x[: int(x.shape[0] * 0.5)] + isinstance(int(x.shape[0]), int), 1),
+        (lambda x: x[: int(math.sqrt(len(x)))] * math.sqrt(x.shape[0]) * math.pi, 1),
         (attend, 1),
         (limited, 1),
         (lambda x: x[2], 1),

@@ -7,16 +7,18 @@ direct calls are redirected: `isinstance(n, int)` and `dtype=int` keep their mea
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import gc
 import itertools
+import math
 from collections.abc import Callable, Iterable, Set
 from contextlib import ExitStack
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
-from opweave.core.symbolic import Symbolic, SymInt, sym_float, sym_int, sym_max, sym_min
+from opweave.core.symbolic import Symbolic, SymInt, sym_float, sym_int, sym_max, sym_min, sym_sqrt
 from opweave.core.tensor import Tensor
 from opweave.export.snapshots import global_names
 
@@ -51,8 +53,9 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
     )
 
 
-_FIXING = frozenset(("len", "int", "float", "max", "min"))
-_STAND_INS: dict[str, Callable[..., Any]] = {
+_FIXING = frozenset(("len", "int", "float", "max", "min", "math"))
+_STAND_INS: dict[str, Any] = {
+    "math": SimpleNamespace(sqrt=_conversion(math.sqrt, sym_sqrt)),
     "isinstance": _isinstance,
     "len": _len,
     "int": _conversion(int, sym_int),
@@ -98,16 +101,20 @@ def _fixing_calls(code: CodeType) -> set[int]:
     }
 
 
+def _is_call(load: dis.Instruction, after: dis.Instruction) -> bool:
+    if after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return (load.argval, after.argval) == ("math", "sqrt")
+    return load.arg is not None and load.arg % 2 == 1  # the mark of a load that starts a call
+
+
 def _redirected(code: CodeType, wanted: Iterable[str]) -> CodeType:
     names, text = list(code.co_names), bytearray(code.co_code)
     if not set(wanted).isdisjoint(names):
         for load, after in itertools.pairwise(dis.get_instructions(code)):
-            # The low bit marks a load that starts a call.
-            starts_call = load.opname == "LOAD_GLOBAL" and load.arg and load.arg & 1
-            if starts_call and load.argval in wanted and after.opname != "LOAD_ATTR":
+            if load.opname == "LOAD_GLOBAL" and load.argval in wanted and _is_call(load, after):
                 if (name := f"<{load.argval}>") not in names:
                     names.append(name)
-                if (argument := 2 * names.index(name) + 1) < 256:
+                if (argument := 2 * names.index(name) + text[load.offset + 1] % 2) < 256:
                     text[load.offset + 1] = argument
     constants = (_redirected(x, wanted) if type(x) is CodeType else x for x in code.co_consts)
     return code.replace(co_code=bytes(text), co_names=tuple(names), co_consts=tuple(constants))
@@ -137,9 +144,11 @@ class Conversions(ExitStack):
                 self._redirect(function, {"isinstance"})
 
     def _redirect(self, function: FunctionType, names: Set[str]) -> None:
-        code = _redirected(function.__code__, names - function.__globals__.keys())
+        scope = function.__globals__
+        wanted = {name for name in names if name not in scope or scope[name] is math}
+        code = _redirected(function.__code__, wanted)
         if code != function.__code__:
             # These names can't be spelt in source code. They stay, as a closure made now may.
-            function.__builtins__.update({f"<{name}>": _STAND_INS[name] for name in names})
+            vars(builtins).update({f"<{name}>": _STAND_INS[name] for name in names})
             self.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = code

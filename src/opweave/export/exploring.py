@@ -7,17 +7,11 @@ or no sizes are found, the program refuses to run. Paths that provably agree sha
 
 from __future__ import annotations
 
-import dis
-import re
-import traceback
-from collections import Counter
 from collections.abc import Callable, Sequence
-from math import inf
 from typing import NamedTuple
 
-from opweave.core.symbolic import Expr, Guard, GuardOnDataDependentSymNode, Symbol
+from opweave.core.symbolic import Expr, Guard, Symbol
 from opweave.core.symbolic.algebra import apply
-from opweave.core.symbolic.facts import Interval
 from opweave.core.symbolic.regions import Point, Region
 from opweave.export import decisions, joining
 from opweave.export.conversions import Conversions
@@ -25,33 +19,11 @@ from opweave.export.decisions import Tree
 from opweave.export.dynamic_shapes import Axis, ConstraintViolationError, Dim, Sizes
 from opweave.export.equivalence import Numbering
 from opweave.export.joining import Trace
+from opweave.export.refusals import Unbounded, advice, is_ours, is_refusal
 from opweave.export.tracing import Path, Subject, record
 
 MOST_GRAPHS = 8
 MOST_TRACES = 128
-_REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError, ArithmeticError)
-# An error from these says that the code can't be traced, not that it refuses the sizes.
-_TRACING = (
-    *("opweave.export", "opweave.fake", "opweave.func", "opweave.fx", "opweave.onnx"),
-    *("opweave.core.tensor", "opweave.core.dispatch.interpreters"),
-    *("opweave.operators.numpy_exchange", "opweave.operators.dlpack"),
-)
-_TRACED_TYPES = re.compile("Sym(Int|Float|Bool)|(Fake|Functional)Tensor")
-
-
-class _Unbounded(Exception):
-    """Some sizes can't be given a graph. `guards` led there, the latest first."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.guards: list[Guard] = []
-
-    @property
-    def culprit(self) -> Guard:
-        """The earliest guard of the line that asks most, as a loop's does."""
-        lines = Counter((each.filename, each.lineno) for each in self.guards)
-        line = lines.most_common(1)[0][0]
-        return next(x for x in reversed(self.guards) if (x.filename, x.lineno) == line)
 
 
 class _Group(NamedTuple):
@@ -59,22 +31,6 @@ class _Group(NamedTuple):
 
     path: Path
     members: tuple[tuple[Path, Region], ...]
-
-
-def _raiser(error: BaseException) -> tuple[str, bool]:
-    """The module that an error comes from, and whether a `raise` there made it."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_deliberate = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
-    return str(frame.f_globals.get("__name__")), is_deliberate
-
-
-def _is_refusal(error: Exception) -> bool:
-    """Whether an eager call would raise too."""
-    module, is_deliberate = _raiser(error)
-    if not module.startswith("opweave."):
-        return is_deliberate or not _TRACED_TYPES.search(str(error))
-    is_unsupported = isinstance(error, NotImplementedError | GuardOnDataDependentSymNode)
-    return isinstance(error, _REFUSALS) and not is_unsupported and not module.startswith(_TRACING)
 
 
 def _agree(first: Path, second: Path, region: Region, *, values_only: bool = False) -> bool:
@@ -146,7 +102,7 @@ class _Exploration:
                 self.conversions.close()  # the code does need plain numbers
                 break
             sizes, outcome = again
-        if isinstance(outcome, Exception) and _raiser(outcome)[0].startswith("opweave."):
+        if isinstance(outcome, Exception) and is_ours(outcome):
             # An operator may need to know of a size that the model has found to be 1, say.
             assumed = self.region.where(*(each.expr for each in sizes.env.guards))
             if _fixed(self.region.where(*sizes.env.decisions)) > _fixed(assumed):
@@ -163,10 +119,10 @@ class _Exploration:
         self.region = self.region.where(*(each.expr for each in ties))
         try:
             return self._explore(self.region, sizes, outcome, is_root=True)
-        except _Unbounded as failure:
+        except Unbounded as failure:
             if not failure.guards:
                 raise NotImplementedError(str(failure)) from None
-            raise self._refusal(failure, sizes) from failure.__cause__
+            raise advice(failure, sizes, self.region) from failure.__cause__
 
     def _explore(self, region: Region, sizes: Sizes, path: Path | None, *, is_root: bool) -> Tree:
         """The tree for `region`, given a trace at one of its points. No path means it raised."""
@@ -186,7 +142,7 @@ class _Exploration:
                 forks.append(
                     (guard, None if isinstance(found, bool) else self._visit(other, found))
                 )
-            except _Unbounded as failure:
+            except Unbounded as failure:
                 failure.guards.append(guard)
                 axes = (sizes.sources[each] for each in failure.culprit.expr.free_symbols)
                 if not (is_root and all(map(self.may_narrow, axes))):
@@ -209,13 +165,13 @@ class _Exploration:
 
     def _visit(self, region: Region, point: Point) -> Tree:
         if self.traces == MOST_TRACES:
-            raise _Unbounded(f"the other sizes need more than {MOST_TRACES} traces")
+            raise Unbounded(f"the other sizes need more than {MOST_TRACES} traces")
         self.traces += 1
         sizes, outcome = self._trace(point)
         if isinstance(outcome, Path):
             return self._explore(region, sizes, outcome, is_root=False)
-        if not _is_refusal(outcome):
-            raise _Unbounded(f"the model can't be traced at {point} ({outcome})") from outcome
+        if not is_refusal(outcome):
+            raise Unbounded(f"the model can't be traced at {point} ({outcome})") from outcome
         return self._explore(region, sizes, None, is_root=False)
 
     def _admit(self, path: Path, region: Region) -> None:
@@ -227,9 +183,7 @@ class _Exploration:
                 self.groups[index] = _Group(group.path, group.members + members)
                 return
         if self.groups and not joining.can_join(self.groups[0].path, path):
-            raise _Unbounded(
-                f"the results at {path.sizes.point} differ in structure, rank or dtype"
-            )
+            raise Unbounded(f"the results at {path.sizes.point} differ in structure, rank or dtype")
         kept = []
         for group in self.groups:
             if _serves(path, group.members):
@@ -238,7 +192,9 @@ class _Exploration:
                 kept.append(group)
         self.groups = [*kept, _Group(path, members)]
         if len(self.groups) > MOST_GRAPHS:
-            raise _Unbounded(f"the other sizes need more than {MOST_GRAPHS} graphs")
+            raise Unbounded(
+                f"the other sizes need more than {MOST_GRAPHS} graphs", is_over_limit=True
+            )
 
     def _check_later_calls(self, path: Path, region: Region) -> None:
         """A change that the graph doesn't make must not matter, as that to a lazy cache doesn't."""
@@ -247,49 +203,13 @@ class _Exploration:
             if isinstance(second, Path):
                 is_harmless = _agree(path, second, region, values_only=True)
             else:
-                is_harmless = _is_refusal(second)
+                is_harmless = is_refusal(second)
             if not is_harmless:
-                raise _Unbounded(
+                raise Unbounded(
                     f"a call changes {', '.join(path.unrecorded)}, and the next call would compute "
                     "something else. A graph's state must be in tensors that exist before the "
                     "call and keep their sizes: register a buffer, or pass the state in and out"
                 )
-
-    def _refusal(self, failure: _Unbounded, sizes: Sizes) -> ConstraintViolationError:
-        guard = failure.culprit
-        symbols = sorted(guard.expr.free_symbols, key=lambda each: each.key)
-        box: dict[Symbol, Interval] = {each: (size, size) for each, size in sizes.point.items()}
-        remedies = []
-        for symbol in symbols:
-            low, high = box[symbol] = self._widest(symbol, box, sizes)
-            if low == high and "graphs" in str(failure) and high < self.region.ranges[symbol][1]:
-                high += 1  # with a graph for each size
-            limits = f"min={low}" + f", max={high}" * (high < inf)
-            remedies.append(
-                f"Dim({symbol.name!r}, {limits})" if low < high else f"a static {symbol}"
-            )
-        return ConstraintViolationError(
-            f"{guard.filename}:{guard.lineno} assumes that {guard.expr}, and {failure}. "
-            f"It holds with {' and '.join(remedies)}. Or use torch.cond, while_loop or scan there"
-        )
-
-    def _widest(
-        self, symbol: Symbol, box: dict[Symbol, Interval], sizes: Sizes
-    ) -> tuple[int, float]:
-        """The range around the example in which `symbol` provably takes the example's path."""
-        asked = [each for each in sizes.env.decisions if symbol in each.free_symbols]
-
-        def holds(low: int, high: float) -> bool:
-            region = Region(box | {symbol: (low, high)}, *self.region.conditions)
-            return all(region.implies(each, sizes.point) for each in asked)
-
-        size, (low, high) = sizes.point[symbol], self.region.ranges[symbol]
-        least = size - _furthest(lambda step: holds(size - step, size), size - int(low))
-        if holds(size, high):
-            return least, high
-        return least, size + _furthest(
-            lambda step: holds(size, size + step), int(min(high, 2**40)) - size
-        )
 
     def check_dynamic(self, tree: Tree, checks: Sequence[Guard]) -> None:
         """Refuse a model that takes only single sizes of an axis which was to vary."""
@@ -307,15 +227,6 @@ class _Exploration:
                 )
         if problems:
             raise ConstraintViolationError("\n".join(problems))
-
-
-def _furthest(holds: Callable[[int], bool], limit: int) -> int:
-    """The largest step up to `limit` that holds, if all smaller ones do."""
-    good, bad = 0, limit + 1
-    while bad - good > 1:
-        step = min(2 * good + 1, (good + bad) // 2)
-        good, bad = (step, bad) if holds(step) else (good, step)
-    return good
 
 
 def explore(

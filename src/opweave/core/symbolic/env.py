@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 from collections.abc import Mapping
@@ -66,6 +67,7 @@ class ShapeEnv:
         # The results of operations on integers, until more becomes known.
         self.computed: dict[tuple[str, Term, Term], Any] = {}
         self._facts = Facts()
+        self._counters = {prefix: itertools.count() for prefix in "suf"}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ShapeEnv:
         return self  # A copied tensor's sizes still belong to this trace.
@@ -103,7 +105,7 @@ class ShapeEnv:
 
     def _declare(self, name: str | None, prefix: str, kind: type, hint: Number | None) -> Symbol:
         if name is None:
-            names = (f"{prefix}{index}" for index in range(len(self.symbols) + 1))
+            names = (f"{prefix}{index}" for index in self._counters[prefix])
             name = next(name for name in names if name not in self.symbols)
         elif name in self.symbols:
             raise ValueError(f"there is already a symbol named {name!r}")
