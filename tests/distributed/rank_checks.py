@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed import ReduceOp
+from torch.distributed import ReduceOp, messages
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -304,6 +304,92 @@ def check_compiled_code_sees_received_weights():
         works = [dist.broadcast(each, LAST, async_op=True) for each in model.parameters()]
         assert all(work.wait() for work in works)
         assert_close(compiled(x), network(LAST)(x))
+
+
+def check_long_messages_go_in_chunks():
+    def values(rank, count=11):
+        return torch.arange(float(count)) + 100 * rank
+
+    everyone, total = [*map(values, RANKS)], sum(map(values, RANKS))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(messages, "CHUNK_BYTES", 16)
+        dist.broadcast(x := values(RANK), LAST)
+        assert_close(x, values(LAST))
+        dist.all_reduce(x := values(RANK), ReduceOp.AVG)
+        assert_close(x, total / SIZE)
+        dist.reduce(x := values(RANK), LAST)
+        assert_close(x, total if RANK == LAST else values(RANK))
+        dist.all_gather(found := [torch.empty(9 * r) for r in RANKS], values(RANK, 9 * RANK))
+        assert_close(found, [values(r, 9 * r) for r in RANKS])
+        found = [torch.empty(11) for _ in RANKS] if RANK == LAST else None
+        dist.gather(values(RANK), found, LAST)
+        assert_close(found, everyone if RANK == LAST else None)
+        dist.scatter(x := torch.empty(11), found, LAST)
+        assert_close(x, values(RANK))
+        dist.reduce_scatter(x := torch.empty(9 * RANK), [values(RANK, 9 * r) for r in RANKS])
+        assert_close(x, sum(values(r, 9 * RANK) for r in RANKS))
+        found = [torch.empty(1 + 5 * r + RANK) for r in RANKS]
+        dist.all_to_all(found, [values(RANK, 1 + 5 * RANK + r) for r in RANKS])
+        assert_close(found, [values(r, 1 + 5 * r + RANK) for r in RANKS])
+        work = dist.isend(values(RANK), (RANK + 1) % SIZE)
+        dist.recv(x := torch.empty(11), (RANK - 1) % SIZE)
+        assert work.wait() and x.equal(values((RANK - 1) % SIZE))
+
+
+def check_every_rank_notices_sizes_that_disagree():
+    def listed(count):
+        return [torch.ones(count) for _ in RANKS]
+
+    for usual, odd in ((2, 3), (2, 1), (2, 0), (0, 2)) if SIZE > 1 else ():
+        count = odd if RANK == LAST else usual
+        x, roots = torch.ones(count), listed(count) if RANK == 0 else None
+        for function, *arguments in (
+            (dist.all_to_all, [x, *listed(usual)[1:]], listed(usual)),
+            (dist.all_to_all, listed(usual), [x, *listed(usual)[1:]]),
+            (dist.broadcast, x, 0),
+            (dist.all_reduce, x),
+            (dist.reduce, x, 0),
+            (dist.all_gather, listed(count), x),
+            (dist.gather, x, roots),
+            (dist.scatter, x, roots),
+            (dist.reduce_scatter, x, listed(count)),
+        ):
+            with pytest.raises(dist.DistBackendError, match="agree"):
+                function(*arguments)
+            dist.all_reduce(ones := torch.ones(1))
+            assert ones.item() == SIZE
+    work = dist.isend(torch.ones(3), (RANK + 1) % SIZE, tag=4)
+    with pytest.raises(dist.DistBackendError):
+        dist.recv(torch.empty(2), (RANK - 1) % SIZE, tag=4)
+    work.wait()
+
+
+def check_started_collectives_outlast_their_group():
+    group, tensors = dist.new_group(), [torch.full((2,), float(each)) for each in range(5)]
+    works = [dist.all_reduce(each, group=group, async_op=True) for each in tensors]
+    dist.destroy_process_group(group)
+    assert all(work.wait() for work in reversed(works))
+    assert [each[0].item() for each in tensors] == [each * SIZE for each in range(5)]
+
+
+def check_tags_out_of_range_are_refused():
+    for tag in (-1, 2**31):
+        for function in (dist.isend, dist.irecv):
+            with pytest.raises(ValueError, match="tags from 0 to"):
+                function(torch.ones(1), 0, tag=tag)
+
+
+def check_operations_have_their_type():
+    assert isinstance(ReduceOp.SUM, ReduceOp.RedOpType)
+    assert ReduceOp(ReduceOp.RedOpType.MAX).op == ReduceOp.MAX
+
+
+def check_the_default_group_takes_the_others_with_it():
+    other = dist.new_group()
+    dist.destroy_process_group()
+    dist.init_process_group("gloo", timeout=timedelta(seconds=100))
+    with pytest.raises(ValueError, match="destroyed"):
+        dist.barrier(other)
 
 
 def check_modules_must_be_alike():

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import opweave as torch
+from opweave.core.dispatch.signs import resolved, signs_of
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor, note_write
 
@@ -52,8 +53,8 @@ class GradBucket:
         """Take the parameters' gradients times `factor`, and zeros for those that have none."""
         with np.errstate(all="ignore"):
             for parameter, place in self._places():
-                grad = parameter.grad
-                np.multiply(0 if grad is None else grad._array, factor, out=place, casting="unsafe")
+                values = 0 if parameter.grad is None else resolved(parameter.grad)._array
+                np.multiply(values, factor, out=place, casting="unsafe")
 
     def _give_back(self, wanted: Sequence[bool], as_views: bool) -> None:
         """Make the buffer's values the gradients of the `wanted` parameters."""
@@ -64,7 +65,7 @@ class GradBucket:
             if views and parameter.is_contiguous():
                 parameter.grad = views[position]
                 continue
-            if (grad := parameter.grad) is None:
+            if (grad := parameter.grad) is None or signs_of(grad):
                 grad = parameter.grad = torch.empty_like(parameter)
             np.copyto(grad._array, place, casting="unsafe")
             note_write(grad)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 import opweave as torch
+from opweave.core.dispatch.signs import signs_of
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.distributed import messages
 from opweave.operators.declare.primitive import check_writable
 
 
 def _checked(value: Any, written: bool) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"expected a tensor, not {type(value).__name__}")
-    if value._array is None or value.is_quantized:
+    if (value._array is None and not signs_of(value)) or value.is_meta or value.is_quantized:
         raise ValueError("only CPU tensors with data, and not quantized ones, can be sent")
     if written:
         check_writable(value)
@@ -38,7 +39,7 @@ class Buffer:
             raise ValueError(f"expected tensors of one dtype, not of {len(dtypes)}")
         self.counts = [each.numel() for each in parts]
         self._stored: list[tuple[Tensor, Tensor]] = []
-        if len(parts) == 1 and parts[0].is_contiguous():
+        if len(parts) == 1 and parts[0].is_contiguous() and not signs_of(parts[0]):
             self.flat = parts[0].as_strided(self.counts, (1,))
         else:
             self.flat = torch.empty(sum(self.counts), dtype=parts[0].dtype, device="cpu")
@@ -57,10 +58,9 @@ class Buffer:
             for part, piece in self._stored:
                 part.copy_(piece)
 
-    def pieces(self, mpi: Any, counts: Sequence[int] | None = None) -> list[Any]:
-        """The message with a piece for each rank: of these numbers of elements, or each tensor."""
-        sizes = [each * self.flat.element_size() for each in counts or self.counts]
-        return [self.bytes, sizes, [0, *accumulate(sizes[:-1])], mpi.BYTE]
+    def spans(self, counts: Sequence[int]) -> list[range]:
+        """The bytes of pieces that have these numbers of elements."""
+        return messages.spans(each * self.flat.element_size() for each in counts)
 
     def apart_from(self, other: Buffer) -> Buffer:
         """This, copied if need be: MPI forbids what is sent and what is received to overlap."""

@@ -11,34 +11,55 @@ from math import prod
 from typing import Any
 
 from opweave.core.tensor import Tensor
+from opweave.distributed import messages
 from opweave.distributed.buffers import Buffer
-from opweave.distributed.groups import ProcessGroup, own_group, place_in
+from opweave.distributed.groups import Call, ProcessGroup, Transfer, own_group, place_in
 from opweave.distributed.reductions import ReduceOp, Reduction
 from opweave.distributed.work import Work
 
 Group = ProcessGroup | None
+_NOTHING = range(0)
 
 
 def _run(
     name: str,
     group: ProcessGroup,
     async_op: bool,
-    call: Callable[[Any, Any], Any],
+    call: Call,
     result: Buffer | None,
     finish: Callable[[], None] | None = None,
-    **terms: object,
+    transfers: Sequence[Transfer] = (),
+    **terms: Any,
 ) -> Work | None:
     """Start a collective, on whose `terms` all ranks must agree."""
     text = f"({', '.join(f'{key}={value}' for key, value in terms.items())})"
     if result is None:
-        work = group.start(name, call, terms=text)
+        work = group.start(name, call, terms=text, transfers=transfers)
     else:
-        work = group.start(name, call, finish or result.store, result.tensors, terms=text)
+        store = finish or result.store
+        work = group.start(
+            name, call, lambda _: store(), result.tensors, terms=text, transfers=transfers
+        )
     if async_op:
         group.session.keep_moving()
         return work
     work.wait()
     return None
+
+
+def _exchange(
+    source: Buffer | None, sent: Sequence[range], result: Buffer | None, received: Sequence[range]
+) -> Call:
+    """Send each rank a span of bytes, and receive one from each. They may be of any length."""
+
+    def call(mpi: Any, on: Any) -> list[Any]:
+        with (
+            messages.described(mpi, source and source.bytes, sent) as outgoing,
+            messages.described(mpi, result and result.bytes, received) as incoming,
+        ):
+            return [on.Ialltoallw(outgoing, incoming)]
+
+    return call
 
 
 def _one_each(name: str, tensors: Any, group: ProcessGroup) -> Sequence[Tensor]:
@@ -102,7 +123,7 @@ def broadcast_together(
     data = Buffer(tensors, read=root == group.rank(), written=root != group.rank())
 
     def call(mpi: Any, on: Any) -> Any:
-        return on.Ibcast(data.bytes, root)
+        return [on.Ibcast(chunk, root) for chunk in messages.chunks(data.bytes)]
 
     return _run("broadcast", group, async_op, call, data, data=data, group_src=root)
 
@@ -117,7 +138,7 @@ def all_reduce(
     reduction = Reduction(op, data, group.size())
 
     def call(mpi: Any, on: Any) -> Any:
-        return on.Iallreduce(*reduction.arguments(mpi, None))
+        return [on.Iallreduce(*each) for each in reduction.chunked(mpi, None, data.bytes)]
 
     return _run("all_reduce", group, async_op, call, data, reduction.finish, data=data, op=op)
 
@@ -138,8 +159,8 @@ def reduce(
     reduction = Reduction(op, data, group.size())
 
     def call(mpi: Any, on: Any) -> Any:
-        sent, received, how = reduction.arguments(mpi, None if is_root else data)
-        return on.Ireduce(sent, received if is_root else None, how, root)
+        ends = (None, data.bytes) if is_root else (data.bytes, None)
+        return [on.Ireduce(*each, root) for each in reduction.chunked(mpi, *ends)]
 
     finish = reduction.finish if is_root else None
     return _run("reduce", group, async_op, call, data, finish, data=data, op=op, group_dst=root)
@@ -150,9 +171,13 @@ def _all_gather(
 ) -> Work | None:
     own = Buffer([tensor], read=True).apart_from(result)
     _check_counts("the input", own.counts, counts[group.rank()])
+    spans = result.spans(counts)
 
     def call(mpi: Any, on: Any) -> Any:
-        return on.Iallgatherv([own.bytes, mpi.BYTE], result.pieces(mpi, counts))
+        if messages.is_long(result.bytes.size):
+            return _exchange(own, own.spans(own.counts) * len(spans), result, spans)(mpi, on)
+        pieces = [result.bytes, [*map(len, spans)], [each.start for each in spans], mpi.BYTE]
+        return [on.Iallgatherv([own.bytes, mpi.BYTE], pieces)]
 
     return _run("all_gather", group, async_op, call, result, dtype=own.flat.dtype, counts=counts)
 
@@ -196,6 +221,15 @@ def _root_list(
     return listed
 
 
+def _root_spans(
+    own: Buffer, listed: Buffer | None, group: ProcessGroup, root: int
+) -> tuple[list[range], list[range]]:
+    """What goes between this rank's tensor and each rank, and between the root's list and each."""
+    to_root = [_NOTHING] * group.size()
+    to_root[root] = range(own.bytes.size)
+    return to_root, listed.spans(listed.counts) if listed else [_NOTHING] * group.size()
+
+
 def gather(
     tensor: Tensor,
     gather_list: list[Tensor] | None = None,
@@ -210,10 +244,8 @@ def gather(
     root = place_in(group, 0 if dst is group_dst is None else dst, group_dst)
     own = Buffer([tensor], read=True)
     result = _root_list("gather_list", gather_list, group, root, own, written=True)
-
-    def call(mpi: Any, on: Any) -> Any:
-        return on.Igather(own.bytes, result and result.bytes, root)
-
+    sent, received = _root_spans(own, result, group, root)
+    call = _exchange(own, sent, result, received)
     return _run("gather", group, async_op, call, result, data=own, group_dst=root)
 
 
@@ -231,10 +263,8 @@ def scatter(
     root = place_in(group, 0 if src is group_src is None else src, group_src)
     result = Buffer([tensor], read=False, written=True)
     source = _root_list("scatter_list", scatter_list, group, root, result, written=False)
-
-    def call(mpi: Any, on: Any) -> Any:
-        return on.Iscatter(source and source.bytes, result.bytes, root)
-
+    received, sent = _root_spans(result, source, group, root)
+    call = _exchange(source, sent, result, received)
     return _run("scatter", group, async_op, call, result, data=result, group_src=root)
 
 
@@ -252,10 +282,21 @@ def _reduce_scatter(
     reduction = Reduction(op, result, group.size())
 
     def call(mpi: Any, on: Any) -> Any:
-        sent, received, how = reduction.arguments(mpi, source)
-        return on.Ireduce_scatter(sent, received, counts, how)
+        if not messages.is_long(source.bytes.size):
+            sent, received, how = reduction.arguments(mpi, source.bytes, result.bytes)
+            return [on.Ireduce_scatter(sent, received, counts, how)]
+        return [
+            on.Ireduce(*each, root)
+            for root, span in enumerate(source.spans(counts))
+            if span
+            for each in reduction.chunked(
+                mpi,
+                source.bytes[span.start : span.stop],
+                result.bytes if root == group.rank() else None,
+            )
+        ]
 
-    terms = {"dtype": output.dtype, "counts": counts, "op": op}
+    terms: dict[str, Any] = {"dtype": output.dtype, "counts": counts, "op": op}
     return _run("reduce_scatter", group, async_op, call, result, reduction.finish, **terms)
 
 
@@ -296,12 +337,13 @@ def _all_to_all(
     async_op: bool,
 ) -> Work | None:
     source.apart_from(result)
-    _check_counts("this rank's own output", [received[group.rank()]], sent[group.rank()])
-
-    def call(mpi: Any, on: Any) -> Any:
-        return on.Ialltoallv(source.pieces(mpi, sent), result.pieces(mpi, received))
-
-    return _run("all_to_all", group, async_op, call, result, dtype=result.flat.dtype)
+    own = group.rank()
+    transfers = [Transfer(own, rank, count) for rank, count in enumerate(sent)]
+    transfers += [Transfer(rank, own, count) for rank, count in enumerate(received)]
+    call = _exchange(source, source.spans(sent), result, result.spans(received))
+    return _run(
+        "all_to_all", group, async_op, call, result, None, transfers, dtype=result.flat.dtype
+    )
 
 
 def all_to_all(

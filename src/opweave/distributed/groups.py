@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import zlib
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from opweave.distributed.session import Session
 from opweave.distributed.work import Work
 
 default_pg_timeout = timedelta(minutes=30)
+# Takes mpi4py's module and a communicator, and gives the requests that it started.
+Call = Callable[[Any, Any], Sequence[Any]]
+
+
+class Transfer(NamedTuple):
+    """What one rank of a group gives another. Both must state it alike."""
+
+    sender: int
+    receiver: int
+    content: int | str
 
 
 class GroupMember:
@@ -29,6 +39,7 @@ group = GroupMember
 # MPI starts once in a process, however often the default group is made and destroyed.
 _session: Session | None = None
 _made: Counter[tuple[int, ...]] = Counter()
+_open: dict[ProcessGroup, None] = {}
 
 
 class ProcessGroup:
@@ -42,8 +53,13 @@ class ProcessGroup:
         _made[self.ranks] += 1
         self._identity = self.ranks, _made[self.ranks]  # the same on every member
         with session.calling() as mpi:
-            members = mpi.COMM_WORLD.group.Incl(self.ranks)
+            everyone = mpi.COMM_WORLD.Get_group()
+            members = everyone.Incl(self.ranks)
             self.communicator = mpi.COMM_WORLD.Create_group(members)
+            members.Free()
+            everyone.Free()
+        _open[self] = None
+        self._collectives: deque[Work] = deque()
         self._rank = self.ranks.index(session.rank)
 
     def rank(self) -> int:
@@ -61,19 +77,26 @@ class ProcessGroup:
     def start(
         self,
         name: str,
-        call: Callable[[Any, Any], Any],
-        finish: Callable[[], object] = lambda: None,
+        call: Call,
+        finish: Callable[[Any], object] = lambda status: None,
         tensors: Sequence[Tensor] = (),
         absent: Callable[[], int | None] | None = None,
         terms: str = "",
+        transfers: Sequence[Transfer] = (),
     ) -> Work:
         """Start `call(mpi, communicator)`: a collective, unless `absent` says whom it needs.
 
-        The ranks of a collective must give the same name and `terms`.
+        The ranks of a collective must give the same name and `terms`, and matching `transfers`.
         """
-        session = self.session
-        if self.communicator is None or GroupMember.WORLD is None:
+        session, communicator = self.session, self.communicator
+        if communicator is None:
             raise ValueError(f"{name} got a process group that has been destroyed")
+
+        def steps(status: Any) -> Iterator[Sequence[Any]]:
+            if absent is None:
+                yield from self._compare(communicator, f"{name}{terms}", transfers)
+            yield call(session.mpi, communicator)
+            finish(status)
 
         def absent_member() -> int | None:
             gone = (rank for rank in self.ranks if rank in session.departed)
@@ -81,30 +104,49 @@ class ProcessGroup:
                 (r for r in gone if session.departed[r].started[self._identity] < turn), None
             )
 
-        with session.calling() as mpi:
-            stages = [] if absent else [self._compare(mpi, f"{name}{terms}")]
-            # The work keeps `call` alive, and with it the buffers.
-            stages.append((call(mpi, self.communicator), lambda call=call: finish()))
+        with session.calling():
             session.started[self._identity] += absent is None
             turn = session.started[self._identity]
-            return Work(name, session, stages, self.timeout, absent or absent_member, tensors)
+            queue = deque() if absent else self._collectives
+            work = Work(name, session, steps, queue, self.timeout, absent or absent_member, tensors)
+            work.advance()
+        return work
 
-    def _compare(self, mpi: Any, description: str) -> tuple[Any, Callable[..., object]]:
-        """Where ranks disagree on a collective, MPI would hang or give wrong numbers."""
-        digest = zlib.crc32(description.encode())
-        bounds = np.array([digest, -digest])
+    def _compare(
+        self, communicator: Any, description: str, transfers: Sequence[Transfer]
+    ) -> Iterator[Sequence[Any]]:
+        """Where ranks disagree on a collective, MPI would hang, abort or give wrong numbers.
 
-        def check() -> None:
-            if bounds[0] != -bounds[1]:
-                raise DistBackendError(
-                    f"the ranks disagree: rank {self.session.rank} called {description}, and "
-                    "another called something else"
-                )
-
-        return self.communicator.Iallreduce(mpi.IN_PLACE, bounds, mpi.MAX), check
+        Each transfer is stated at both its ends, so the digests cancel if all agree. The
+        description counts as one to the next rank, around a ring.
+        """
+        own, size = self._rank, self.size()
+        ring = [Transfer(rank % size, (rank + 1) % size, description) for rank in (own - 1, own)]
+        digests = (blake2b(repr(x).encode(), digest_size=8).digest() for x in (*ring, *transfers))
+        balance = np.bitwise_xor.reduce(np.frombuffer(b"".join(digests), np.int64), keepdims=True)
+        mpi = self.session.mpi
+        yield [communicator.Iallreduce(mpi.IN_PLACE, balance, mpi.BXOR)]
+        if balance[0]:
+            sizes = "".join(f", {n} elements from {a} to {b}" for a, b, n in transfers)
+            raise DistBackendError(
+                f"the ranks disagree: rank {self.session.rank} called {description}{sizes}, "
+                "and another called something else"
+            )
 
     def barrier(self) -> Work:
-        return self.start("barrier", lambda mpi, communicator: communicator.Ibarrier())
+        return self.start("barrier", lambda mpi, communicator: [])  # The comparison is one.
+
+    def close(self) -> None:
+        """Refuse new work, and free the communicator after the collectives that have started."""
+        communicator, self.communicator = self.communicator, None
+        del _open[self]
+
+        def steps(status: Any) -> Iterator[Sequence[Any]]:
+            communicator.Free()
+            yield []
+
+        queue = self._collectives
+        Work("close", self.session, steps, queue, self.timeout, lambda: None, ()).advance()
 
 
 def is_initialized() -> bool:
@@ -174,12 +216,12 @@ def init_process_group(
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
-    """Let go of a group. The default one can be made again afterwards."""
+    """Let go of a group. The default one takes all others with it, and can be made again."""
     if (found := own_group(group)) is None or found.communicator is None:
         return
     with found.session.calling():
-        found.communicator.Free()
-    found.communicator = None
+        for each in [*_open] if found is GroupMember.WORLD else [found]:
+            each.close()
     if found is GroupMember.WORLD:
         GroupMember.WORLD = None
 

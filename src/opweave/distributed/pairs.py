@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave.core.tensor import Tensor
+from opweave.distributed import messages
 from opweave.distributed.buffers import Buffer
 from opweave.distributed.errors import DistBackendError
 from opweave.distributed.groups import ProcessGroup, joined_group, own_group, place_in
@@ -28,10 +29,12 @@ def _all_gone(group: ProcessGroup, places: Sequence[int]) -> Callable[[], int | 
     return absent
 
 
-def _checked_tag(tag: int) -> int:
-    if tag < 0:  # which MPI might read as any tag
-        raise ValueError(f"a tag can't be negative, as {tag} is")
-    return tag
+def _check_tag(group: ProcessGroup, tag: int) -> None:
+    with group.session.calling() as mpi:
+        largest = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB)
+    # MPI might read a negative one as any tag.
+    if not 0 <= tag <= largest:
+        raise ValueError(f"this MPI library takes tags from 0 to {largest}, not {tag}")
 
 
 def isend(
@@ -44,10 +47,12 @@ def isend(
     """Start to send a tensor, which must not change until that is over."""
     if (group := own_group(group)) is None:
         return None
+    _check_tag(group, tag)
     peer, data = place_in(group, dst, group_dst), Buffer([tensor], read=True)
 
     def call(mpi: Any, on: Any) -> Any:
-        return on.Isend(data.bytes, peer, _checked_tag(tag))
+        with messages.whole(mpi, data.bytes) as message:
+            return [on.Isend(message, peer, tag)]
 
     work = group.start("send", call, tensors=[tensor], absent=_all_gone(group, [peer]))
     group.session.keep_moving()
@@ -64,21 +69,23 @@ def irecv(
     """Start to receive into a tensor, from `src` or else from any rank."""
     if (group := own_group(group)) is None:
         return None
+    _check_tag(group, tag)
     peer = None if src is group_src is None else place_in(group, src, group_src)
     others = [each for each in range(group.size()) if each != group.rank()]
     data = Buffer([tensor], read=False, written=True)
 
     def call(mpi: Any, on: Any) -> Any:
-        return on.Irecv(data.bytes, mpi.ANY_SOURCE if peer is None else peer, _checked_tag(tag))
+        sender = mpi.ANY_SOURCE if peer is None else peer
+        with messages.whole(mpi, data.bytes) as message:
+            return [on.Irecv(message, sender, tag)]
 
-    def finish() -> None:
-        if (count := work._status.count) != data.bytes.size:
+    def finish(status: Any) -> None:
+        if (count := status.Get_elements(group.session.mpi.BYTE)) != data.bytes.size:
             raise DistBackendError(f"recv got {count} bytes for a tensor of {data.bytes.size}")
         data.store()
 
     absent = _all_gone(group, others if peer is None else [peer])
-    with group.session.calling():  # so that no other thread finishes the work before it has a name
-        work = group.start("recv", call, finish, [tensor], absent)
+    work = group.start("recv", call, finish, [tensor], absent)
     group.session.keep_moving()
     return work
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from itertools import zip_longest
+from typing import Any, ClassVar
 
 import numpy as np
 
 import opweave as torch
 from opweave.core.dtypes import dtype
+from opweave.core.storage import Array
+from opweave.distributed import messages
 from opweave.distributed.buffers import Buffer
 
 
@@ -23,6 +27,15 @@ class ReduceOp(enum.Enum):
     BOR = 6
     BXOR = 7
 
+    RedOpType: ClassVar[type[ReduceOp]]
+
+    @property
+    def op(self) -> ReduceOp:
+        return self
+
+
+# PyTorch has a second class for the members, as one of its operations carries a factor.
+ReduceOp.RedOpType = ReduceOp
 
 # For each: MPI's name, and the function for where MPI has none that is right.
 _MEANINGS: dict[ReduceOp, tuple[str, np.ufunc]] = {
@@ -68,11 +81,18 @@ class Reduction:
             raise ValueError(f"ReduceOp.{op.name} does not apply to {element}")
         self._op, self._result, self._ranks = op, result, ranks
 
-    def arguments(self, mpi: Any, source: Buffer | None) -> tuple[Any, Any, Any]:
+    def arguments(self, mpi: Any, source: Array | None, result: Array | None) -> tuple[Any, ...]:
         """What MPI sends, receives and does. With no `source`, the result is reduced in place."""
         datatype, op = _in_mpi(mpi, self._op, self._result.flat.dtype)
-        sent = mpi.IN_PLACE if source is None else [source.bytes, datatype]
-        return sent, [self._result.bytes, datatype], op
+        sent = mpi.IN_PLACE if source is None else [source, datatype]
+        return sent, None if result is None else [result, datatype], op
+
+    def chunked(
+        self, mpi: Any, source: Array | None, result: Array | None
+    ) -> Iterator[tuple[Any, ...]]:
+        """The `arguments` of one call for each chunk."""
+        parts = [() if each is None else messages.chunks(each) for each in (source, result)]
+        return (self.arguments(mpi, *pair) for pair in zip_longest(*parts))
 
     def finish(self) -> None:
         if self._op is ReduceOp.AVG:

@@ -38,7 +38,7 @@ def _start_mpi(seconds: float) -> Any:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:  # The latter if it finds no MPI library.
         raise ImportError(
-            "torch.distributed needs mpi4py and an MPI library: pip install 'opweave[distributed]'"
+            "torch.distributed needs mpi4py and an MPI library: pip install mpi4py mpich"
         ) from error
     if not mpi.Is_initialized():
         # This waits for every rank with the GIL held, so only a native timer can end it.
@@ -99,12 +99,15 @@ class Session:
             self._helper.start()
         self._has_work.set()
 
+    def _advance_pending(self) -> None:
+        for work in list(self.pending):
+            work.advance()
+
     def _poll(self) -> None:
         while self._has_work.wait():
             time.sleep(_POLL_SECONDS)
             with self._lock:
-                for work in list(self.pending):
-                    work.advance()
+                self._advance_pending()
                 if not self.pending:
                     self._has_work.clear()
 
@@ -127,4 +130,5 @@ class Session:
         sent = [self._goodbyes.isend(self.started, rank) for rank in others]
         while len(self.departed) < len(others) or not self.mpi.Request.testall(sent)[0]:
             self.hear_goodbyes()
+            self._advance_pending()  # The others may need what this rank did not wait for.
             time.sleep(_POLL_SECONDS)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
@@ -20,42 +21,64 @@ _BUSY_SECONDS, _SLEEP_SECONDS = 0.5, 0.0005
 
 
 class Work:
-    """MPI requests, each with what to do after it. `absent` names a rank that they lack."""
+    """`steps` yields the MPI requests that it waits for, and is given the status of the latest.
+
+    `absent` names a rank that the requests lack.
+    Works that share a `queue` run one at a time, so that all ranks call MPI in one order.
+    """
 
     def __init__(
         self,
         name: str,
         session: Session,
-        stages: Sequence[tuple[Any, Callable[[], object]]],
+        steps: Callable[[Any], Iterator[Sequence[Any]]],
+        queue: deque[Work],
         timeout: timedelta,
         absent: Callable[[], int | None],
         tensors: Sequence[Tensor],
     ) -> None:
         self._name, self._session, self._timeout = name, session, timeout
-        self._stages, self._absent, self._tensors = list(stages), absent, list(tensors)
+        self._absent, self._tensors = absent, list(tensors)
+        self._requests: list[Any] = []
+        self._is_over = False
         self._status = session.mpi.Status()
+        self._steps, self._queue = steps(self._status), queue
         self._error: Exception | None = None
         self._future: Future[list[Tensor]] | None = None
         session.pending[self] = None
+        queue.append(self)
 
     def advance(self) -> bool:
         """Let MPI work, from any thread, and tell whether this is over."""
-        session = self._session
+        with self._session.calling():
+            while not self._is_over and self._queue[0]._take_turn():
+                self._queue.popleft()
+        return self._is_over
+
+    def _take_turn(self) -> bool:
         try:
-            with session.calling():
-                while self._error is None and self._stages:
-                    if not self._stages[0][0].Test(self._status):
+            with self._session.calling():
+                while not self._is_over:
+                    if not self._requests:
+                        self._step()
+                    elif self._requests[-1].Test(self._status):
+                        self._requests.pop()
+                    else:
                         return False
-                    self._finish_stage()
         except Exception as error:
-            self._error = error
-            session.failed.append(self._stages)  # MPI may still use their buffers.
-        session.pending.pop(self, None)
+            self._error, self._is_over = error, True
+            self._session.failed.append((self._steps, self._requests))  # MPI may use the buffers.
+        self._session.pending.pop(self, None)
         return True
 
-    def _finish_stage(self) -> None:
-        self._stages[0][1]()
-        del self._stages[0]  # which ends the loan of the buffers to NumPy
+    def _step(self) -> None:
+        try:
+            self._requests = [*next(self._steps)]
+        except StopIteration:  # The end of the steps also ends the loan of the buffers to NumPy.
+            self._is_over = True
+        except BaseException:  # Steps that were cut short must not look finished.
+            self._error, self._is_over = DistBackendError(f"{self._name} was interrupted"), True
+            raise
 
     def is_completed(self) -> bool:
         return self.advance()
