@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
-from opweave.native import system
-from tests.interpreters import write_files
+from opweave.native import system, threads
+from tests.interpreters import python, write_files
 
 
 def test_the_tightest_quota_of_version_2_applies(tmp_path):
@@ -36,3 +38,30 @@ def test_the_memory_limit_follows_the_control_group(tmp_path, name):
 
     assert limit("3000\n") - limit("1000\n") == 2000
     assert limit("max\n") == limit(f"{2**63 - 4096}\n") > limit("3000\n")
+
+
+@pytest.mark.parametrize(
+    ("mkl", "omp", "expected"),
+    [("3", "5", 3), ("", "5", 5), ("0", "5,2", 5), ("x", "5", 5), ("4000", "", 1024)],
+)
+def test_variables_that_set_the_number_of_threads(monkeypatch, mkl, omp, expected):
+    monkeypatch.setenv("MKL_NUM_THREADS", mkl)
+    monkeypatch.setenv("OMP_NUM_THREADS", omp)
+    assert threads._default() == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
+def test_forbidden_executable_memory_is_an_error():
+    code = """
+import ctypes, sys, opweave
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE
+    sys.exit(77)
+for _ in range(2):
+    try:
+        opweave.ones(300, 300).softmax(-1)
+    except RuntimeError as error:
+        print(error)
+"""
+    if (done := python("-c", code)).returncode == 77:
+        pytest.skip("needs Linux 6.3")
+    assert (done.returncode, done.stdout.count("may not make memory executable")) == (0, 2)

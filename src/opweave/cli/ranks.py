@@ -11,18 +11,16 @@ from contextlib import suppress
 from typing import NoReturn
 
 from opweave.cli.launchers import AS_RANK, LAUNCHERS
+from opweave.native.system import available_processors, share_of_processors
 
 _TORCHRUN_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
 def start_ranks(count: int, python: list[str], arguments: list[str]) -> NoReturn:
     """Replace this process with an mpiexec that runs `opweave run ARGUMENTS` `count` times."""
-    # Not at the top: it loads NumPy, which would delay every user's script.
-    from opweave.native.system import available_processors
-
     folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
     if (mpiexec := shutil.which("mpiexec", path=os.pathsep.join(folders))) is None:
-        sys.exit("opweave run: --nproc needs mpiexec: pip install 'opweave[distributed]'")
+        sys.exit("opweave run: --nproc needs mpiexec: pip install mpi4py mpich")
     os.environ.pop("OPWEAVE_RANK", None)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, available_processors() // count)))
     os.environ.setdefault("PYTHONUNBUFFERED", "1")  # Output goes through pipes.
@@ -39,7 +37,7 @@ def _tasks_on_node(counts: str, node: int) -> int:
     return [int(count) for count, times in runs for _ in range(int(times or 1))][node]
 
 
-def rank_variables(environment: Mapping[str, str], processors: int) -> dict[str, str]:
+def rank_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """What torchrun would set, from what a launcher has. Nothing if there is no launcher."""
     names = next((each for each in LAUNCHERS if all(map(environment.get, each))), None)
     if names is None:
@@ -51,21 +49,18 @@ def rank_variables(environment: Mapping[str, str], processors: int) -> dict[str,
     variables |= {"ROLE_RANK": rank, "ROLE_WORLD_SIZE": size, "MASTER_PORT": "29500"}
     if local_size == size:
         variables |= {"MASTER_ADDR": "localhost", "GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1"}
-    # A launcher that binds each rank to its own processors has shared them out already.
-    if processors >= (os.cpu_count() or 1):
-        variables["OMP_NUM_THREADS"] = str(max(1, processors // int(local_size)))
     return variables
 
 
 def become_rank(even_alone: bool) -> None:
     """Under a launcher, prepare this process to run the program. It may return in a child."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    variables = rank_variables(os.environ, len(affinity(0)) if affinity else os.cpu_count() or 1)
+    variables = rank_variables(os.environ)
     # A rank's own children inherit its variables, and are no ranks.
     if not variables or "OPWEAVE_RANK" in os.environ:
         return
     if variables["WORLD_SIZE"] == "1" and not even_alone:
         return
+    variables["OMP_NUM_THREADS"] = str(share_of_processors(int(variables["LOCAL_WORLD_SIZE"])))
     os.environ.update({**variables, **os.environ, "OPWEAVE_RANK": variables["RANK"]})
     os.environ.update({name: variables[name] for name in _TORCHRUN_NAMES})
     if "MPI_LOCALNRANKS" in os.environ and "PMI_FD" in os.environ and (child := os.fork()):

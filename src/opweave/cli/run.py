@@ -65,7 +65,7 @@ def run_program(arguments: list[str]) -> None:
             raise SystemExit(2)
     alias_child_interpreters()
     if count is not None:
-        from opweave.cli.ranks import start_ranks  # which would cost every script 15 ms
+        from opweave.cli.ranks import start_ranks  # which would have every script load NumPy
 
         start_ranks(count, [sys.executable, *inherited], arguments)
     if launchers.is_launched():

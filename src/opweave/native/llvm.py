@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import mmap
+import os
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -89,8 +91,22 @@ def _linker() -> Any:
     return keep_forever(_binding().create_lljit_compiler(use_jit_link=True))
 
 
+def _check_executable_memory() -> None:
+    """Do to a page what the linker will. Where that is forbidden, LLVM would abort the process."""
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        if protect(start, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
+            raise RuntimeError(
+                "opweave compiles its kernels as it runs, but this process may not make memory "
+                f"executable ({os.strerror(ctypes.get_errno())}). Lift the policy that forbids "
+                "it, such as systemd's MemoryDenyWriteExecute or SELinux's deny_execmem"
+            )
+
+
 def load(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> dict[str, int]:
     """Link object code into the process for good, and return the addresses of `exports`."""
+    _check_executable_memory()
     with lock:
         builder = _binding().JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, location in imports.items():

@@ -72,6 +72,29 @@ def available_processors() -> int:
     return min(count, _quota_of(os.getpid()) or count)
 
 
+def _launcher_processors() -> int:
+    """How many processors the ranks that this process's launcher started can have among them."""
+    # A launcher gives each rank a process group, whose leader may be a script around this process.
+    fields = _read(f"/proc/{os.getpgrp()}/stat").rpartition(")")[2].split()
+    if not fields:
+        return os.cpu_count() or 1
+    own = os.sched_getaffinity(0)
+    try:
+        # The kernel takes away what lies outside this process's cpuset.
+        os.sched_setaffinity(0, own | os.sched_getaffinity(int(fields[1])))
+        widest = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, own)
+    except OSError:
+        return len(own)
+    return len(widest)
+
+
+def share_of_processors(ranks: int) -> int:
+    """The threads for one of a machine's ranks, whether or not it is bound to some processors."""
+    shared = min(_launcher_processors(), _quota_of(os.getpid()) or math.inf)
+    return max(1, min(available_processors(), int(shared) // ranks))
+
+
 def memory_limit(root: str = _CGROUPS, membership: str = _MEMBERSHIP) -> int | None:
     """The most bytes that this process could ever hold, swap included. Known only on Linux."""
     lines = map(str.split, _read("/proc/meminfo").splitlines())

@@ -14,6 +14,7 @@ __all__ = [
 ]
 
 MAX_THREADS = 1024
+_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in PyTorch's order
 
 # Native code reads the count from here at every parallel loop.
 count_cell = ctypes.c_int64(0)
@@ -22,8 +23,9 @@ _interop_cell = ctypes.c_int64(0)
 
 
 def _requested() -> int:
-    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(int(requested), MAX_THREADS) if requested.isdecimal() else 0
+    texts = (os.environ.get(name, "").partition(",")[0].strip() for name in _VARIABLES)
+    counts = (int(text) for text in texts if text.isdecimal())
+    return min(next(filter(None, counts), 0), MAX_THREADS)
 
 
 def _default() -> int:

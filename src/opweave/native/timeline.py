@@ -21,7 +21,8 @@ class Span:
         self, name: str, kind: str, operands: Any, parent: Span | None, stack: list[str]
     ) -> None:
         self.name, self.kind, self.operands, self.parent = name, kind, operands, parent
-        self.thread, self.stack = threading.get_ident(), stack
+        # The system's number for the thread, since trace viewers keep only 32 bits.
+        self.thread, self.stack = threading.get_native_id(), stack
         self.end: int | None = None
         self.start = perf_counter_ns()
 
