@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 
+from opweave.cli.check.magics import as_python
 from opweave.cli.check.uses import find_uses
 from tests.interpreters import python, write_files
 
@@ -20,6 +21,9 @@ def uses(source):
         ("import torch.a as A\nA.b", ["torch.a", "torch.a.b"]),
         ("from torch import a as b\nb()", ["torch.a", "torch.a"]),
         ("from torch.a import *", ["torch.a"]),
+        ("from torch import *\nx = a.b(len(x))\ndef f(y): y, c", ["torch.a.b", "torch.c"]),
+        ("from torch import *\nfrom math import *\na", []),
+        ("from torch import *\ntry: 1\nexcept OSError as e: e, __file__", []),
         ("import opweave as t\nt.a", ["torch.a"]),
         ("from .torch import a\nimport torchvision\na.b", []),
         ("import torch\nA = torch.a\ndef f(): A.b", ["torch.a", "torch.a.b"]),
@@ -94,3 +98,29 @@ def test_a_project(tmp_path):
 def test_exit_codes(tmp_path, name, code):
     write_files(tmp_path, {"good.py": "from torch import nn\nnn.Linear(1, 1)"})
     assert python("-m", "opweave", "check", tmp_path / name).returncode == code
+
+
+def test_a_name_may_come_from_any_star_import():
+    *_, use = sorted(find_uses(ast.parse("from torch import *\nfrom torch.nn import *\nones")))
+    assert (use.name, use.alternatives) == ("torch.nn.ones", ("torch.ones",))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("%timeit -n 10 -r3 -qo f(-1)", "f(-1)"),
+        ("t = %timeit -o f()", "t = f()"),
+        ("%time y = f()\n%prun -s time -l 5 g()", "y = f()\ng()"),
+        ("%%timeit -n 2 x = f()\ng(x)", "x = f()\ng(x)"),
+        ("%%timeit -n 2\ng()", "...\ng()"),
+        ("%%capture out\ng()", "...\ng()"),
+        ("%%bash\nls", ""),
+        ("!pip install a \\\n    b\nf()", "...\n\nf()"),
+        ("!echo 'it\nf('%d'\n  % 3)\n# (\n%ls", "...\nf('%d'\n  % 3)\n# (\n..."),
+        ("!ls\nx = '''\n%time\n'''\ny = x \\\n != 1", "...\nx = '''\n%time\n'''\ny = x \\\n != 1"),
+        ("for x in y:\n    a, b = !ls\n    f.g??\n?f", "for x in y:\n    a, b = ...\n    ...\n..."),
+        ("  %cd a\r\n  f()", "...\nf()"),
+    ],
+)
+def test_ipythons_syntax_becomes_python_on_the_same_lines(cell, expected):
+    assert as_python(cell) == expected

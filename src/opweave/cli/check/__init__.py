@@ -42,7 +42,7 @@ def check(options: argparse.Namespace) -> None:
         findings = {
             (use.line, gap, use.guarded): None
             for use in sorted(find_uses(source.tree))
-            if (gap := find_gap(use.name))
+            if (gap := find_gap(use.name)) and all(map(find_gap, use.alternatives))
         }
         for line, gap, is_guarded in findings:
             (guarded if is_guarded else needed).add(gap.name)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import ast
 import json
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from opweave.cli.check.magics import as_python
 
 Skip = Callable[[Path | str, object], None]
 ERRORS = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
 _SUFFIXES = (".py", ".ipynb")
 _FOREIGN_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_PYTHON_MAGICS = ("time", "timeit", "capture", "prun")
 
 
 class Source(NamedTuple):
@@ -62,14 +62,10 @@ def _parse(text: str | bytes) -> ast.Module:
 
 
 def _parse_cell(text: str) -> ast.Module:
-    if (magic := re.match(r"\s*%%(\w+)", text)) and magic[1] not in _PYTHON_MAGICS:
-        return _parse("")
     try:
         return _parse(text)
-    except SyntaxError:  # IPython's own syntax: `%time f()`, `!ls`, `x = !ls` and `f?`.
-        text = re.sub(r"(?m)^([ \t]*)%time(?:it)? +(?!-)", r"\1", text)
-        command = r"(?m)^([ \t]*)(?:(?:\w+ *= *)?[%!](?!=)|\?|[\w.]+\?+$).*"
-        return _parse(re.sub(command, r"\1pass", text))
+    except SyntaxError:
+        return _parse(as_python(text))
 
 
 def _cells(path: Path) -> list[str]:

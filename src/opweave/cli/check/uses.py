@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,8 @@ _ROOTS = {"torch": "torch", "opweave": "torch", "torchgen": "torchgen"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FORGIVEN_ERRORS = {"ImportError", "ModuleNotFoundError", "AttributeError"}
+# What a module or a notebook has without binding it.
+_PREDEFINED = {*vars(builtins), "display", "get_ipython", "In", "Out"}
 _DEVICES = {"cuda", "mps", "xpu", "cudnn", "accelerator"}
 # The types of variables are unknown, so only methods that no other common type has are looked for.
 _DISTINCTIVE_METHODS = {
@@ -26,6 +29,8 @@ class Use(NamedTuple):
     column: int
     name: str
     guarded: bool
+    # For a name from one of several star imports: what else it may be.
+    alternatives: tuple[str, ...] = ()
 
 
 class _Binding(NamedTuple):
@@ -168,6 +173,29 @@ def _bind_names(nodes: list[tuple[ast.AST, _Scope, bool]]) -> None:
                 scope.bind(name, node.lineno)
 
 
+def _starred(nodes: list[tuple[ast.AST, _Scope, bool]]) -> list[str]:
+    """The modules that unbound names come from. None are known after another library's `*`."""
+    stars = sorted(
+        (-node.lineno, name or "")
+        for node, _, _ in nodes
+        if isinstance(node, ast.ImportFrom)
+        for alias, name in _imports(node)
+        if alias.name == "*"
+    )
+    return [name for _, name in stars] if all(name for _, name in stars) else []
+
+
+def _bound_anywhere(nodes: list[tuple[ast.AST, _Scope, bool]]) -> set[str]:
+    """Also by `global`, `except`, `match` and the like, which scopes don't follow."""
+    names = {
+        node.id
+        for node, _, _ in nodes
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
+    }
+    fields = (getattr(node, each, None) for node, _, _ in nodes for each in ("name", "rest"))
+    return names | {each for each in fields if isinstance(each, str)}
+
+
 def find_uses(tree: ast.Module) -> Iterator[Use]:
     nodes = list(_walk(tree))
     _bind_names(nodes)
@@ -179,6 +207,12 @@ def find_uses(tree: ast.Module) -> Iterator[Use]:
     )
     if not imports_torch:
         return
+    if starred := _starred(nodes):
+        used = {node.id for node, _, _ in nodes if isinstance(node, ast.Name)}
+        module = nodes[0][1]
+        for free in used - _bound_anywhere(nodes) - _PREDEFINED - module.bindings.keys():
+            if not free.startswith("_"):
+                module.bind(free, 0, f"*.{free}")
     prefixes = set()
     for node, scope, guarded in nodes:
         name = None
@@ -198,4 +232,5 @@ def find_uses(tree: ast.Module) -> Iterator[Use]:
             case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str(attribute))]):
                 name = (name := scope.resolve(holder)) and f"{name}.{attribute}"
         if name and isinstance(node, ast.expr):
-            yield Use(node.lineno, node.col_offset, name, guarded)
+            first, *others = [name.replace("*", x, 1) for x in starred if name[0] == "*"] or [name]
+            yield Use(node.lineno, node.col_offset, first, guarded, tuple(others))
