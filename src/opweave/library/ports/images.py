@@ -15,11 +15,18 @@ import numpy as np
 from opweave.core import dtypes
 from opweave.core.storage import Array
 from opweave.core.tensor import Tensor
+from opweave.library.ports import png
 from opweave.library.ports.defining import port, port_as_unsupported, require
 from opweave.operators.numpy_exchange import from_numpy
 
 # Pillow's modes, by the number of channels, which is also torchvision's `ImageReadMode`.
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_READERS = {
+    "JPEG": (b"\xff\xd8\xff", "Jpeg"),
+    "PNG": (png.SIGNATURE, "Png"),
+    "WEBP": (b"RIFF", "WebP"),
+    "GIF": (b"GIF8", "Gif"),
+}
 _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # places in the file
 
 port_as_unsupported("image::decode_jpegs_cuda(Tensor[] data, int mode, Device device) -> Tensor[]")
@@ -56,14 +63,22 @@ def write_file(filename: str, data: Tensor) -> None:
         raise RuntimeError(str(error)) from error
 
 
+def _open(content: bytes, formats: tuple[str, ...]) -> Any:
+    """`Image.open` would refuse a large image, and its limit belongs to the whole process."""
+    for name in formats:
+        signature, reader = _READERS[name]
+        if content.startswith(signature):
+            file = io.BytesIO(png.essentials(content) if name == "PNG" else content)
+            return getattr(_pillow(f"{reader}ImagePlugin"), f"{reader}ImageFile")(file)
+    raise RuntimeError(f"the data is not an image in {' or '.join(formats)}")
+
+
 @contextmanager
 def _opened(content: bytes, formats: tuple[str, ...]) -> Iterator[Any]:
     try:
-        with _pillow().open(io.BytesIO(content), formats=formats) as image:
+        with _open(content, formats) as image:
             yield image
-    except _pillow().UnidentifiedImageError:
-        raise RuntimeError(f"the data is not an image in {' or '.join(formats)}") from None
-    except (OSError, SyntaxError, ValueError, _pillow().DecompressionBombError) as error:
+    except (OSError, EOFError, SyntaxError, ValueError, _pillow().DecompressionBombError) as error:
         raise RuntimeError(f"can't decode the image: {error}") from error
 
 
@@ -72,7 +87,12 @@ def _frames(image: Any) -> Tensor:
     return from_numpy(frames).permute(0, 3, 1, 2).squeeze(0)
 
 
-def _pixels(image: Any, mode: int) -> Array:
+def _pixels(image: Any, mode: int, is_png: bool) -> Array:
+    if is_png and mode in (1, 2) and image.mode in ("P", "RGB", "RGBA"):
+        colours = np.asarray(image.convert("RGBA"))
+        return np.dstack([png.grey(colours[..., :3], image.info), colours[..., 3]][:mode])
+    if mode == 0 and image.mode == "CMYK":
+        return ~np.asarray(image)  # Pillow inverts what the file stores.
     if mode == 0:
         return np.array(image.convert("L") if image.mode == "1" else image)
     return np.array(image.convert(_MODES[mode]))
@@ -83,10 +103,11 @@ def _decode(formats: tuple[str, ...], data: Tensor, mode: int = 0, upright: bool
     with _opened(content := _bytes_of(data), formats) as image:
         if image.format == "GIF":
             return _frames(image)
-        is_deep = image.format == "PNG" and content[_PNG_DEPTH] == 16
+        is_png = image.format == "PNG"
+        is_deep = is_png and content[_PNG_DEPTH] == 16
         if is_deep and (content[_PNG_COLOUR_TYPE] or mode not in (0, 1, 3)):
             raise NotImplementedError("opweave decodes 16-bit PNG images only if they are grey")
-        if image.format in ("JPEG", "MPO"):
+        if image.format == "JPEG":
             require(mode in (0, 1, 3), "The provided mode is not supported for JPEG files")
             if mode == 1:
                 image.draft("L", None)  # The file's own luminance, not a second conversion.
@@ -96,7 +117,7 @@ def _decode(formats: tuple[str, ...], data: Tensor, mode: int = 0, upright: bool
             image = _pillow("ImageOps").exif_transpose(image)
         if is_deep:
             return from_numpy(np.stack([np.array(image, np.uint16)] * max(mode, 1)))
-        return from_numpy(np.atleast_3d(_pixels(image, mode))).permute(2, 0, 1)
+        return from_numpy(np.atleast_3d(_pixels(image, mode, is_png))).permute(2, 0, 1)
 
 
 _READING = "Tensor data, int mode, bool apply_exif_orientation=False"
