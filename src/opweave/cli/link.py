@@ -1,13 +1,12 @@
 """`opweave link` and `unlink`: install opweave in this environment under the name `torch`.
 
-The link is an ordinary distribution, so installers count it as `torch`, and nothing runs until
-`torch` is imported.
+The link is an ordinary distribution, so installers count it as `torch`, and can remove it. It owns
+no file that the user might edit.
 """
 
 from __future__ import annotations
 
 import argparse
-import ast
 import base64
 import configparser
 import csv
@@ -15,7 +14,6 @@ import hashlib
 import io
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -23,6 +21,7 @@ from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from opweave.cli import pinning
 from opweave.cli.stubs import alias_stubs
 from opweave.version import __version__
 
@@ -47,6 +46,11 @@ _real = replace_link(__name__)
 def __getattr__(name):
     return getattr(_real, name)
 """
+# Without a constraint, pip would take the newest torchvision, and the PyTorch that it pins. One in
+# pip.conf would outlast `pip uninstall torch`, or else take the user's settings with it.
+_PIN = "_torch_link_pin"
+_PIN_HOOK = f'{_MARK}import sys; "install" in sys.argv and __import__("{_PIN}")\n'
+_PIN_CALL = f'\n\nconstrain_pip(__file__, "torch-{__version__}.dist-info/constraints.txt")\n'
 _METADATA = f"""Metadata-Version: 2.1
 Name: torch
 Version: {__version__}
@@ -89,21 +93,6 @@ def _find_pytorch() -> str | None:
     return None
 
 
-def _configured_constraints() -> list[str]:
-    """The constraint files that pip uses now, which a setting of ours would otherwise hide."""
-    command = [sys.executable, "-m", "pip", "config", "list"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    settings = dict(line.partition("=")[::2] for line in listing.splitlines())
-    value = settings.get("install.constraint") or settings.get("global.constraint")
-    return ast.literal_eval(value).split() if value else []
-
-
-def _pip_settings(constraints: Path) -> str:
-    # pip splits the value at spaces, which a URL does not have.
-    files = " ".join([*_configured_constraints(), constraints.as_uri()])
-    return f"{_MARK}[install]\nconstraint = {files}\n"
-
-
 def _record(site: Path, files: dict[Path, str], record: Path) -> str:
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
@@ -142,27 +131,27 @@ def _forget_constraint(settings_file: Path, constraints: Path) -> None:
 def _remove(site: Path, info: Path) -> None:
     packages = [site / name for name in _PACKAGES]
     for file, digest in _recorded_files(site, info):
-        if file == Path(sys.prefix, "pip.conf") and file.is_file():
+        if file == Path(sys.prefix, "pip.conf") and file.is_file():  # in a link made by 0.1
             if _digest(file.read_bytes()) == digest:
                 file.unlink()
             else:
                 _forget_constraint(file, info / "constraints.txt")
         # An installer that ignored the link may have put PyTorch's files in its place.
-        elif any(map(file.is_relative_to, packages)) and _is_ours(file):
+        elif (file.stem == _PIN or any(map(file.is_relative_to, packages))) and _is_ours(file):
             file.unlink()
             for compiled in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
                 compiled.unlink()
-    for package in packages:
+    for package in (*packages, site / "__pycache__"):
         for folder, _, _ in os.walk(package, topdown=False):
             if not os.listdir(folder):
                 os.rmdir(folder)
     shutil.rmtree(info)
 
 
-def _install(site: Path) -> list[str]:
-    """Write the link, and return what the user should know."""
+def _install(site: Path) -> Path:
+    """Write the link, and return its file of constraints."""
     info = site / f"torch-{__version__}.dist-info"
-    constraints, settings = info / "constraints.txt", Path(sys.prefix, "pip.conf")
+    constraints = info / "constraints.txt"
     files = {
         info / "METADATA": _METADATA,
         info / "INSTALLER": f"{_INSTALLER}\n",
@@ -170,19 +159,12 @@ def _install(site: Path) -> list[str]:
         info / "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         info / "top_level.txt": "".join(f"{name}\n" for name in _PACKAGES),
         constraints: f"torch=={__version__}\n",
+        site / f"{_PIN}.pth": _PIN_HOOK,
+        site / f"{_PIN}.py": _MARK + Path(pinning.__file__).read_text("utf-8") + _PIN_CALL,
         site / "torch" / "py.typed": _MARK,
         **{site / name / "__init__.py": _PACKAGE_SOURCE for name in _PACKAGES},
         **{site / name: _MARK + stub for name, stub in alias_stubs()},
     }
-    notes = []
-    # Without the constraint, pip would take the newest torchvision, and the PyTorch that it pins.
-    if not settings.exists():
-        files[settings] = _pip_settings(constraints)
-    if settings not in files or "PIP_CONSTRAINT" in os.environ:
-        notes.append(
-            "pip has settings of its own here. To stop a package that pins another torch "
-            f"from replacing the link, give pip `-c {constraints}`."
-        )
     record = info / "RECORD"
     # The record goes first, so that a link that was cut short can be removed.
     try:
@@ -193,7 +175,7 @@ def _install(site: Path) -> list[str]:
         if info.exists():
             _remove(site, info)
         raise
-    return notes
+    return constraints
 
 
 def _link(system: bool) -> None:
@@ -210,8 +192,9 @@ def _link(system: bool) -> None:
     site = _site_packages()
     for info in _links(site):
         _remove(site, info)
-    notes = _install(site)
-    print(f"Linked: `import torch` now gives opweave in {sys.prefix}", *notes, sep="\n")
+    constraints = _install(site)
+    print(f"Linked: `import torch` now gives opweave in {sys.prefix}")
+    print(f"pip keeps the link. Give other installers, such as uv, `-c {constraints}`.")
 
 
 def link(options: argparse.Namespace) -> None:
