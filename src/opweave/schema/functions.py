@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from opweave.schema.errors import SchemaError, VariantError
@@ -13,17 +13,53 @@ from opweave.schema.names import OperatorName
 
 GENERATED_TAG = "generated"
 _KIND_TAGS = {SchemaKind.inplace: "inplace", SchemaKind.out: "out"}
-_FLAGS = ("manual_cpp_binding", "structured", "device_guard")
-_FIELDS = {"func", "variants", "dispatch", "tags", "autogen", "device_check", "__line__", *_FLAGS}
+_FLAGS = (
+    "manual_cpp_binding",
+    "structured",
+    "device_guard",
+    "use_const_ref_for_mutable_tensors",
+    "manual_kernel_registration",
+)
+_TEXTS = ("python_module", "category_override", "structured_inherits")
+_FIELDS = {
+    *("func", "variants", "dispatch", "tags", "autogen", "device_check", "__line__"),
+    *("structured_delegate", "cpp_no_default_args", "precomputed", "ufunc_inner_loop"),
+    *_FLAGS,
+    *_TEXTS,
+}
+_DENSE_KEYS = ("CPU", "CUDA", "MPS", "XPU", "MTIA")
+# These may move their argument's memory, but leave it no view of another.
+_RESIZING = ("resize_", "resize_as_")
 
 
 class DispatchKey(enum.StrEnum):
-    """The keys that declarations commonly name. Indices take the name of any key."""
+    """The keys that declarations name. Indices take the name of any key."""
 
     CPU = "CPU"
     CUDA = "CUDA"
+    MPS = "MPS"
+    XPU = "XPU"
+    MTIA = "MTIA"
     Meta = "Meta"
+    QuantizedCPU = "QuantizedCPU"
+    QuantizedCUDA = "QuantizedCUDA"
+    QuantizedMeta = "QuantizedMeta"
+    SparseCPU = "SparseCPU"
+    SparseCUDA = "SparseCUDA"
+    SparseMPS = "SparseMPS"
+    SparseMeta = "SparseMeta"
+    SparseCsrCPU = "SparseCsrCPU"
+    SparseCsrCUDA = "SparseCsrCUDA"
+    SparseCsrMPS = "SparseCsrMPS"
+    SparseCsrMeta = "SparseCsrMeta"
+    NestedTensorCPU = "NestedTensorCPU"
+    NestedTensorCUDA = "NestedTensorCUDA"
+    NestedTensorHPU = "NestedTensorHPU"
+    NestedTensorMeta = "NestedTensorMeta"
+    MkldnnCPU = "MkldnnCPU"
+    ZeroTensor = "ZeroTensor"
     CompositeImplicitAutograd = "CompositeImplicitAutograd"
+    CompositeImplicitAutogradNestedTensor = "CompositeImplicitAutogradNestedTensor"
     CompositeExplicitAutograd = "CompositeExplicitAutograd"
     CompositeExplicitAutogradNonFunctional = "CompositeExplicitAutogradNonFunctional"
 
@@ -79,6 +115,40 @@ class NativeFunction:
     device_guard: bool = True
     device_check: DeviceCheckType = DeviceCheckType.ExactSame
     loc: Location | None = None
+    has_composite_implicit_autograd_nested_tensor_kernel: bool = False
+    has_composite_explicit_autograd_non_functional_kernel: bool = False
+    # Whether its kernel depends on the backend, or at least is no implicit composite.
+    is_abstract: bool = True
+    structured_delegate: OperatorName | None = None
+    # The rest concerns bindings and kernels in C++, and is kept as it was written.
+    python_module: str | None = None
+    category_override: str | None = None
+    structured_inherits: str | None = None
+    use_const_ref_for_mutable_tensors: bool = False
+    manual_kernel_registration: bool = False
+    cpp_no_default_args: frozenset[str] = frozenset()
+    precomputed: Sequence[str] | None = field(default=None, compare=False)
+    ufunc_inner_loop: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def namespace(self) -> str:
+        return self.func.namespace or "aten"
+
+    @property
+    def root_name(self) -> str:
+        return self.func.name.name.base
+
+    @property
+    def part_of_structured_group(self) -> bool:
+        return self.structured or self.structured_delegate is not None
+
+    @property
+    def has_composite_kernel(self) -> bool:
+        return (
+            self.has_composite_implicit_autograd_kernel
+            or self.has_composite_explicit_autograd_kernel
+            or self.has_composite_explicit_autograd_non_functional_kernel
+        )
 
     @property
     def is_generated(self) -> bool:
@@ -86,7 +156,8 @@ class NativeFunction:
 
     @property
     def is_view_op(self) -> bool:
-        return self.func.is_view or "inplace_view" in self.tags
+        rearranges = "inplace_view" in self.tags and str(self.func.name) not in _RESIZING
+        return self.func.is_view or rearranges
 
     @staticmethod
     def from_yaml(
@@ -140,10 +211,6 @@ def implied_tags(schema: FunctionSchema) -> frozenset[str]:
     return frozenset({"pt2_compliant_tag", *([kind_tag] if kind_tag else [])})
 
 
-def default_kernel_name(schema: FunctionSchema) -> str:
-    return schema.name.unambiguous_name() if schema.is_out_fn() else str(schema.name.name)
-
-
 def _read_entry(
     entry: Mapping[str, Any], loc: Location, valid_tags: Collection[str]
 ) -> tuple[NativeFunction, KernelIndices]:
@@ -160,6 +227,11 @@ def _read_entry(
     flags = {name: entry[name] for name in _FLAGS if name in entry}
     if not all(isinstance(value, bool) for value in flags.values()):
         raise SchemaError(f"expected True or False for each of {flags}")
+    texts = {name: entry[name] for name in (*_TEXTS, "structured_delegate") if name in entry}
+    if not all(isinstance(value, str) for value in texts.values()):
+        raise SchemaError(f"expected a name for each of {texts}")
+    if "structured_delegate" in texts:
+        texts["structured_delegate"] = OperatorName.parse(texts["structured_delegate"])
     indices = _read_dispatch(entry, schema)
     function = NativeFunction(
         schema,
@@ -170,21 +242,38 @@ def _read_entry(
         has_composite_explicit_autograd_kernel=DispatchKey.CompositeExplicitAutograd in indices,
         device_check=DeviceCheckType[device_check],
         loc=loc,
+        has_composite_implicit_autograd_nested_tensor_kernel=(
+            DispatchKey.CompositeImplicitAutogradNestedTensor in indices
+        ),
+        has_composite_explicit_autograd_non_functional_kernel=(
+            DispatchKey.CompositeExplicitAutogradNonFunctional in indices
+        ),
+        is_abstract=not indices or any("CompositeImplicit" not in key for key in indices),
+        cpp_no_default_args=frozenset(_words(entry.get("cpp_no_default_args", []))),
+        precomputed=entry.get("precomputed"),
+        ufunc_inner_loop=entry.get("ufunc_inner_loop", {}),
+        **texts,
         **flags,
     )
     return function, indices
 
 
 def _read_dispatch(entry: Mapping[str, Any], schema: FunctionSchema) -> KernelIndices:
-    implicit = {DispatchKey.CompositeImplicitAutograd: default_kernel_name(schema)}
-    table = entry.get("dispatch", implicit)
+    is_structured = entry.get("structured", False)
+    has_kernel_elsewhere = is_structured or "structured_delegate" in entry
+    kernel = f"{schema.name.name}{'_out' * schema.is_out_fn()}"
+    implicit = {DispatchKey.CompositeImplicitAutograd: kernel}
+    table = entry.get("dispatch", {} if has_kernel_elsewhere else implicit)
     if not isinstance(table, Mapping):
         raise SchemaError(f"expected a table of kernels in the field 'dispatch', found {table!r}")
+    kernels = {
+        key: name for keys, name in table.items() if keys != "__line__" for key in _words(keys)
+    }
+    if "ufunc_inner_loop" in entry:
+        kernels = {key: f"ufunc_{schema.name.name}_{key}" for key in ("CPU", "CUDA")} | kernels
     return {
-        key: {schema.name: BackendMetadata(kernel, entry.get("structured", False))}
-        for keys, kernel in table.items()
-        if keys != "__line__"
-        for key in _words(keys)
+        key: {schema.name: BackendMetadata(kernel, is_structured and key in _DENSE_KEYS)}
+        for key, kernel in kernels.items()
     }
 
 

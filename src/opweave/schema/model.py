@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opweave.schema.arguments import Argument, Arguments, Return
 from opweave.schema.errors import check_identifier
@@ -85,10 +85,15 @@ class FunctionSchema:
         types += [argument.type for argument in self.unreturned_writes()]
         # An out variant does not record where its other results stood among the tensors.
         types.sort(key=lambda type_: not type_.is_tensor_like())
-        name = self.name.name
+        name, arguments = self.name.name, self.arguments.functional().without_tensor_options()
+        if name.base == "bernoulli":  # whose `p` has a default only in the variants that write
+            plain = [
+                replace(x, default=None) if x.name == "p" else x for x in arguments.flat_positional
+            ]
+            arguments = replace(arguments, flat_positional=tuple(plain))
         return FunctionSchema(
             OperatorName(BaseOperatorName(name.base, dunder_method=name.dunder_method)),
-            self.arguments.functional().without_tensor_options(),
+            arguments,
             tuple(Return(None, type_) for type_ in types),
             self.namespace,
         )

@@ -16,7 +16,6 @@ from opweave.schema.functions import (
     DispatchKey,
     KernelIndices,
     NativeFunction,
-    default_kernel_name,
     implied_tags,
 )
 from opweave.schema.model import FunctionSchema, SchemaKind
@@ -27,12 +26,36 @@ Family = dict[SchemaKind, NativeFunction]
 
 # These return only a number or a flag. Operators that return nothing are exempt by rule.
 FUNCTIONAL_OPS_THAT_CANNOT_GET_AN_OUT_VARIANT = [
+    "_cslt_sparse_mm_search",
+    "_dimI",
+    "_dimV",
+    "_fused_sdp_choice",
+    "_has_same_storage_numel",
     "_local_scalar_dense",
+    "_nested_get_ragged_idx",
+    "_nested_tensor_from_mask_left_aligned",
+    "_nnz",
+    "_use_cudnn_ctc_loss",
+    "_use_cudnn_ctc_loss.Tensor",
+    "_use_miopen_ctc_loss",
+    "_use_miopen_ctc_loss.Tensor",
     "allclose",
+    "dense_dim",
     "equal",
+    "is_coalesced",
     "is_pinned",
     "is_same_size",
     "is_set_to",
+    "q_per_channel_axis",
+    "q_scale",
+    "q_zero_point",
+    "qscheme",
+    "sparse_dim",
+]
+# Out variants whose schemas differ from those of their functional variants.
+OUT_OPS_THAT_DONT_GET_GROUPED_PROPERLY = [
+    "adaptive_avg_pool3d_backward.grad_input",
+    "_slow_conv2d_backward.grad_input",
 ]
 _INHERITED_TAGS = frozenset({"nondeterministic_seeded", "view_copy"})
 _SOURCE_PREFERENCE = (SchemaKind.mutable, SchemaKind.inplace, SchemaKind.out, SchemaKind.functional)
@@ -167,8 +190,10 @@ def generate_function(
     else:
         schema = writing_to_functional_signature(f.func)
     function = _generated(f, schema, overload_name)
-    kernel = default_kernel_name(function.func) + "_symint" * f.func.has_symint()
-    entry = {function.func.name: BackendMetadata(kernel)}
+    name = function.func.name
+    kernel = name.unambiguous_name() if k is SchemaKind.out else str(name.name)
+    kernel += "_symint" * f.func.has_symint()
+    entry = {name: BackendMetadata(kernel)}
     return function, {DispatchKey.CompositeExplicitAutograd: entry}
 
 
@@ -208,6 +233,8 @@ def _missing_variants(family: Family) -> Iterator[tuple[NativeFunction, KernelIn
         return
     source = next(family[kind] for kind in _SOURCE_PREFERENCE if kind in family)
     if family.keys() == {SchemaKind.out}:
+        if str(source.func.name) in OUT_OPS_THAT_DONT_GET_GROUPED_PROPERLY:
+            return
         raise VariantError(f"{source.func} is an out variant of no declared operator")
     if SchemaKind.out not in family:
         if not _wants_out_variant(source):
@@ -254,6 +281,8 @@ def _generated(
         device_guard=False,
         device_check=DeviceCheckType.NoCheck,
         loc=source.loc,
+        is_abstract=source.is_abstract,
+        use_const_ref_for_mutable_tensors=source.use_const_ref_for_mutable_tensors,
     )
 
 

@@ -4,6 +4,7 @@ from opweave.schema.functions import DispatchKey
 from opweave.schema.kernels import gen_composite_functional_kernel, gen_composite_out_kernel
 from opweave.schema.variants import (
     FUNCTIONAL_OPS_THAT_CANNOT_GET_AN_OUT_VARIANT,
+    OUT_OPS_THAT_DONT_GET_GROUPED_PROPERLY,
     add_generated_native_functions,
     functional_to_out_signature,
     generate_function,
@@ -17,6 +18,7 @@ from opweave.schema.variants import (
 __all__ = [
     "DispatchKey",
     "FUNCTIONAL_OPS_THAT_CANNOT_GET_AN_OUT_VARIANT",
+    "OUT_OPS_THAT_DONT_GET_GROUPED_PROPERLY",
     "add_generated_native_functions",
     "functional_to_out_signature",
     "gen_composite_functional_kernel",
