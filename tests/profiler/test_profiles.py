@@ -116,3 +116,16 @@ def test_one_profile_at_a_time():
             profile().start()
         torch.empty(1)
     assert counts(outer) == {"aten::empty": 1}
+
+
+@pytest.mark.parametrize("enter", ["_record_function_enter", "_record_function_enter_new"])
+def test_operators_mark_a_range(enter):
+    x, marks = torch.ones(2), torch.ops.profiler
+    with torch.profiler.profile() as taken:
+        handle = getattr(marks, enter)("mine")
+        x.sin()
+        marks._record_function_exit(handle)
+        x.cos()
+    parents = {each.name: each.cpu_parent and each.cpu_parent.name for each in taken.events()}
+    assert parents == {"mine": None, "aten::sin": "mine", "aten::cos": None}
+    assert all(each.thread < 2**32 for each in taken.events())

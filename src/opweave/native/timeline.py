@@ -73,3 +73,9 @@ class Timeline:
 current: Timeline | None = None
 # Nobody would read a child's spans, such as those of a data loader's workers.
 os.register_at_fork(after_in_child=lambda: globals().update(current=None))
+
+
+def start_label(name: str) -> Span | None:
+    """Start a span with a name of the user's, if a profile is being taken."""
+    line = current
+    return None if line is None else line.span(name, "user_annotation")

@@ -778,6 +778,7 @@ OPERATORS = {
     "aten::zero": "factories",
     "aten::zeros": "factories",
     "aten::zeros_like": "factories",
+    "profiler::_record_function_enter": "profiling",
     "profiler::_record_function_enter_new": "profiling",
     "profiler::_record_function_exit": "profiling",
     "quantized::hardswish": "quantized",

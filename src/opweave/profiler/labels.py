@@ -6,11 +6,7 @@ from contextlib import ContextDecorator
 from typing import Self
 
 from opweave.native import timeline
-
-
-def start_label(name: str) -> timeline.Span | None:
-    line = timeline.current
-    return None if line is None else line.span(name, "user_annotation")
+from opweave.native.timeline import start_label as start_label
 
 
 class record_function(ContextDecorator):

@@ -13,7 +13,6 @@ from opweave.core.dispatch.overload import forget_routes
 from opweave.native import timeline
 from opweave.profiler import traces
 from opweave.profiler.events import EventList, events_of
-from opweave.profiler.labels import start_label
 from opweave.profiler.schedules import ProfilerAction
 
 _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
@@ -87,7 +86,7 @@ class profile:
             _use(self._line)
         self.current_action = action
         if self.schedule and self._line:
-            self._step_label = start_label(f"ProfilerStep#{self.step_num}")
+            self._step_label = timeline.start_label(f"ProfilerStep#{self.step_num}")
 
     def step(self) -> None:
         """End one turn of the loop, and start the next."""
