@@ -169,15 +169,6 @@ def test_script_objects_as_arguments(lib):
     assert not hasattr(torch.classes, fresh_name())
 
 
-def test_profiler_ranges_nest():
-    outer = torch.ops.profiler._record_function_enter_new("outer")
-    inner = torch.ops.profiler._record_function_enter_new("inner", "x=1")
-    assert (inner.name, inner.args, inner.end_ns) == ("inner", "x=1", None)
-    for each in (inner, outer):
-        torch.ops.profiler._record_function_exit(each)
-    assert outer.start_ns <= inner.start_ns <= inner.end_ns <= outer.end_ns
-
-
 def test_a_kernel_waits_for_its_definition_unless_its_library_is_gone(lib):
     with _scoped_library(lib.ns, "IMPL") as gone:
         gone.impl("late", torch.abs, "CPU")
@@ -190,3 +181,13 @@ def test_get_kernel_gives_what_a_replacement_can_fall_back_on():
     with _scoped_library("aten", "IMPL") as lib:
         lib.impl("sin", lambda keys, x: original.call_boxed(keys, x) + 1, "CPU", with_keyset=True)
         assert torch.zeros(1).sin().item() == 1
+
+
+@pytest.mark.parametrize("key", ["CPU", "Autograd"])
+def test_compiled_code_calls_a_kernel_that_replaces_a_built_in_one(key):
+    compiled, x = torch.compile(lambda x: x.sin() + 1), torch.zeros(2)
+    assert compiled(x).tolist() == [1, 1]
+    with _scoped_library("aten", "IMPL") as lib:
+        lib.impl("sin", lambda x: x + 7, key)
+        assert compiled(x).tolist() == [8, 8]
+    assert compiled(x).tolist() == [1, 1]

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from opweave.core import flags
 from opweave.core.dispatch import namespaces
 from opweave.core.dispatch.arguments import keys_of
 from opweave.core.dispatch.overload import OpOverload, forget_routes
 from opweave.core.dispatch.resolution import FALLTHROUGH, Kernel, Layer, fallbacks
 from opweave.core.dispatch.tags import Tag
-from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key
+from opweave.core.keys import ALIASES, DispatchKey, DispatchKeySet, Key, bits
 from opweave.library.results import checked
 from opweave.library.stacking import Entry, is_taken
 from opweave.schema import FunctionSchema
@@ -21,6 +22,10 @@ from opweave.schema import FunctionSchema
 Tags = Tag | Sequence[Tag] | None
 _RESERVED = ("prim", "higher_order")
 _owned_namespaces = {"aten"}
+# The keys that a plain call may pass through.
+_PLAIN_KEYS = bits(
+    Key.CPU, Key.BackendSelect, Key.ADInplaceOrView, Key.AutogradCPU, Key.AutocastCPU
+)
 
 
 def fallthrough_kernel() -> None:
@@ -59,6 +64,10 @@ def listed_tags(tags: Tags) -> list[Tag]:
 def _undo(steps: list[Callable[[], None]]) -> None:
     while steps:
         steps.pop()()
+
+
+def _count_replaced(change: int) -> None:
+    flags.replaced_kernels.set(flags.replaced_kernels.get() + change)
 
 
 def _with_keyset(op: OpOverload, key: DispatchKey, function: Kernel, below: int) -> Kernel:
@@ -208,6 +217,10 @@ class Library:
                 f"dispatch key {key.name}: pass allow_override=True to replace it"
             )
         self._enter(op.kernels, key, kernel, op.invalidate)
+        is_built_in = op.namespace == "aten" and not op._defined_in_python
+        if is_built_in and DispatchKeySet(key).bits & _PLAIN_KEYS:
+            _count_replaced(1)  # Compiled code would not call the kernel.
+            self._undo_steps.append(partial(_count_replaced, -1))
 
 
 @contextmanager

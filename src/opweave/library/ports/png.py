@@ -43,8 +43,8 @@ def grey(colours: Array, details: dict[str, float]) -> Array:
     gamma = _SRGB_GAMMA if "srgb" in details else details.get("gamma") or 1
 
     def mixed(table: Array) -> Array:
-        terms = ((table * weight)[colours[..., i]] for i, weight in enumerate(_WEIGHTS))
-        return sum(terms, np.int32(0))  # type: ignore[return-value]
+        red, green, blue = (table * weight for weight in _WEIGHTS)
+        return red[colours[..., 0]] + green[colours[..., 1]] + blue[colours[..., 2]]
 
     def power(exponent: float) -> Array:
         return np.floor(255 * (np.arange(256) / 255) ** exponent + 0.5).astype(np.int32)
