@@ -153,3 +153,12 @@ def test_the_quantized_engine_takes_known_names_only():
 def test_cuda_reads_an_inherited_bf16_as_none():
     with backends.flags(fp32_precision="bf16"):
         assert backends.cudnn.conv.fp32_precision == backends.cuda.matmul.fp32_precision == "none"
+
+
+def test_switches_of_gpu_languages_can_be_read_back():
+    native = backends.python_native
+    assert (native.available_dsls, native.triton.available) == ([], False)
+    with native.triton.disabled(), native.operations_disabled("mm"):
+        assert native.is_dsl_disabled("triton") and native.is_operation_disabled("mm")
+        assert native.cutedsl.enabled
+    assert native.triton.enabled and not native.is_operation_disabled("mm")

@@ -1,7 +1,6 @@
 import subprocess
 import sysconfig
 import venv
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -65,19 +64,14 @@ print(version, [each.name for each in metadata.distributions()].count("torch"))
 def test_pip_keeps_the_link_and_the_users_settings(bare):
     (bare.site / "pip").symlink_to(Path(pytest.importorskip("pip").__file__).parent)
     (bare.site / "other.py").touch()  # or pip would remove a folder that has only links left
-    info = "torch-9.dist-info"
-    with zipfile.ZipFile(bare.folder / "torch-9-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: torch\nVersion: 9\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{info}/RECORD", "")
-    install = ("-m", "pip", "-q", "install", "--no-index", "--find-links", ".", "torch==9")
+    install = ("-m", "pip", "install", "--no-index", "--dry-run")
     bare.opweave("link")
     (settings := bare.folder / "pip.conf").write_text(text := "[global]\ntimeout = 5\n")
-    assert "conflict" in bare.python(*install).stderr
+    assert f"=={opweave.__version__}" in bare.python(*install, "torch==9").stdout
     assert bare.python("-c", "import sys; print(*sys.argv)", "install").stdout == "-c install\n"
     assert bare.python("-m", "pip", "uninstall", "--yes", "torch").returncode == 0
     assert settings.read_text() == text and not [*bare.site.glob("*torch*")]
-    assert bare.python(*install).returncode == 0
+    assert bare.python(*install, "numpy").returncode == 0
 
 
 @pytest.mark.parametrize("file", ["torch/__init__.py", "torch-2.9.0.dist-info/METADATA"])

@@ -5,6 +5,7 @@ import pytest
 import opweave
 from opweave import nn
 from opweave.nn.modules.utils import _pair, consume_prefix_in_state_dict_if_present
+from tests.interpreters import python
 
 
 def test_swapping_tensors():
@@ -68,3 +69,13 @@ def test_truncated_normals_have_pytorchs_seeds():
     drawn = nn.init.trunc_normal_(opweave.empty(64))
     assert first.abs().max() > 2 >= drawn.abs().max()
     assert drawn.equal(first.where(first.abs() <= 2, second))
+
+
+def test_private_modules_that_libraries_reach():
+    code = """
+import torch
+print(torch.utils._pytree.tree_leaves([1]), torch.utils._python_dispatch.TorchDispatchMode.__name__)
+from torch._dynamo.variables.sdpa import SDPAParamsVariable
+print(SDPAParamsVariable.is_sdpa_params(torch.backends.cuda.SDPAParams))
+"""
+    assert python("-m", "opweave", "run", "-c", code).stdout == "[1] TorchDispatchMode\nTrue\n"

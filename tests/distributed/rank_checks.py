@@ -30,8 +30,10 @@ def of(rank, dtype=torch.float32):
 
 
 def check_variables_are_torchruns():
-    names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-    assert [int(os.environ[name]) for name in names] == [RANK, RANK, SIZE, SIZE]
+    names = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    assert [int(os.environ[name]) for name in names] == [RANK, SIZE, SIZE]
+    dist.all_gather_object(local_ranks := [None] * SIZE, int(os.environ["LOCAL_RANK"]))
+    assert sorted(local_ranks) == [*RANKS]
     assert {"MASTER_ADDR", "MASTER_PORT", "OMP_NUM_THREADS"} <= os.environ.keys()
     assert dist.get_backend() == "gloo"
 

@@ -19,7 +19,9 @@ from opweave.backends import (
     nnpack,
     openmp,
     opt_einsum,
+    python_native,
     quantized,
+    xnnpack,
 )
 from opweave.backends.properties import (
     ContextProp,
@@ -53,6 +55,7 @@ __all__ = [
     "nnpack",
     "openmp",
     "opt_einsum",
+    "python_native",
     "quantized",
     "set_flags",
 ]

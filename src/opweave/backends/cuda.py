@@ -18,8 +18,12 @@ from opweave.backends.attention import (
 from opweave.backends.properties import _FP32Precision
 from opweave.core.absent_devices import is_available as is_built
 from opweave.core.flags import Choice, Flag
+from opweave.core.unsupported import unsupported
 
 is_flash_attention_available = is_ck_sdpa_available = is_built
+blas_workspace_size = unsupported("backends.cuda.blas_workspace_size")
+cublas_workspace_size = unsupported("backends.cuda.cublas_workspace_size")
+cublaslt_workspace_size = unsupported("backends.cuda.cublaslt_workspace_size")
 
 
 def _accessors(flag: Flag[bool]) -> tuple[Callable[[bool], None], Callable[[], bool]]:

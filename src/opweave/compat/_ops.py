@@ -2,6 +2,8 @@
 
 from opweave.core.dispatch.base import OperatorBase, TransformType
 from opweave.core.dispatch.higher_order import HigherOrderOperator
+from opweave.core.dispatch.higher_order import _Namespace as _HigherOrderNamespace
+from opweave.core.dispatch.higher_order import registered as _higher_order_ops
 from opweave.core.dispatch.mode_stacks import ModeKey, ModeStack, TorchDispatchMode, stack_for
 from opweave.core.dispatch.namespaces import Namespaces as _Ops
 from opweave.core.dispatch.namespaces import OpNamespace as _OpNamespace
@@ -14,9 +16,14 @@ from opweave.core.dispatch.overload import (
     reset_cached_ops,
 )
 from opweave.core.dispatch.resolution import resolve_key
-from opweave.core.keys import DispatchKey
+from opweave.core.keys import ALIASES, DispatchKey
 
 _ModeStackStateForPreDispatch = ModeStack
+cached_ops = get_cached_ops()
+
+
+def is_included_in_alias(key: DispatchKey, alias: DispatchKey) -> bool:
+    return key is alias or bool(ALIASES.get(alias, 0) & key.bit)
 
 
 def mode_stack_state_for_pre_dispatch() -> ModeStack:

@@ -22,6 +22,7 @@ from . import device_mesh as device_mesh
 from . import errors as errors
 from . import fsdp as fsdp
 from . import groups as groups
+from . import messages as messages
 from . import nn as nn
 from . import objects as objects
 from . import pairs as pairs

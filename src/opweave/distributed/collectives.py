@@ -54,8 +54,8 @@ def _exchange(
 
     def call(mpi: Any, on: Any) -> list[Any]:
         with (
-            messages.described(mpi, source and source.bytes, sent) as outgoing,
-            messages.described(mpi, result and result.bytes, received) as incoming,
+            messages.described(mpi, source.bytes if source else None, sent) as outgoing,
+            messages.described(mpi, result.bytes if result else None, received) as incoming,
         ):
             return [on.Ialltoallw(outgoing, incoming)]
 

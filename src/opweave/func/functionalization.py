@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,7 +122,7 @@ class FunctionalizeInterpreter(Interpreter):
         return pytree.tree_map_only(Tensor, self.wrap, values)
 
     def unwrap_tensors(self, values: Any) -> Any:
-        with self.lower():
+        with self._below():
             return pytree.tree_map_only(Tensor, self.unwrap, values)
 
     def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -129,6 +130,28 @@ class FunctionalizeInterpreter(Interpreter):
 
     def redispatch_to_next(self) -> Any:
         return self.lower()
+
+    def replace(self, input_tensor: Any, output_tensor: Tensor) -> None:
+        """Give a tensor a new value, which those that share its memory get at `commit_update`."""
+        with self._below():
+            self.unwrap(input_tensor)
+            if self.owns(input_tensor):
+                input_tensor._inner = self.unwrap(output_tensor)
+            else:  # A write to what the function captured stays.
+                input_tensor.copy_(self.unwrap(output_tensor))
+
+    def commit_update(self, tensor: Any) -> None:
+        if self.owns(tensor):
+            with self._below():
+                self._write(tensor, tensor._inner)
+
+    def sync(self, tensor: Tensor) -> None:
+        with self._below():
+            self.unwrap(tensor)
+
+    def _below(self) -> AbstractContextManager[None]:
+        """A rule may be inside `redispatch_to_next` already."""
+        return self.lower() if self in state.interpreters else nullcontext()
 
     def process(self, op: OpOverload, args: Sequence[Any]) -> Any:
         implicit = op.kernels.get(Key.CompositeImplicitAutograd)

@@ -74,7 +74,8 @@ class OperatorBase:
     def py_functionalize_impl(self, rule: Rule) -> Rule:
         """Register `rule(ctx, *args)` for functionalization, however it was asked for.
 
-        `ctx` has `unwrap_tensors`, `wrap_tensors`, `functionalize` and `redispatch_to_next`.
+        `ctx` has `unwrap_tensors`, `wrap_tensors`, `functionalize` and `redispatch_to_next`. To
+        write to an argument, call its `replace`, `commit_update` and `sync` in turn.
         """
 
         def for_mode(mode: FunctionalTensorMode, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,12 +10,12 @@ from opweave.core import keys as keysets
 from opweave.core import pytree
 from opweave.core.dispatch import modes, overrides
 from opweave.core.dispatch.arguments import tensors_in_tree
-from opweave.core.dispatch.base import OperatorBase
+from opweave.core.dispatch.base import OperatorBase, Rule
 from opweave.core.dispatch.interpreters import surviving
 from opweave.core.dispatch.namespaces import ops
 from opweave.core.dispatch.resolution import resolve_key
 from opweave.core.keys import DispatchKey, DispatchKeySet, Key
-from opweave.core.state import state
+from opweave.core.state import changed_keys, is_grad_enabled, state
 from opweave.core.tensor import Tensor
 
 _SKIPPED = keysets.AUTOCAST | keysets.bits(
@@ -30,18 +30,25 @@ class _Namespace(types.ModuleType):
 
 _published = ops.higher_order = _Namespace("torch.ops.higher_order")  # type: ignore[attr-defined]
 
+registered: dict[str, HigherOrderOperator] = {}
+
 
 class HigherOrderOperator(OperatorBase):
     """An operator such as `cond`. All its kernels are rules registered with `py_impl`."""
 
     namespace = _ns = "higher_order"
 
-    def __init__(self, name: str, *, cacheable: bool = False) -> None:
+    def __init__(
+        self, name: str, *, cacheable: bool = False, supports_training_input_mutation: bool = False
+    ) -> None:
         super().__init__()
         self._name = self.__name__ = name
         self.__module__ = "torch.ops.higher_order"
         self._cacheable = cacheable
+        # For backends to read. Tracers here follow an operator's own rules, whatever it writes.
+        self._supports_training_input_mutation = supports_training_input_mutation
         self._skipped = _SKIPPED
+        registered[name] = self
         setattr(_published, name, self)
 
     def name(self) -> str:
@@ -67,6 +74,22 @@ class HigherOrderOperator(OperatorBase):
         if isinstance(k, DispatchKey) and k not in keysets.ALIASES:
             self._skipped &= ~k.bit
         return super().py_impl(k)
+
+    def py_autograd_impl(self, rule: Rule) -> Rule:
+        """Register a rule for the calls that need gradients. The others go on below autograd."""
+
+        def where_needed(*args: Any, **kwargs: Any) -> Any:
+            if is_grad_enabled() and any(x.requires_grad for x in tensors_in_tree((args, kwargs))):
+                return rule(*args, **kwargs)
+            with changed_keys(exclude=keysets.ALIASES[Key.Autograd]):
+                return self(*args, **kwargs)
+
+        self.py_impl(Key.Autograd)(where_needed)
+        return rule
+
+    def gen_schema(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The schema of one call. A subclass that writes to its arguments may define this."""
+        raise NotImplementedError(f"{self} does not implement gen_schema")
 
     def python_rule(self, kind: type) -> Any:
         return self.python_key_table.get(kind)

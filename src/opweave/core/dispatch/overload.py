@@ -18,7 +18,7 @@ from opweave.core.dispatch.resolution import (
     resolve_key,
 )
 from opweave.core.dispatch.script_objects import EffectType
-from opweave.core.dispatch.tags import Tag
+from opweave.core.dispatch.tags import Tag, conventional_tags
 from opweave.core.dispatch.timing import timed
 from opweave.core.keys import DispatchKey, DispatchKeySet, Key
 from opweave.core.state import state
@@ -71,7 +71,8 @@ class Routes(dict[int, Kernel]):
             kernel = self.op._kernel_at(key, remaining)
             if kernel is None and key is Key.Undefined:
                 raise NotImplementedError(f"every key of this call to {self.op} falls through")
-        if timeline.current is not None:
+        # The profiler's own operators mark a range, and are no part of it.
+        if timeline.current is not None and self.op.namespace != "profiler":
             kernel = timed(self.op, keysets.effective(keys), kernel)
         self[keys] = kernel
         routed_ops.add(self.op)
@@ -88,12 +89,14 @@ class OpOverload(OperatorBase):
         super().__init__()
         self.overloadpacket = self._overloadpacket = packet
         self._schema = schema
-        self.tags = list(tags)
         self.namespace, _, self._opname = schema.name.partition("::")
         self._namespace = self.namespace
         self._overloadname = schema.overload_name or "default"
         self.__name__ = f"{self._opname}.{self._overloadname}"
-        self.__qualname__ = self.name()
+        self.__qualname__ = self._name = self.name()
+        self.tags = list(tags)
+        if self.namespace == "aten":
+            self.tags += conventional_tags(self._name.removeprefix("aten::"))
         self.__module__ = packet.__module__
         self._defined_in_python = False
         aliased = [each for each in schema.arguments if each.alias_info is not None]
@@ -117,6 +120,14 @@ class OpOverload(OperatorBase):
         return self
 
     _op = op
+
+    @property
+    def _tags(self) -> list[Tag]:
+        return self.tags
+
+    @property
+    def _nondeterministic_seeded(self) -> bool:
+        return Tag.nondeterministic_seeded in self.tags
 
     def name(self) -> str:
         overload = self._schema.overload_name

@@ -1,0 +1,3 @@
+"""XNNPACK, which opweave does not use."""
+
+enabled = False
