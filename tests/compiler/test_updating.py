@@ -69,8 +69,8 @@ def test_read_only_memory_is_not_written_to():
     assert_same(frozen, torch.ones(4))
 
 
-@pytest.mark.parametrize(("caught", "graphs"), [("NotImplementedError", 1), ("IndexError", 2)])
-def test_a_try_breaks_the_graph_only_if_data_can_cause_its_error(caught, graphs):
+@pytest.mark.parametrize("caught", ["NotImplementedError", "IndexError"])
+def test_a_write_to_a_cache_inside_a_try_stays_in_the_graph(caught):
     scope = {}
     exec(
         f"""def store(cache, position, entry):
@@ -84,4 +84,6 @@ def test_a_try_breaks_the_graph_only_if_data_can_cause_its_error(caught, graphs)
     )
     fast = captured(scope["store"])
     assert fast(torch.zeros(2), torch.tensor([1]), torch.ones(1)).tolist() == [1, 3]
-    assert len(fast.graphs) == graphs
+    assert len(fast.graphs) == 1
+    if caught == "IndexError":
+        assert fast(torch.zeros(2), torch.tensor([5]), torch.ones(1)).tolist() == [1, 1]

@@ -22,7 +22,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overrides import OVERRIDES, handle_torch_function, has_torch_function
 from opweave.core.dispatch.public import tensor_method
 from opweave.core.state import state
-from opweave.core.symbolic import SymBool, SymInt
+from opweave.core.symbolic import SymBool, SymFloat, SymInt
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.creation import tensor
@@ -192,12 +192,16 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
     return view
 
 
-def _assigned_number(value: Any, dtype: dtypes.dtype) -> Any:
+def _assigned_number(value: Any, target: Tensor) -> Any:
+    dtype = target._dtype
     if (number := as_number(value)) is UNFIT:
         raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {dtype}")
-    if dtype.kind == "f" and dtype.itemsize < 4 and type(number) in (int, float):
+    if dtype.kind == "f" and dtype.itemsize < 4:
         # Masks such as -1e9 are assigned to narrow floats, and become infinite.
-        return float(quiet_context().run(element(number, dtypes.float64).astype, dtype.numpy))
+        if type(number) in (int, float):
+            return float(quiet_context().run(element(number, dtypes.float64).astype, dtype.numpy))
+        if type(number) in (SymInt, SymFloat):
+            return aten.scalar_tensor(number, dtype=dtypes.float64, device=target.device).to(dtype)
     return number
 
 
@@ -219,7 +223,8 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         handle_torch_function(__setitem__, (self, key, value), self, key, value)
         return
     if not is_tensor:
-        value = _assigned_number(value, self._dtype)
+        value = _assigned_number(value, self)
+        is_tensor = isinstance(value, Tensor)
     if key is False:
         return
     view, indices = _apply(self, items, is_basic)
