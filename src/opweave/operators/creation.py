@@ -95,7 +95,9 @@ def _assembled(data: Any, dtype: dtypes.dtype, device: devices.device) -> Any:
     if isinstance(data, Tensor):
         return (data.reshape(()) if data.numel() == 1 else data).detach().to(device, dtype)
     if isinstance(data, Symbolic):
-        return aten.scalar_tensor(data, dtype=dtype, device=device)
+        # A number that a float can't hold becomes infinite, where a fill would refuse it.
+        wide = dtypes.float64 if dtype.kind == "f" else dtype
+        return aten.scalar_tensor(data, dtype=wide, device=device).to(dtype)
     if isinstance(data, list):
         return aten.stack([_assembled(item, dtype, device) for item in data])
     return tensor(data, dtype=dtype, device=device)
