@@ -30,7 +30,7 @@ from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.operators.declare.primitive import check_writable
 from opweave.operators.declare.variants import check_castable, check_same_shape
-from opweave.operators.declare.view import View, Window
+from opweave.operators.declare.view import SignFlip, View, Window
 from opweave.schema import SchemaKind
 
 
@@ -64,7 +64,8 @@ def _is_same(first: Window, second: Window) -> bool:
 def _without_detour(steps: tuple[_Step, ...]) -> tuple[_Step, ...]:
     """Each write goes through all steps, so views that lead back to an earlier one are dropped."""
     for end in reversed(range(1, len(steps))):
-        if steps[end].op.declaration.detaches:
+        # A window doesn't say whether it is detached, or which signs it shows.
+        if (view := steps[end].op.declaration).detaches or isinstance(view, SignFlip):
             break
         if _is_same(steps[end - 1].window, steps[-1].window):
             return steps[:end]
