@@ -11,11 +11,11 @@ def test_parts_are_views_that_can_be_assigned():
     assert z.numpy().tolist() == [5 + 14j, 6 + 14j]
 
 
-def test_conjugation_is_eager():
-    z = torch.tensor([1 + 2j]).conj()
-    assert z.numpy().tolist() == [1 - 2j]
-    assert not z.is_conj()
-    assert not z.imag.is_neg()
+def test_only_conj_physical_copies():
+    z = torch.tensor([1 + 2j])
+    view, copy = z.conj(), z.conj_physical()
+    z.mul_(2)
+    assert (view.tolist(), copy.numpy().tolist()) == ([2 - 4j], [1 - 2j])
 
 
 def test_view_as_complex_shares_memory_and_passes_gradients():

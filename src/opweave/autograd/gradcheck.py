@@ -28,7 +28,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 def _reals(value: Tensor) -> Array:
     """The values as a flat float64 array, with a complex number as two."""
     wide = np.complex128 if value.is_complex() else np.float64
-    return np.array(value.detach().numpy(), wide, order="C").reshape(-1).view(np.float64)
+    return np.array(value.numpy(force=True), wide, order="C").reshape(-1).view(np.float64)
 
 
 def _like(reals: Array, model: Tensor) -> Tensor:

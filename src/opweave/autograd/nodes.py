@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from opweave.autograd import anomaly
 from opweave.core.dispatch.namespaces import aten
+from opweave.core.dispatch.signs import flipped, signs_of
 from opweave.core.dtypes import dtype
 from opweave.core.geometry import Shape
 from opweave.core.handles import RemovableHandle
@@ -176,6 +177,7 @@ class ViewGeometry:
 
     def __init__(self, view: Tensor, base: Tensor) -> None:
         self.view_is_complex, self.base_is_complex = view.is_complex(), base.is_complex()
+        self.view_signs, self.base_signs = signs_of(view), signs_of(base)
         self.view, self.base = self._in_reals(view), self._in_reals(base)
 
     @staticmethod
@@ -186,9 +188,11 @@ class ViewGeometry:
 
     def replay(self, base: Tensor) -> Any:
         """The view again, from its own base."""
+        base = flipped(base, self.base_signs)
         reals = aten.view_as_real(base) if self.base_is_complex else base
         view = reals.as_strided(*self.view)
-        return aten.view_as_complex(view) if self.view_is_complex else view
+        view = aten.view_as_complex(view) if self.view_is_complex else view
+        return flipped(view, self.view_signs)
 
 
 def grad_fn_of(tensor: Tensor) -> Node | None:

@@ -118,7 +118,7 @@ _neg_view.inverse(lambda source, view: -view)
 
 @composite("conj(Tensor(a) self) -> Tensor(a)")
 def conj(self: Tensor) -> Any:
-    return aten._conj_physical(self) if self._dtype.is_complex else self
+    return aten._conj(self) if self._dtype.is_complex else self
 
 
 @composite("conj_physical(Tensor self) -> Tensor", inplace=True)
