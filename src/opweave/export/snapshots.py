@@ -7,7 +7,7 @@ import operator
 import random
 import re
 import sys
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -26,6 +26,7 @@ from opweave.nn.modules.module import Module
 ABSENT: Any = object()
 _ATOMS = frozenset((int, float, bool, str, bytes, type(None)))
 _SEQUENCES = (list, deque, set)
+_CONTAINERS = frozenset((dict, OrderedDict, list, set))
 _TABLES = ("_modules", "_parameters", "_buffers")
 _MEMOIZED = type(functools.cache(print))
 
@@ -41,9 +42,10 @@ def _is_library(module: Any) -> bool:
     return package in sys.stdlib_module_names or package in ("opweave", "torch", "numpy")
 
 
-def _slots(kind: type) -> Iterator[tuple[str, Any]]:
+@functools.lru_cache(256)
+def _slots(kind: type) -> list[str]:
     members = (pair for each in kind.__mro__[:-1] for pair in vars(each).items())
-    return (pair for pair in members if type(pair[1]) is MemberDescriptorType)
+    return [name for name, member in members if type(member) is MemberDescriptorType]
 
 
 def _contents(holder: Any) -> dict[Any, Any]:
@@ -53,7 +55,7 @@ def _contents(holder: Any) -> dict[Any, Any]:
         return dict(enumerate(holder))
     if isinstance(holder, type):
         return dict(vars(holder))
-    names = ["cell_contents"] if type(holder) is CellType else [x for x, _ in _slots(type(holder))]
+    names = ["cell_contents"] if type(holder) is CellType else _slots(type(holder))
     found = {}
     for name in names:
         with suppress(AttributeError, ValueError):  # it is empty
@@ -78,7 +80,10 @@ class Change(NamedTuple):
     def undo(self) -> None:
         holder, key = self.holder, self.key
         if isinstance(holder, dict | list | deque):
-            holder.__delitem__(key) if self.old is ABSENT else holder.__setitem__(key, self.old)
+            if self.old is not ABSENT:
+                holder[key] = self.old
+            elif isinstance(holder, dict):
+                holder.pop(key, None)  # it may have been reached, and so undone, twice
         else:
             kind: Any = type if isinstance(holder, type) else object
             if self.old is ABSENT:
@@ -105,6 +110,8 @@ class Snapshot:
     def __init__(self, model: Any, inputs: list[Any], watches: Sequence[Tensor] = ()) -> None:
         self._watched = {id(each) for each in watches}
         self._saved: list[_Saved] = []
+        # Most containers are modules' empty tables of hooks, which need no copy.
+        self._empty: list[tuple[Any, str, Any, bool]] = []
         self._seen: dict[int, Any] = {}
         self._memoized: dict[Any, int] = {}
         # The code that the model can reach, outside libraries.
@@ -154,12 +161,12 @@ class Snapshot:
         kind = type(value)
         if issubclass(kind, Module):
             for name in _TABLES:
-                table = vars(value)[name]
-                self._seen[id(table)] = table
-                self._save(table, path, ".", is_own)
+                if table := vars(value)[name]:
+                    self._seen[id(table)] = table
+                    self._save(table, path, ".", is_own)
         elif _is_library(kind.__module__) and kind.__name__ != "SimpleNamespace":
             return  # such as a queue or a logger, which other threads may be using
-        elif next(_slots(kind), None):
+        elif _slots(kind):
             self._save(value, path, "_", is_own)
         if kind.__dictoffset__:
             self._save(vars(value), path, "." if issubclass(kind, Module) else "_", is_own)
@@ -190,14 +197,20 @@ class Snapshot:
     def _save(self, holder: Any, path: str, joint: str, is_own: bool, methods: bool = True) -> None:
         contents, prefix = _contents(holder), path + joint if path else ""
         self._saved.append(_Saved(holder, contents, prefix, is_own))
-        (self._own if is_own else self._shared).extend(
-            (value, _joined(prefix, key))
-            for key, value in contents.items()
-            if type(value) not in _ATOMS and (methods or not hasattr(type(value), "__get__"))
-        )
+        pending = self._own if is_own else self._shared
+        for key, value in contents.items():
+            if (kind := type(value)) in _CONTAINERS and not value:
+                self._empty.append((value, prefix, key, is_own))
+            elif kind not in _ATOMS and (methods or not hasattr(kind, "__get__")):
+                pending.append((value, _joined(prefix, key)))
 
     def _differences(self) -> Iterator[tuple[_Saved, list[Change]]]:
-        for saved in self._saved:
+        filled = [
+            _Saved(holder, {}, _joined(prefix, key) + "_", is_own)
+            for holder, prefix, key, is_own in self._empty
+            if holder and id(holder) not in self._seen
+        ]
+        for saved in (*self._saved, *filled):
             holder, before, prefix, is_own = saved
             now = holder if type(holder) is dict else _contents(holder)
             if now.keys() == before.keys() and all(
@@ -238,6 +251,6 @@ class Snapshot:
 
 
 def _joined(prefix: str, key: Any) -> str:
-    if type(key) is str and key == "cell_contents":
-        return prefix
+    if type(key) is str and key.isidentifier():
+        return prefix if key == "cell_contents" else prefix + key
     return prefix + (re.sub(r"\W", "_", str(key)) if type(key) in _ATOMS else "item")
