@@ -37,7 +37,7 @@ def test_examples_run(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [DOCS.parent / "README.md", *DOCS.glob("*.md")], ids=lambda p: p.name
+    "page", [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
