@@ -97,9 +97,9 @@ def test_a_single_star_argument_takes_its_entry_bare_or_in_a_sequence(entry):
     assert program.module()(torch.ones(2)).tolist() == [-1, -1]
 
 
-def test_strict_is_refused():
-    with pytest.raises(NotImplementedError, match="strict=True"):
-        export(nn.ReLU(), (torch.ones(1),), strict=True)
+def test_strict_gives_the_same_program():
+    programs = [export(nn.ReLU(), (torch.ones(1),), strict=each) for each in (False, True)]
+    assert str(programs[0]) == str(programs[1])
 
 
 def test_a_write_to_a_quantized_weight_is_refused():

@@ -24,16 +24,13 @@ def export(
     """Trace `mod(*args, **kwargs)` into one graph without writes.
 
     `dynamic_shapes` mirrors the arguments, by position or by name, with `{axis: Dim}` for each
-    tensor whose sizes may vary. Inputs that are not tensors are fixed.
+    tensor whose sizes may vary. Inputs that are not tensors are fixed. The program is the same
+    with or without `strict`.
     """
     if not isinstance(mod, Module):
         raise ValueError(f"export needs an nn.Module, not {type(mod).__name__}")
     if not isinstance(args, tuple):
         raise TypeError(f"args must be a tuple of example inputs, not {type(args).__name__}")
-    if strict:
-        raise NotImplementedError(
-            "opweave does not support export's strict=True, which traces bytecode: leave it out"
-        )
     example = Example.of(mod, args, kwargs := kwargs or {})
     axes = dynamic_axes(
         example.leaves, example.names, for_leaves(mod, args, kwargs, dynamic_shapes)

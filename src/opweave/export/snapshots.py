@@ -8,7 +8,7 @@ import random
 import re
 import sys
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -42,10 +42,12 @@ def _is_library(module: Any) -> bool:
     return package in sys.stdlib_module_names or package in ("opweave", "torch", "numpy")
 
 
-@functools.lru_cache(256)
-def _slots(kind: type) -> list[str]:
+def _declared_slots(kind: type) -> list[str]:
     members = (pair for each in kind.__mro__[:-1] for pair in vars(each).items())
     return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+_slots: Callable[[type], list[str]] = functools.lru_cache(256)(_declared_slots)
 
 
 def _contents(holder: Any) -> dict[Any, Any]:
