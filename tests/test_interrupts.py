@@ -23,13 +23,15 @@ from opweave.utils.checkpoint import checkpoint
 from tests.interpreters import run_script
 
 MOST_MOMENTS = 400
+LAYER = nn.Linear(2, 2)
 
 
 def modes():
     found = {k: v.copy() if isinstance(v, list | dict) else v for k, v in vars(state).items()}
     found["mode_stacks"] = [mode for each in state.mode_stacks.values() for mode in each.modes]
     autocast = vars(autocast_mode._settings) | {"weights": None}
-    return found, autocast, anomaly.settings.enabled, engine._running.innermost
+    own = [*map(id, LAYER._parameters.values())]
+    return found, autocast, anomaly.settings.enabled, engine._running.innermost, own
 
 
 def may_handle_signals(frame, event):
@@ -127,6 +129,7 @@ WORKS = {
     "checkpoint": lambda x: checkpoint(torch.sin, x, use_reentrant=False).sum().backward(),
     "optimizer": step,
     "vmap of grad": lambda x: func.vmap(func.grad(lambda row: row.sin().sum()))(x),
+    "functional_call": lambda x: func.functional_call(LAYER, {"weight": x, "bias": x[0]}, x),
     "jvp": lambda x: func.jvp(torch.sin, (x,), (x,)),
     "make_fx": lambda x: make_fx(torch.sin, tracing_mode="fake")(x),
     "export": lambda x: torch.export.export(nn.ReLU(), (x,)),

@@ -11,7 +11,7 @@ import functools
 import opcode
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, MutableMapping, Sequence
 from contextlib import ContextDecorator
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType, TracebackType
@@ -71,6 +71,42 @@ def scope(
         return Scope(lambda: steps(*args, **kwargs))  # type: ignore[arg-type, return-value]
 
     return begin
+
+
+class Undo:
+    """Steps that run, last first, as its block ends. Each must do no harm if it runs twice."""
+
+    def __init__(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+
+    def callback(self, step: Callable[..., object], *args: object) -> None:
+        self._steps.append(functools.partial(step, *args))
+
+    def set_item(self, table: MutableMapping[str, Value], name: str, value: Value) -> None:
+        """Change an entry until the block ends."""
+        if name in table:
+            self.callback(table.__setitem__, name, table[name])
+        else:
+            self.callback(table.pop, name, None)
+        table[name] = value
+
+    def _finish(self) -> None:
+        while self._steps:
+            self._steps[-1]()
+            self._steps.pop()
+
+    def __enter__(self) -> Undo:
+        return self
+
+    @atomic
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            self._finish()
+        except BaseException:
+            self._finish()
+            raise
 
 
 class _Postponer:

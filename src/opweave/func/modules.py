@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
+from opweave._interrupts import Undo
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.tensor import Tensor
 
@@ -50,16 +50,19 @@ def functional_call(
             f"Unexpected key(s): {sorted(replacements.keys() - own.keys())}. "
             f"Missing key(s): {sorted(own.keys() - replacements.keys())}."
         )
-    with ExitStack() as restore:
+    with Undo() as undo:
         for path, tensor in replacements.items():
             prefix, _, name = path.rpartition(".")
             owner = module.get_submodule(prefix)
             table = next((t for t in (owner._parameters, owner._buffers) if name in t), vars(owner))
-            if name in table:
-                restore.callback(table.__setitem__, name, table[name])
-            else:
-                restore.callback(table.pop, name)
-            table[name] = tensor
+            is_computed = table is vars(owner) and type(getattr(type(owner), name, 0)) is property
+            # A quantized layer's state has an empty `weight`, which replaces nothing.
+            if is_computed and tensor.numel():
+                raise RuntimeError(
+                    f"{type(owner).__name__} computes {path!r}: replace the parameters or buffers "
+                    "that it is computed from"
+                )
+            undo.set_item(table, name, tensor)
         positional = () if args is None else args if isinstance(args, tuple) else (args,)
         return module(*positional, **(kwargs or {}))
 
