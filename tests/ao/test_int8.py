@@ -2,6 +2,7 @@ import copy
 import ctypes
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ import opweave as torch
 from opweave import nn
 from opweave.native import host_targets, use_target
 from tests.compiler.graphs import assert_same, kernels_of
+from tests.interpreters import run_script
 
 IDS = torch.tensor([[3, 0, 49, 7]])
 
@@ -229,3 +231,91 @@ def test_states_of_float_and_quantized_models_never_pass_each_other_by():
     assert torch.equal(small(IDS), torch.quantize(exact)(IDS))
     released = {key: each for key, each in small.state_dict().items() if each.numel()}
     assert not any(small.load_state_dict(released))
+
+
+@pytest.mark.parametrize("name", ["opweave_0.1_int8.pt", "opweave_int8.pt"])
+def test_saved_states_still_load(name):
+    saved = torch.load(Path(__file__).with_name("files") / name)
+    model = torch.quantize(nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 3)))
+    model.load_state_dict(saved["state"])
+    assert_same(model(torch.arange(5)), saved["output"], 1e-4)
+
+
+def test_a_float_weight_put_into_a_quantized_state_wins():
+    exact, small = Tied(), torch.quantize(Tied())
+    small.load_state_dict(small.state_dict() | exact.state_dict())
+    assert torch.equal(small(IDS), torch.quantize(exact)(IDS))
+
+
+def test_an_average_of_quantized_states_is_refused():
+    model = torch.quantize(Tied())
+    with pytest.raises(RuntimeError, match=r"embed\.weight_int8 is torch\.float32"):
+        model.load_state_dict({key: (x + x) / 2 for key, x in model.state_dict().items()})
+
+
+@pytest.mark.parametrize("keep", [lambda weight: weight.data, torch.detach, lambda x: x.t().t()])
+def test_a_view_keeps_its_values_when_the_weight_gets_other_data(keep):
+    layer = torch.quantize(nn.Linear(3, 2))
+    before, kept = layer.weight.clone(), keep(layer.weight)
+    layer.weight.data = torch.zeros(2, 3)
+    assert not layer.weight.any() and torch.equal(kept, before)
+    layer.weight.data = kept
+    assert torch.equal(layer.weight, before)
+    assert layer.weight.data_ptr() == kept.data_ptr()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda model: model.bfloat16().float(),
+        lambda model: model.double(),
+        lambda model: model.type(torch.float64),
+        lambda model: model.type(torch.FloatTensor),
+        lambda model: model.share_memory(),
+    ],
+)
+def test_a_converted_model_is_still_int8_and_tied(convert):
+    model = torch.quantize(Tied())
+    compiled, earlier = torch.compile(model), model.head.weight.data
+    expected, values = compiled(IDS), earlier.clone()
+    convert(model)
+    assert (compiled(IDS) - expected).norm() < 0.02 * expected.norm()
+    assert model.head.weight_int8.dtype is torch.int8
+    assert torch.equal(earlier, values)
+    model.embed.weight[2] = 100.0
+    assert_same(model.head.weight[2].float(), torch.full((70,), 100.0), 1e-3)
+
+
+def test_a_model_built_on_the_meta_device_gets_memory():
+    with torch.device("meta"):
+        empty = torch.quantize(Tied())
+    model = torch.quantize(Tied())
+    empty.to_empty(device="cpu").load_state_dict(model.state_dict())
+    assert torch.equal(empty(IDS), model(IDS))
+
+
+def test_a_functional_call_takes_a_quantized_state_and_refuses_float_weights():
+    model, other = torch.quantize(Tied()), torch.quantize(Tied())
+    found = torch.func.functional_call(model, other.state_dict(), IDS, tie_weights=False)
+    assert torch.equal(found, other(IDS))
+    with pytest.raises(RuntimeError, match=r"Int8Embedding computes 'embed\.weight'"):
+        torch.func.functional_call(model, dict(Tied().named_parameters()), IDS)
+
+
+def test_a_conv1d_of_transformers_is_still_one():
+    run_script("""
+        import copy, pickle
+        import opweave
+
+        opweave.as_torch()
+        import torch
+        from transformers.pytorch_utils import Conv1D
+
+        layer, x = Conv1D(3, 4), torch.randn(2, 4)
+        exact = layer(x)
+        torch.quantize(layer)
+        for each in layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
+            assert isinstance(each, Conv1D) and each.weight_int8.shape == (3, 4)
+            assert (each(x) - exact).norm() < 0.05 * exact.norm()
+        assert torch.allclose(torch.compile(layer, fullgraph=True)(x), layer(x), atol=1e-4)
+    """)

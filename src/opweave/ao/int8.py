@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
-from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self, TypeVar
 
 from opweave.amp.autocast_mode import is_autocast_enabled
 from opweave.core import dtypes
@@ -65,6 +66,19 @@ class _Int8Layer(Module):
                 "(a Parameter or another quantized weight expected)"
             )
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        integers, scales = self.weight_int8, self.weight_scale
+        super()._apply(fn, recurse)
+        new_integers, new_scales = self.weight_int8.to(dtypes.int8), self.weight_scale
+        if new_scales.device != scales.device or new_integers.device != integers.device:
+            self.weight_int8 = new_integers
+            return self
+        # A tied layer holds these same two tensors, and must not be left with only one of them.
+        self.weight_int8, self.weight_scale = integers, scales
+        if new_scales is not scales or new_integers is not integers:
+            integers.data, scales.data = new_integers.clone(), new_scales.clone()
+        return self
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # Loaders forgive a missing weight, and leave a float model random. None forgives this size.
         destination[f"{prefix}weight"] = self.weight_int8.new_empty(0)
@@ -76,10 +90,16 @@ class _Int8Layer(Module):
         weight = state_dict.get(key := f"{prefix}weight")
         if isinstance(weight, Tensor) and weight.shape == (0,):
             del state_dict[key]
-        elif isinstance(weight, Tensor) and f"{key}_int8" not in state_dict:
+        elif isinstance(weight, Tensor):  # It wins, as after `own_state.update(pretrained)`.
             _check_matrix(state_dict.pop(key), key)
             parts = rounded(weight.t() if self._is_transposed else weight, key)
             state_dict[f"{key}_int8"], state_dict[f"{key}_scale"] = parts
+        integers = state_dict.get(f"{key}_int8")
+        if isinstance(integers, Tensor) and integers.dtype is not dtypes.int8:
+            raise RuntimeError(
+                f"{key}_int8 is {integers.dtype}, not torch.int8: convert or average the states of "
+                "float models, and load the result"
+            )
         super()._load_from_state_dict(state_dict, prefix, *rest, **named)
 
 
@@ -115,6 +135,20 @@ class Int8TransposedLinear(_Int8Product):
     def _float_class() -> type[Module]:
         return pkgutil.resolve_name(_CONV1D)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _blank_conv1d, (), self.__getstate__()
+
+
+@functools.cache
+def _int8_conv1d() -> type[Int8TransposedLinear]:
+    """The subclass that is still a `Conv1D`, by which libraries such as peft know the layer."""
+    bases = Int8TransposedLinear, Int8TransposedLinear._float_class()
+    return type("Int8Conv1D", bases, {"__repr__": Module.__repr__, "__module__": __name__})
+
+
+def _blank_conv1d() -> Int8TransposedLinear:
+    return object.__new__(_int8_conv1d())
+
 
 class Int8Embedding(_Int8Layer, Embedding):  # type: ignore[misc]
     """What `quantize` makes of `nn.Embedding`."""
@@ -138,7 +172,7 @@ def _replacement(layer: Module) -> type[_Int8Layer] | None:
     if kind is Embedding and layer.max_norm is None:
         return Int8Embedding
     if f"{kind.__module__}.{kind.__name__}" == _CONV1D:
-        return Int8TransposedLinear
+        return _int8_conv1d()
     return None
 
 
@@ -174,7 +208,7 @@ def quantize(model: AnyModule, *, skip: Iterable[str] = ()) -> AnyModule:
         kind, weight = _replacement(layer), layer.weight
         label = f"{name}.weight".lstrip(".")
         _check_matrix(weight, label)
-        key = id(weight), kind is Int8TransposedLinear
+        key = id(weight), kind is not None and kind._is_transposed
         if key not in made:
             made[key] = rounded(weight.t() if key[1] else weight, label)
         changes.append((layer, kind, *made[key]))

@@ -126,7 +126,8 @@ class Int8View(Tensor):
                 _refuse(f"be viewed as {window.dtype}")
             if window._offset + geometry.span(window._shape, window._strides) > whole.numel():
                 raise RuntimeError("the view is out of bounds for the quantized weight")
-            return Int8View(self.integers, self.scales, window)
+            # As any view does, it keeps these values if the weight is given other `data`.
+            return Int8View(self.integers.detach(), self.scales.detach(), window)
 
         whole = _outline(self.integers, self.scales)
         return pytree.tree_map(wrap, view(self._shown_in(whole), *args, **kwargs))
@@ -145,11 +146,10 @@ class Int8View(Tensor):
         transposed = not self.is_whole(transposed=False)
         if not self.is_whole(transposed) or value.dim() != 2 or not value.is_floating_point():
             _refuse(f"take {value.dtype} of size {list(value.shape)} as its data")
-        if isinstance(value, Int8View) and value.integers is self.integers:
-            if value.is_whole(transposed):  # the last step of `weight.data += change`
-                return
-            value = value.clone()
-        self.integers.data, self.scales.data = rounded(value.t() if transposed else value)
+        if isinstance(value, Int8View) and value.is_whole(transposed):
+            self.integers.data, self.scales.data = value.integers, value.scales
+        else:
+            self.integers.data, self.scales.data = rounded(value.t() if transposed else value)
         whole = _outline(self.integers, self.scales, transposed)
         self._shape, self._strides, self._dtype = whole._shape, whole._strides, whole._dtype
 
