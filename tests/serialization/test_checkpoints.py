@@ -3,10 +3,12 @@ import collections
 import errno
 import gzip
 import io
+import mmap
 import os
 import pickle
 import struct
 import tarfile
+import types
 import zipfile
 from pathlib import Path
 
@@ -400,3 +402,27 @@ def test_an_impossible_length_is_refused_even_where_no_data_is_read():
     assert data.count(length) == 1
     with pytest.raises(pickle.UnpicklingError, match="another length"):
         loaded(data.replace(length, pickle.dumps(2**64, 2)[2:-1]), map_location="meta")
+
+
+@both_formats
+def test_load_from_a_memory_map(zipped):
+    data = saved(torch.arange(3), zipped)
+    with mmap.mmap(-1, len(data)) as memory:
+        memory[:] = data
+        assert torch.load(memory).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("base", [pickle.Pickler, pickle._Pickler])
+def test_a_pickle_module_may_extend_either_of_pythons_picklers(base):
+    class Pickler(base):
+        dispatch_table = types.MappingProxyType({memoryview: lambda view: (list, ([*view],))})
+
+        def reducer_override(self, obj):
+            is_lambda = getattr(obj, "__name__", None) == "<lambda>"
+            return (str, (obj(),)) if is_lambda else NotImplemented
+
+    value = nn.ReLU(), memoryview(b"a"), lambda: "called"
+    data = saved(value, pickle_module=types.SimpleNamespace(Pickler=Pickler))
+    layer, *rest = torch.load(io.BytesIO(data), weights_only=False)
+    assert type(layer) is nn.ReLU and rest == [[97], "called"]
+    assert b"torch.nn.modules.activation" in data

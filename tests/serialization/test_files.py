@@ -180,3 +180,11 @@ def test_pytorchs_checkpoint_loads_ahead_of_another(path):
 def test_a_later_checkpoint_does_not_stand_in_for_a_truncated_one(path):
     with pytest.raises(RuntimeError, match="truncated"):
         torch.load(io.BytesIO(path.read_bytes()[:100] + path.read_bytes()))
+
+
+@pytest.mark.parametrize("name", ["", "new/", "new/.", "new/.."])
+def test_a_path_without_a_files_name_is_refused(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RuntimeError, match="a file's name"):
+        torch.save(1, name)
+    assert not os.listdir()

@@ -16,7 +16,7 @@ from opweave.operators import pickling
 from opweave.serialization import mappings
 from opweave.serialization.files import Sink
 from opweave.serialization.pickler import Contents
-from opweave.serialization.reading import DamagedError, Window, read_into
+from opweave.serialization.reading import DamagedError, Window, end_of, read_into
 from opweave.serialization.storages import MapLocation, Storages, swap_bytes
 
 SIGNATURE = b"PK\x03\x04"
@@ -85,7 +85,7 @@ class Archive(Storages):
     def __init__(self, file: IO[bytes], map_location: MapLocation, is_mapped: bool) -> None:
         super().__init__(map_location)
         start = file.tell()
-        self.size = _length(Window(file, start, file.seek(0, io.SEEK_END) - start))
+        self.size = _length(Window(file, start, end_of(file) - start))
         self.file = Window(file, start, self.size)
         try:
             self.zip = zipfile.ZipFile(self.file)

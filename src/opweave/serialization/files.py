@@ -155,6 +155,8 @@ def replacing(
     replaces another. A new file gets the owner and permissions of `like`, if that exists.
     """
     old = _status(path)
+    if old is None and os.path.basename(path) in ("", ".", ".."):
+        raise RuntimeError(f"{path!r} does not end in a file's name")
     if old is not None and not stat.S_ISREG(old.st_mode):
         with open(path, "wb") as file:  # a pipe or a device, which has nothing to keep
             yield file

@@ -19,13 +19,27 @@ from opweave.serialization import names
 Contents = dict[str, tuple[Array, int]]
 
 
-def _pickler_class(module: Any) -> Any:
+def _like(native: pickle.Pickler) -> type:
+    """A pickler in Python that reduces objects as one in C, such as cloudpickle's, does."""
+    table = getattr(native, "dispatch_table", {})
+    override = getattr(native, "reducer_override", lambda obj: NotImplemented)
+
+    class Pickler(pickle._Pickler):
+        def reducer_override(self, obj: Any) -> Any:
+            reduced = override(obj)
+            # Asked here, the table comes before what importing dill adds to Python's pickler.
+            is_listed = reduced is NotImplemented and type(obj) in table
+            return table[type(obj)](obj) if is_listed else reduced
+
+    return Pickler
+
+
+def _pickler_class(module: Any, protocol: int) -> Any:
     # Only the Python implementation can write a name without importing it.
     base: Any = pickle._Pickler if module is pickle else module.Pickler
     if not issubclass(base, pickle._Pickler):
-        raise NotImplementedError(
-            f"the pickler of {module.__name__} can't write PyTorch's names: use pickle or dill"
-        )
+        base = _like(base(io.BytesIO(), protocol))
+    inherited = getattr(base, "reducer_override", None)
 
     class Pickler(base):
         def save_global(self, obj: Any, name: str | None = None) -> None:
@@ -44,7 +58,7 @@ def _pickler_class(module: Any) -> Any:
             is_named = isinstance(obj, type | types.FunctionType)
             if is_named and names.name_in_file(obj, obj.__qualname__):
                 return obj.__qualname__
-            return NotImplemented
+            return inherited(self, obj) if inherited else NotImplemented
 
     return Pickler
 
@@ -74,5 +88,5 @@ def dump(obj: Any, module: Any, protocol: int, *, legacy: bool) -> tuple[bytes, 
 
     buffer = io.BytesIO()
     methods = {"persistent_id": staticmethod(persistent_id)}
-    type("Pickler", (_pickler_class(module),), methods)(buffer, protocol).dump(obj)
+    type("Pickler", (_pickler_class(module, protocol),), methods)(buffer, protocol).dump(obj)
     return buffer.getvalue(), contents

@@ -14,6 +14,12 @@ class DamagedError(RuntimeError, pickle.UnpicklingError):
     """The file is not a whole checkpoint. PyTorch raises either class, depending on the fault."""
 
 
+def end_of(file: IO[bytes]) -> int:
+    """Go to the end. Not every `seek` returns the position: that of `mmap` does not."""
+    file.seek(0, io.SEEK_END)
+    return file.tell()
+
+
 class Window(io.BufferedIOBase):
     """A part of a file, as a file of its own. The two have one position."""
 

@@ -16,7 +16,7 @@ from opweave.core.storage import UntypedStorage
 from opweave.core.storage_stream import HEADER, MAGIC, VERSION
 from opweave.serialization.files import Sink
 from opweave.serialization.pickler import Contents
-from opweave.serialization.reading import DamagedError
+from opweave.serialization.reading import DamagedError, end_of
 from opweave.serialization.storages import MapLocation, Storages, part_of, read_little_endian
 from opweave.serialization.unpicklers import Skimmer, plain_value
 
@@ -68,10 +68,11 @@ class Stream(Storages):
         are_names = type(keys) is list and all(type(key) is str for key in keys)
         if not are_names or sorted(keys) != sorted(sizes):
             raise DamagedError("it is damaged: its list of storages does not match its tensors")
-        position, size = self.file.tell(), self.file.seek(0, io.SEEK_END)
+        position, size = self.file.tell(), end_of(self.file)
         for key in keys:
             count, width = sizes[key]
-            start, nbytes = self.file.seek(position) + 8, count * width
+            start, nbytes = position + 8, count * width
+            self.file.seek(min(position, size))
             if int.from_bytes(self.file.read(8), "little") != count or start + nbytes > size:
                 raise DamagedError(
                     f"it is truncated or damaged: storage {key!r} has another length than "
@@ -86,7 +87,9 @@ class Stream(Storages):
             raise DamagedError(f"its format's version is not {VERSION}")
         start = self.file.tell()
         Skimmer(self.file, found := _Sizes(), encoding="latin1").load()
-        pickled = self.file.read(self.file.tell() - self.file.seek(start))
+        length = self.file.tell() - start
+        self.file.seek(start)
+        pickled = self.file.read(length)
         end = self._locate(found.sizes)
         result = unpickle(io.BytesIO(pickled), self)
         self.file.seek(end)

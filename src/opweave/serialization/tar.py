@@ -16,7 +16,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.storage import UntypedStorage
 from opweave.operators import pickling
-from opweave.serialization.reading import DamagedError, Window
+from opweave.serialization.reading import DamagedError, Window, end_of
 from opweave.serialization.storages import MapLocation, Storages, part_of, read_little_endian
 from opweave.serialization.unpicklers import MALFORMED, plain_value
 
@@ -33,7 +33,7 @@ class Tar(Storages):
     def __init__(self, file: IO[bytes], map_location: MapLocation) -> None:
         super().__init__(map_location)
         self.file, self.start = file, file.tell()
-        self.size = file.seek(0, io.SEEK_END) - self.start
+        self.size = end_of(file) - self.start
         self.objects: dict[str, Any] = {}  # the storages and the tensors
         tarfile = importlib.import_module("tarfile")  # slow to import, and seldom needed
         whole = Window(file, self.start, self.size)
