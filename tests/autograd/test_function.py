@@ -160,3 +160,22 @@ def test_an_anomaly_ends_at_the_users_line():
     with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError) as caught:
         torch.zeros(1, requires_grad=True).square().sqrt().backward()
     assert "square().sqrt()" in caught.value.__notes__[-1].splitlines()[-1]
+
+
+def test_work_is_linear_in_the_number_of_inputs_and_outputs():
+    class Doubling(Function):
+        forward = staticmethod(lambda ctx, *inputs: tuple(x * 2 for x in inputs))
+        backward = staticmethod(lambda ctx, *grads: tuple(grad * 2 for grad in grads))
+
+    def calls(count):
+        inputs, events = [torch.ones((), requires_grad=True) for _ in range(count)], []
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            torch.stack(Doubling.apply(*inputs)).sum().backward()
+        finally:
+            sys.setprofile(None)
+        assert all(x.grad == 2 for x in inputs)
+        return len(events)
+
+    calls(2)
+    assert calls(300) < 11 * calls(30)

@@ -8,7 +8,9 @@ import opweave as torch
 from opweave import distributions, nn, optim
 
 
-@pytest.mark.parametrize("package", [nn, optim, optim.lr_scheduler, distributions])
+@pytest.mark.parametrize(
+    "package", [nn, nn.utils.rnn, optim, optim.lr_scheduler, distributions, torch.autograd]
+)
 def test_annotations_of_classes_resolve_in_other_globals(package):
     members = (getattr(package, name) for name in dir(package) if not name.startswith("_"))
     for kind in (each for each in members if isinstance(each, type)):

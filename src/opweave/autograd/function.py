@@ -1,7 +1,5 @@
 """`autograd.Function`: a step of the graph whose forward and backward the user writes."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -58,7 +56,7 @@ class FunctionCtx:
 class FunctionBackward(Node, FunctionCtx):
     """The node of one call, which is also its `ctx`. Each `Function` has a subclass."""
 
-    _forward_cls: ClassVar[type[Function]]
+    _forward_cls: ClassVar[type[Any]]  # a `Function`
     _user_backward: ClassVar[Callable[..., Any]]
     _is_linear = False
     _held: Any = None  # whatever else should last only as long as the saved tensors
@@ -98,8 +96,9 @@ class FunctionBackward(Node, FunctionCtx):
                 f"function {type(self).__name__} returned an incorrect number of gradients "
                 f"(expected {count}, got {len(found)})"
             )
+        places = set(self._tensor_places)
         for index, each in enumerate(found):
-            if each is not None and not (index in self._tensor_places and isinstance(each, Tensor)):
+            if each is not None and not (index in places and isinstance(each, Tensor)):
                 raise RuntimeError(
                     f"function {type(self).__name__} returned a {type(each).__name__} at position "
                     f"{index}, but only tensor inputs have gradients, and those are tensors"
@@ -109,49 +108,51 @@ class FunctionBackward(Node, FunctionCtx):
     def attach(self, inputs: Sequence[Any], result: Any) -> Any:
         """Enter the finished forward call into the graph, and return its result."""
         outputs = list(result) if isinstance(result, tuple) else [result]
+        dirty = set(map(id, self._dirty))
+        if not dirty.issubset(map(id, outputs)):
+            raise RuntimeError("a tensor given to mark_dirty must be returned by forward")
         for tensor in self._dirty:
-            if not any(tensor is each for each in outputs):
-                raise RuntimeError("a tensor given to mark_dirty must be returned by forward")
             note_write(tensor)
         if any(node is not None for node, _ in self.next_functions):
             self._results = [None] * len(outputs)
             self._zeros = [_zeros_like(each) for each in outputs]
-            for index, each in enumerate(outputs):
-                if isinstance(each, Tensor):
-                    outputs[index] = self._attach_output(inputs, each, index, len(outputs))
+            self._attach_outputs([inputs[i] for i in self._tensor_places], outputs, dirty)
             self._saved = saved.save(list(self._to_save), self)
         self._to_save = self._for_forward = self._dirty = self._constant = ()
         if not isinstance(result, tuple):
             return outputs[0]
         return type(result)(*outputs) if hasattr(result, "_fields") else tuple(outputs)
 
-    def _attach_output(
-        self, inputs: Sequence[Any], output: Tensor, index: int, count: int
-    ) -> Tensor:
-        if output._dtype.kind not in "fc" or any(output is each for each in self._constant):
-            return saved.detached(output) if output.requires_grad else output
-        if any(output is each for each in self._dirty):
-            inplace.check_may_write(output)
-            if output._base is None:
-                set_history(output, self, index)
-            elif count > 1:
-                raise RuntimeError("a Function that writes to a view must return only that view")
+    def _attach_outputs(self, inputs: list[Tensor], outputs: list[Any], dirty: set[int]) -> None:
+        given, constant = set(map(id, inputs)), set(map(id, self._constant))
+        cells = {id(each._version_cell) for each in inputs if each._version_cell}
+        aliasing = []
+        for index, output in enumerate(outputs):
+            if not isinstance(output, Tensor):
+                continue
+            if output._dtype.kind not in "fc" or id(output) in constant:
+                outputs[index] = saved.detached(output) if output.requires_grad else output
+            elif id(output) in dirty:
+                self._attach_written(inputs, output, index, len(outputs))
             else:
-                places = [inputs[i] is output for i in self._tensor_places]
-                inplace.rebase_history(output, self, places.index(True))
-            return output
-        cell = output._version_cell
-        if any(
-            isinstance(x, Tensor) and (x is output or (cell and x._version_cell is cell))
-            for x in inputs
-        ):
-            self._aliasing |= {index}
-        if output.requires_grad or output._base is not None or any(output is x for x in inputs):
-            # It has a history of its own, or shares memory with what has.
-            output = saved.detached(output)
-            output._autograd = None
-        set_history(output, self, index)
-        return output
+                if id(output) in given or id(output._version_cell) in cells:
+                    aliasing.append(index)
+                if output.requires_grad or output._base is not None or id(output) in given:
+                    # It has a history of its own, or shares memory with what has.
+                    output = outputs[index] = saved.detached(output)
+                    output._autograd = None
+                set_history(output, self, index)
+        if aliasing:
+            self._aliasing = self._aliasing.union(aliasing)
+
+    def _attach_written(self, inputs: list[Tensor], output: Tensor, index: int, count: int) -> None:
+        inplace.check_may_write(output)
+        if output._base is None:
+            set_history(output, self, index)
+        elif count > 1:
+            raise RuntimeError("a Function that writes to a view must return only that view")
+        else:
+            inplace.rebase_history(output, self, [each is output for each in inputs].index(True))
 
 
 def _zeros_like(value: Any) -> Callable[[], Tensor] | None:

@@ -204,10 +204,13 @@ class State(Members):
             if assign:
                 local["assign_to_params_buffers"] = True
             module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
+            by_child: dict[str, list[str]] = {}
+            for key in entries if module._modules else ():
+                by_child.setdefault(key[len(prefix) :].partition(".")[0], []).append(key)
             for name, child in module._modules.items():
                 if child is not None:
-                    path = f"{prefix}{name}."
-                    load(child, {k: v for k, v in entries.items() if k.startswith(path)}, path)
+                    path, near = f"{prefix}{name}.", by_child.get(name.partition(".")[0], ())
+                    load(child, {k: entries[k] for k in near if k.startswith(path)}, path)
             for hook in module._load_state_dict_post_hooks.values():
                 hook(module, keys)
 

@@ -1,7 +1,5 @@
 """Batches of sequences that differ in length."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, Self
