@@ -3,7 +3,7 @@
 import numpy as np
 
 from tools.libraries.recording import arrays
-from tools.libraries.tiny_pipelines import GROUPS, WAYS, answers
+from tools.libraries.tiny_pipelines import GROUPS, answers
 
 # Padding changes what these models hear or say.
 PADDED = "automatic-speech-recognition in chunks", "text-to-audio"
@@ -25,7 +25,7 @@ for group in GROUPS:
     for name, job in group():
         expected = [leaves(each) for each in answers(job, "one by one")]
         assert not is_same(*expected[:2]), f"{name} can't tell its inputs apart"
-        for way in WAYS:
+        for way in job.ways:
             found = [leaves(each) for each in answers(job, way)]
             assert len(found) == len(expected), (name, way)
             if name not in PADDED or way not in ("batches", "worker"):

@@ -43,6 +43,12 @@ class Job(NamedTuple):
     pipeline: Callable[..., Any]
     inputs: Sequence[Any]
     options: dict[str, Any]
+    # The ways that transformers itself fails in.
+    refused: tuple[str, ...] = ()
+
+    @property
+    def ways(self) -> list[str]:
+        return [way for way in WAYS if way not in self.refused]
 
 
 class Items(torch.utils.data.Dataset):
@@ -180,4 +186,63 @@ def speech_jobs() -> Iterator[tuple[str, Job]]:
     )
 
 
-GROUPS = text_jobs, image_jobs, speech_jobs
+def mixed_jobs() -> Iterator[tuple[str, Job]]:
+    task, short = "document-question-answering", _tokenizer(model_max_length=32)
+    read = _pipeline(task, "LayoutLMForQuestionAnswering", TEXT, tokenizer=short)
+    pages = [[(word, [i, i, i + 9, i + 9]) for i, word in enumerate(x.split())] for x in TEXTS]
+    questions = [{"image": None, "question": "the sky", "word_boxes": each} for each in pages]
+    yield task, Job(read, questions, {}, ("batches", "worker"))
+
+    task, decoder = "image-text-to-text", {"sep_token_id": 3, "encoder_hidden_size": 16}
+    towers = {"text_config": TEXT | ENDS | decoder, "vision_config": VISION}
+    blip = t.BlipProcessor(t.BlipImageProcessorPil(**SQUARE), _tokenizer())
+    caption = _pipeline(task, "BlipForConditionalGeneration", towers, processor=blip)
+    prompts = [{"images": each, "text": "the sky"} for each in PICTURES]
+    yield task, Job(caption, prompts, {"max_new_tokens": 4}, ("list",))
+
+    ear = {
+        "spec_size": 32,
+        "num_mel_bins": 8,
+        "window_size": 2,
+        "patch_embeds_hidden_size": 8,
+        "hidden_size": 16,
+        "depths": [1, 1],
+        "num_attention_heads": [1, 2],
+    }
+    spectra = t.ClapFeatureExtractor(
+        feature_size=8,
+        sampling_rate=2400,
+        max_length_s=1,
+        hop_length=40,
+        fft_window_size=128,
+        frequency_max=1200,
+        truncation="rand_trunc",
+    )
+    task = "zero-shot-audio-classification"
+    towers = {"text_config": TEXT, "audio_config": ear, "projection_dim": 8}
+    words = _tokenizer(model_input_names=["input_ids", "attention_mask"])
+    listen = _pipeline(task, "ClapModel", towers, feature_extractor=spectra, tokenizer=words)
+    yield task, Job(listen, SOUNDS, LABELS)
+
+    detector = t.SuperPointConfig(
+        encoder_hidden_sizes=[4, 4, 8, 8],
+        decoder_hidden_size=8,
+        descriptor_decoder_dim=16,
+        max_keypoints=6,
+        initializer_range=0.3,
+    )
+    glue = {
+        "keypoint_detector_config": detector,
+        "hidden_size": 16,
+        "keypoint_encoder_sizes": [8],
+        "gnn_layers_types": ["self", "cross"],
+        "sinkhorn_iterations": 3,
+        "initializer_range": 0.3,
+    }
+    task, grey = "keypoint-matching", t.SuperGlueImageProcessorPil(**SQUARE)
+    match = _pipeline(task, "SuperGlueForKeypointMatching", glue, image_processor=grey)
+    pairs = [[PICTURES[i], PICTURES[i - 1]] for i in range(3)]
+    yield task, Job(match, pairs, {}, ("dataset", "generator", "batches", "worker"))
+
+
+GROUPS = text_jobs, image_jobs, speech_jobs, mixed_jobs

@@ -3,7 +3,7 @@ import transformers as t
 
 from tools.libraries import tiny_pipelines
 from tools.libraries.pictures import picture
-from tools.libraries.tiny_pipelines import WAYS, Job, answers
+from tools.libraries.tiny_pipelines import Job, answers
 
 TEXTS = ["Maria flew from Lisbon to Oslo.", "What a dull film.", "The Nile is long, and I love it."]
 PICTURES = [picture(96, 96), picture(96, 96).rotate(90), picture(96, 96).rotate(180)]
@@ -21,7 +21,7 @@ def _numbers(value):
 
 
 def _every_way(name, job):
-    for way in WAYS:
+    for way in job.ways:
         yield f"{name}, {way}", _numbers(answers(job, way))
 
 
