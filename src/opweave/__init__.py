@@ -145,6 +145,7 @@ _LAZY_MODULES = {
         "numel",
     ),
     "operators.printing": ("set_printoptions",),
+    "operators.quantized": ("dequantize",),
     "operators.reshaping": (
         "atleast_1d",
         "atleast_2d",

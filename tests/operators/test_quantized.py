@@ -120,3 +120,10 @@ def test_pickling_keeps_the_integers_and_their_meaning(per_channel):
     twin = pickle.loads(pickle.dumps(q))
     assert (twin.dtype, twin.qscheme(), twin.stride()) == (q.dtype, q.qscheme(), q.stride())
     assert twin.int_repr().equal(q.int_repr()) and twin.dequantize().equal(q.dequantize())
+
+
+def test_dequantize_gives_float32_back_and_converts_the_rest():
+    x = torch.ones(2, requires_grad=True)
+    assert x.dequantize() is x and torch.dequantize(x) is x
+    found = torch.dequantize(torch.tensor([3], dtype=torch.int32))
+    assert (found.dtype, found.tolist()) == (torch.float32, [3.0])

@@ -1659,7 +1659,6 @@ FUNCTIONS = {
     "cumulative_trapezoid": "cumulative_trapezoid",
     "deg2rad": "deg2rad",
     "deg2rad_": "deg2rad_",
-    "dequantize": "dequantize",
     "det": "det",
     "detach": "detach",
     "detach_copy": "detach_copy",

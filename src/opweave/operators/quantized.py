@@ -12,6 +12,8 @@ from opweave.core.dispatch import namespaces
 from opweave.core.dispatch.arguments import tensors_in
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload, register_fallback
+from opweave.core.dispatch.overrides import overridable
+from opweave.core.dispatch.public import tensor_method
 from opweave.core.dispatch.resolution import Kernel, Layer
 from opweave.core.geometry import wrap_dim
 from opweave.core.keys import Key
@@ -53,8 +55,10 @@ class _Operator(Declaration):
         _register(op, self.rule, self.compute)
 
 
-def _operator(schema: str, rule: Kernel) -> Callable[[Kernel], _Operator]:
-    return lambda compute: _Operator(schema, rule, compute, out=False)
+def _operator(
+    schema: str, rule: Kernel, expose: Expose = Expose.BOTH
+) -> Callable[[Kernel], _Operator]:
+    return lambda compute: _Operator(schema, rule, compute, out=False, expose=expose)
 
 
 def _parameters(quantizer: Quantizer, rank: int) -> list[Array]:
@@ -141,9 +145,22 @@ def quantize_per_channel(out: Spec, self: Tensor, scales: Tensor, *rest: Any) ->
     return _encode(out, self._array, Quantizer(*arrays, wrap_dim(axis, self.ndim)))
 
 
-@_operator("dequantize.self(Tensor self) -> Tensor", lambda self: Spec.like(self, dtypes.float32))
-def dequantize(out: Spec, self: Tensor) -> Any:
+@_operator(
+    "dequantize.self(Tensor self) -> Tensor",
+    lambda self: Spec.like(self, dtypes.float32),
+    Expose.NOWHERE,
+)
+def _dequantize(out: Spec, self: Tensor) -> Any:
     return out.realize(_real_values(self) if self.is_quantized else self._array.copy())
+
+
+@tensor_method
+@overridable
+def dequantize(input: Tensor) -> Tensor:
+    """The values as float32. A tensor that has that dtype is returned itself."""
+    # The operator's schema promises new memory, which tracers rely on.
+    floats: Tensor = input if input.dtype is dtypes.float32 else aten.dequantize(input)
+    return floats
 
 
 @_operator("int_repr(Tensor self) -> Tensor", _stored)
