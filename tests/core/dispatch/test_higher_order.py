@@ -1,6 +1,9 @@
+from contextlib import nullcontext
+
 import pytest
 
 import opweave as torch
+from opweave.compat._ops import HigherOrderOperator, _higher_order_ops
 from opweave.compat._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from opweave.core.state import changed_keys
 from tests.core.dispatch.support import Hop, Key, Recorder, fresh_name, plain_hop
@@ -117,3 +120,54 @@ def test_a_functionalize_rule_fills_three_tables_and_runs_once_however_it_is_rea
 def test_py_impl_refuses_what_could_never_be_dispatched_on(target):
     with pytest.raises(AssertionError, match="a rule is for"):
         Hop().py_impl(target)(torch.neg)
+
+
+def test_an_autograd_rule_runs_only_where_a_gradient_is_needed():
+    op, x = Hop(), torch.ones(1, requires_grad=True)
+    op.py_impl(Key.CompositeExplicitAutograd)(lambda xs: xs[0] * 2)
+    op.py_autograd_impl(lambda xs: xs[0] * 3)
+    assert (op([x]).item(), op([x.detach()]).item(), op(xs=[x]).requires_grad) == (3, 2, True)
+    with torch.no_grad():
+        assert op([x]).item() == 2
+
+
+def test_an_operator_may_declare_that_it_writes_in_training():
+    op = HigherOrderOperator(fresh_name(), supports_training_input_mutation=True)
+    assert op._supports_training_input_mutation and _higher_order_ops[op.name()] is op
+    with pytest.raises(NotImplementedError, match="gen_schema"):
+        op.gen_schema()
+
+
+def test_tags_that_passes_select_by():
+    chosen = [aten.relu.default, aten.relu.out, aten.add.Tensor, aten.linear.default]
+    assert [torch.Tag.core in op.tags for op in chosen] == [True, False, True, False]
+    chosen = [aten.view_copy.default, aten.view.default, aten.select_copy.int]
+    assert [torch.Tag.view_copy in op.tags for op in chosen] == [True, False, True]
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_functionalize_rule_records_a_write(is_inside):
+    double, captured = plain_hop(lambda x: x.mul_(2)), torch.ones(1)
+
+    @double.py_functionalize_impl
+    def _(ctx, x):
+        plain = ctx.unwrap_tensors(x)
+        with ctx.redispatch_to_next():
+            value = plain * 2
+        with ctx.redispatch_to_next() if is_inside else nullcontext():
+            ctx.replace(x, value)
+            ctx.commit_update(x)
+            ctx.sync(x)
+
+    def function(x):
+        y = x.clone()
+        for each in (y[:2], x, captured, y[1:]):
+            double(each)
+        return y
+
+    assert torch.func.functionalize(function)(x := torch.ones(3)).tolist() == [2, 4, 2]
+    assert (x.tolist(), captured.item()) == ([2, 2, 2], 2)
+
+
+def test_a_packet_lists_its_overload_objects():
+    assert aten.relu.op_overloads() == [getattr(aten.relu, name) for name in aten.relu.overloads()]

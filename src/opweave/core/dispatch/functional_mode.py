@@ -9,6 +9,7 @@ from opweave._interrupts import atomic
 from opweave.core.dispatch.mode_stacks import ModeKey, TorchDispatchMode
 from opweave.core.keys import Key
 from opweave.core.state import changed_keys
+from opweave.core.tensor import Tensor
 
 
 class FunctionalTensorMode(TorchDispatchMode):
@@ -63,6 +64,14 @@ class NothingWrapped:
 
     def functionalize(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
+
+    def replace(self, input_tensor: Tensor, output_tensor: Tensor) -> None:
+        input_tensor.copy_(output_tensor)
+
+    def commit_update(self, tensor: Tensor) -> None:
+        """`replace` wrote to the memory itself, so every view has the new values already."""
+
+    sync = commit_update
 
     def redispatch_to_next(self) -> changed_keys:
         return changed_keys(exclude=Key.Functionalize.bit)

@@ -53,6 +53,17 @@ class OpOverloadPacket:
     def overloads(self) -> list[str]:
         return list(self._overloads)
 
+    def op_overloads(self) -> list[OpOverload]:
+        return list(self._overloads.values())
+
+    @property
+    def _overload_names(self) -> list[str]:
+        return list(self._schemas)
+
+    @property
+    def _has_torchbind_op_overload(self) -> bool:
+        return any(isinstance(op, TorchBindOpOverload) for op in self._overloads.values())
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             return self._forms[len(args), *kwargs](*args, *kwargs.values())
