@@ -168,3 +168,27 @@ def test_padded_keys_are_never_multiplied(dtype):
     np.testing.assert_array_equal(found[0], expected)
     gradients = attention_backward(query, query, key, value, mask, False, 0.3, *found)
     assert all(np.isfinite(each).all() for each in gradients)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_hidden_key_has_no_effect_whatever_it_holds(seed):
+    rng = np.random.default_rng(seed)
+    query, key, value = random_problem(rng)
+    keep, bad = rng.random((query.shape[2], key.shape[2])) < 0.6, rng.integers(key.shape[2])
+    keep[:, bad - 1] = True
+    masks = keep, *(np.where(keep, 0.5, low).astype(FLOAT32) for low in (-np.inf, LOWEST)), None
+    mask = masks[seed % 4]
+    sees = (np.tri(*keep.shape, dtype=bool) if mask is None else keep)[:, bad]
+
+    def results():
+        operands = query, key, value, mask, mask is None, 0.3
+        out, logsumexp = attention(*operands)
+        return out, attention_backward(np.ones_like(out), *operands, out, logsumexp)[0]
+
+    expected, number = results(), rng.choice([np.nan, np.inf])
+    value[:, :, bad] = number
+    if rng.random() < 0.5:
+        key[:, :, bad] = number
+    for found, wanted in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(found[:, :, ~sees], wanted[:, :, ~sees], atol=2e-5)
+        assert not np.isfinite(found[:, :, sees]).any()

@@ -53,9 +53,21 @@ class _Backward(Worker):
             scratch(type, (KEY_BLOCK + FEWEST_ROWS) * tile.width), tile.width
         )
         self.of_queries = scratch(type, capacity * self.depth)
+        self.finite_keys = Matrix.of_rows(zeroed(type, KEY_BLOCK * self.depth), self.depth)
         self.key_rows = problem.keys + FEWEST_ROWS
         self.of_keys = Matrix.of_rows(scratch(type, self.key_rows * width), width)
         self.of_values = Matrix.of_rows(scratch(type, self.key_rows * value_width), value_width)
+
+    def pack(self, keys: Matrix, values: Matrix, count: Value) -> None:
+        """Numbers that are not finite become zeros, so that a weight of zero hides them.
+
+        They still reach a query that sees them, through its scores and its output.
+        """
+        super().pack(keys, values, count)
+        for target, source in ((self.finite_keys, self.keys), (self.values, self.values)):
+            for place in loop(0, count * source.row_stride, self.tile.lanes):
+                numbers = (source.data + place).load(self.tile.lanes)
+                (target.data + place).store(select(abs(numbers) < inf, numbers, 0))
 
     def start_head(self) -> None:
         for sums in (self.of_keys, self.of_values):
@@ -113,7 +125,8 @@ class _Backward(Worker):
         copy_block(Matrix.of_rows(self.peaks, 0), logsumexp, index(1), task.length)
         is_usable = Var(True)
         for query in loop(task.length):
-            is_usable.value &= abs(self.peaks[query]) < _LARGEST_USABLE_LOGSUMEXP
+            # A NaN would only come out again.
+            is_usable.value &= ~(abs(self.peaks[query]) >= _LARGEST_USABLE_LOGSUMEXP)
         with when(~is_usable.value):
             self.start_softmax(task)
         return is_usable.value
@@ -140,7 +153,7 @@ class _Backward(Worker):
             return old
 
         keys, sums = (
-            self.keys.starting_at(span.first),
+            self.finite_keys.starting_at(span.first),
             self.panel(self.of_queries, offset, self.depth),
         )
         tile.multiply(sums, keys.transposed(), slopes, problem.features, span.length, keep)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from opweave.kernels.attention.mending import Mender
 from opweave.kernels.attention.problem import Problem, head_of, stage_mask
 from opweave.kernels.attention.tiles import fill, prefetch_rows
 from opweave.kernels.matmul.packing import Matrix, copy_block, index, padded
@@ -65,6 +66,7 @@ class _Decoder:
             Matrix.of_rows(scratch(problem.type, self.rows * width), width)
             for width in (padded(size, problem.lanes) for size in sizes)
         )
+        self.mender = Mender(problem)
 
     def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:
         """Each row, with its head counted from the first, and its query."""
@@ -90,6 +92,7 @@ class _Decoder:
             copy_block(
                 target, self.sums.starting_at(head * problem.queries), *problem.out.shape[2:]
             )
+            self.mender.mend(batch, first_head + head, index(0), problem.queries)
 
     def _load_mask(self, batch: Value, first_head: Value) -> Value:
         """Start the scores from the mask. Count the keys, less a hidden end as of a fixed cache."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
+from opweave.kernels.attention.mending import Mender
 from opweave.kernels.attention.problem import Problem, head_of, row_of
 from opweave.kernels.attention.tiles import Tile, fill
 from opweave.kernels.attention.worker import Span, Task, Worker
@@ -34,6 +35,7 @@ class _Forward(Worker):
     def __init__(self, problem: Problem, tile: Tile, capacity: Value) -> None:
         super().__init__(problem, tile, capacity)
         self.sums = scratch(tile.type, capacity * self.value_depth)
+        self.mender = Mender(problem)
 
     def run(self, task: Task) -> None:
         problem = self.problem
@@ -48,6 +50,7 @@ class _Forward(Worker):
                     pending.value |= self.peaks[query] < problem.ordinary
                 threshold.value = -inf
         self._store_results(task)
+        self.mender.mend(*task)
 
     def _attend(self, task: Task, threshold: Value) -> None:
         tile = self.tile

@@ -41,7 +41,7 @@ class Span(NamedTuple):
     """The `length` keys from `first` on, in the block at `block`, that a panel of queries sees.
 
     The panel starts `offset` queries into the task. Bit n of `biased` says whether the nth
-    vector of the rows of `bias`, the mask, holds anything but zeros.
+    vector of the rows of `bias`, the mask, holds anything but zeros. At `threshold` it hides a key.
     """
 
     offset: Value
@@ -50,6 +50,7 @@ class Span(NamedTuple):
     length: Value
     bias: Matrix | None
     biased: Value
+    threshold: Value
 
 
 class Worker:
@@ -104,18 +105,20 @@ class Worker:
             for offset, rows in self.panels(task):
                 seen = problem.visible_keys(task.first + offset + rows) - block
                 zero = index(0)
-                span = Span(offset, block, zero, math.minimum(seen, KEY_BLOCK), None, zero)
-                span = self._masked(task, span, rows, threshold)
+                length = math.minimum(seen, KEY_BLOCK)
+                span = Span(offset, block, zero, length, None, zero, threshold)
+                span = self._masked(task, span, rows)
                 with when(span.length > 0):
                     with when(~is_packed.value):
                         count = math.minimum(visible - block, KEY_BLOCK)
-                        copy_block(self.keys, keys.starting_at(block), count, problem.features)
-                        copy_block(
-                            self.values, values.starting_at(block), count, problem.value_features
-                        )
+                        self.pack(keys.starting_at(block), values.starting_at(block), count)
                         is_packed.value = True
                     self._prefetch(task, span, block + KEY_BLOCK >= visible)
                     yield span
+
+    def pack(self, keys: Matrix, values: Matrix, count: Value) -> None:
+        copy_block(self.keys, keys, count, self.problem.features)
+        copy_block(self.values, values, count, self.problem.value_features)
 
     def _prefetch(self, task: Task, span: Span, is_last: Value) -> None:
         """Fetch this panel's share of the next block, or of the next head's first one."""
@@ -131,7 +134,7 @@ class Worker:
                 rows = head_of(array, task.batch, head).starting_at(task.first + span.offset)
                 prefetch_rows(rows, width, array.shape[3], 2)
 
-    def _masked(self, task: Task, span: Span, rows: Value, threshold: Value) -> Span:
+    def _masked(self, task: Task, span: Span, rows: Value) -> Span:
         mask = self.problem.mask
         if mask is None:
             return span
@@ -148,7 +151,7 @@ class Worker:
         is_read_in_place = source.column_stride == 1
 
         def survey(matrix: Matrix) -> None:
-            results = survey_mask(matrix, rows, span.length, threshold)
+            results = survey_mask(matrix, rows, span.length, span.threshold)
             for variable, result in zip(found, results, strict=True):
                 variable.value = result
 
@@ -178,7 +181,8 @@ class Worker:
                     for key in loop(lanes):
                         place = scores.at(row + key)
                         pairs = zip(tile.load(place), tile.load(self.shifts.at(key)), strict=True)
-                        tile.store(place, [score + shift for score, shift in pairs])
+                        shifted = [select(y <= span.threshold, -inf, x + y) for x, y in pairs]
+                        tile.store(place, shifted)
         with when(problem.causal):
             lead = span.block + span.first - task.first - span.offset
             for row in loop(math.maximum(1 - lead, 0), span.length):
