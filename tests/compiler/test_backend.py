@@ -231,3 +231,10 @@ def test_operator_table(entry):
     run = compiled(lambda *operands: sample.run(operands), *sample.tensors())
     torch.manual_seed(0)  # as the fixture did before the eager call
     assert_agree(run(*sample.tensors()), expected, sample)
+
+
+@pytest.mark.parametrize("length", [3, 300, 30000])
+def test_a_mean_overflows_with_its_sum_at_every_size(length):
+    x = torch.tensor([0, 3e38, 3e38]).repeat(2, length // 3)
+    assert x.mean(1).isinf().all()
+    assert kernels_of(lambda x: (x.mean(1), x.mean(), x.mean(0)), x)

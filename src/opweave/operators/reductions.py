@@ -81,6 +81,8 @@ def mean(element: dtypes.dtype, dtype: dtypes.dtype | None) -> dtypes.dtype:
 @mean.kernel
 def _(x: Array, dims: Shape, result: dtypes.dtype, dtype: dtypes.dtype | None) -> Any:
     totals = _total(x, dims, result, dtype and dtypes.accumulator(dtype))
+    # Some sizes are summed in double precision. A sum must overflow at those as at all others.
+    totals = totals.astype(dtypes.accumulator(result).numpy, copy=False)
     return totals / (x.size // (totals.size or 1))
 
 
