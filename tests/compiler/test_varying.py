@@ -5,7 +5,7 @@ import opweave.nn.functional as F
 from opweave.compiler.backend import compile_graph
 from opweave.compiler.varying import Variation
 from opweave.core.symbolic import Symbol
-from tests.compiler.graphs import assert_same
+from tests.compiler.graphs import Model, assert_same
 
 
 def compiled(function, **options):
@@ -122,3 +122,16 @@ def test_prepared_weights_serve_every_size_and_so_does_their_fallback():
             assert_same(run(x), F.pad(model(x), (1, 0)).transpose(1, 2).softmax(-1))
             model[0].weight.mul_(0.9)
     assert sum(programs(graphs)) < 6
+
+
+def test_a_size_that_nests_in_every_layer_stays_in_one_graph():
+    class Shrinking(torch.nn.Module):
+        def forward(self, x):
+            for _ in range(250):
+                x = torch.nn.functional.pad(x[: x.shape[0] * 2 // 3], (0, 9)) + 1
+            return x
+
+    model = Model(Shrinking(), dynamic=True)
+    for size in (50, 41):
+        assert len(model.kernels(torch.ones(size))) >= 250
+    assert len(model.graphs) == 1

@@ -70,16 +70,19 @@ _INFIX = {
 # There is no lock: two threads that race can only miss a simplification.
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _LONGEST_TEXT = 2000
+# Higher trees are ordered by height first, since finding where two differ means walking down both.
+_LOW = 8
 
 
 class Expr:
     """An immutable operation on `args`, whose value has the type `kind`: int, float or bool."""
 
-    __slots__ = ("op", "args", "kind", "free_symbols", "key", "__weakref__")
+    __slots__ = ("op", "args", "kind", "free_symbols", "height", "key", "__weakref__")
     op: str
     args: tuple[Term, ...]
     kind: type
     free_symbols: frozenset[Symbol]
+    height: int
     key: tuple[Any, ...]
 
     def __new__(cls, op: str, args: tuple[Term, ...], kind: type) -> Expr:
@@ -88,7 +91,8 @@ class Expr:
             node = object.__new__(cls)
             node.op, node.args, node.kind = op, args, kind
             node.free_symbols = frozenset().union(*map(free_symbols, args))
-            node.key = (1, op, *map(sort_key, args))
+            node.height = 1 + max(map(height_of, args))
+            node.key = (1, max(node.height, _LOW), op, *map(sort_key, args))
             _INTERNED[identity] = node
         return node
 
@@ -109,7 +113,7 @@ class Symbol(Expr):
         key = (0, len(name), name, kind.__name__)
         if (symbol := _INTERNED.get(key)) is None:
             symbol = object.__new__(cls)
-            symbol.op, symbol.args, symbol.kind = "symbol", (), kind
+            symbol.op, symbol.args, symbol.kind, symbol.height = "symbol", (), kind, 0
             symbol.name, symbol.key, symbol.free_symbols = name, key, frozenset([symbol])
             _INTERNED[key] = symbol
         return symbol
@@ -149,6 +153,10 @@ def sort_key(term: Term) -> tuple[Any, ...]:
 
 def kind_of(term: Term) -> type:
     return term.kind if isinstance(term, Expr) else type(term)
+
+
+def height_of(term: Term) -> int:
+    return term.height if isinstance(term, Expr) else 0
 
 
 def free_symbols(term: Term) -> frozenset[Symbol]:

@@ -8,10 +8,13 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from opweave.core.symbolic.algebra import apply
-from opweave.core.symbolic.expr import Expr, Term, kind_of
+from opweave.core.symbolic.expr import Expr, Term, height_of, kind_of
 
 if TYPE_CHECKING:
     from opweave.core.symbolic.env import ShapeEnv
+
+# Each use of a formula walks all of it, by recursion. A higher one is fixed at its example value.
+MOST_NESTED = 200
 
 
 class SymNode:
@@ -88,7 +91,10 @@ def _computed(op: str, values: tuple[Any, ...]) -> Any:
         op == "pow" and not has_float and not expect_true(values[1] >= 0)
     ):
         terms = [apply("float", term) for term in terms]
-    return wrap(apply(op, *terms), env)
+    result = apply(op, *terms)
+    if height_of(result) > MOST_NESTED and env.hint(result) is not None:
+        return env.specialize(result)
+    return wrap(result, env)
 
 
 def _binary(op: str, *, reflected: bool = False, integers: bool = False) -> Callable[..., Any]:
