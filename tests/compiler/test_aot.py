@@ -229,3 +229,9 @@ def test_tracing_leaves_no_fake_in_the_autocast_cache():
     layer, x = torch.nn.Linear(2, 2), torch.ones(2, 2)
     with torch.no_grad(), torch.autocast("cpu"):
         assert traced(lambda x: layer(x), x)[0](x).tolist() == layer(x).tolist()
+
+
+@pytest.mark.parametrize("write", [lambda x: x.add_(1), lambda x: x.copy_(x.sin())])
+def test_a_write_to_an_expanded_tensor_is_the_programs_error_and_no_fault(write):
+    with pytest.raises(RuntimeError, match="more than one element"):
+        torch.compile(lambda x: write(x.cos().expand(2, 3)))(torch.ones(3))

@@ -30,6 +30,14 @@ def views(x, weight):
     return row, product, column, row.exp().sum() * column.square().sum() + product.sum()
 
 
+def nested_views(x, weight):
+    product = x * weight
+    turned, rows = product.t(), x[:, 1:]
+    column, corner = turned[1:].unbind()[1], rows[0]
+    middle = turned.sin() * corner.sum()
+    return column[:1], column, turned, corner, rows, middle, middle.sum() * column.exp().sum()
+
+
 def story(run, seed):
     """All that hooks, `retain_grad` and `grad` show of one call, with choices from a seed."""
     rng, seen = random.Random(seed), {}
@@ -57,7 +65,7 @@ def story(run, seed):
     return torch.autograd.grad(total, wanted, allow_unused=True, create_graph=again)
 
 
-@pytest.mark.parametrize("function", [chain, residual, views])
+@pytest.mark.parametrize("function", [chain, residual, views, nested_views])
 def test_gradients_pass_through_outputs(function):
     run = compiled(function, *[torch.ones(2, 3).double().requires_grad_() for _ in range(2)])
     for seed in range(60):
@@ -65,7 +73,9 @@ def test_gradients_pass_through_outputs(function):
     assert not run.kernels[0].startswith("eager")
 
 
-@pytest.mark.parametrize("function", [chain, residual, views, lambda x, w: ((x * w).tanh(),)])
+@pytest.mark.parametrize(
+    "function", [chain, residual, views, nested_views, lambda x, w: ((x * w).tanh(),)]
+)
 def test_second_gradients_pass_through_outputs(function):
     def second(run, first):
         leaves = [torch.linspace(-1, n, 6).double().view(2, 3).requires_grad_() for n in (1, 2)]

@@ -24,6 +24,7 @@ MATRICES = torch.eye(2), torch.full((2, 2), nan)
         (lambda x, i: i % (i - 7), INDICES),
         (lambda x, m: torch.linalg.cholesky(m), MATRICES),
         (lambda x, m: torch.linalg.svdvals(m), MATRICES),
+        (lambda x, m: F.binary_cross_entropy(m, m), MATRICES),
     ],
 )
 def test_an_unused_operator_still_raises(check, inputs, learns):

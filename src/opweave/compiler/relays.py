@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from opweave.autograd.engine import current_pass
 from opweave.autograd.nodes import Edge, Gradients, Node, edge_of, set_history
 from opweave.autograd.saved import freed_error
-from opweave.compiler.ir import UnsupportedGraphError
 from opweave.core.state import is_grad_enabled
 from opweave.core.tensor import Tensor
 
@@ -43,17 +42,9 @@ def find_tiers(points: Mapping[Point, Tensor]) -> list[Tier]:
             nodes.add(node)
             stack += [following for following, _ in node.next_functions]
     depths: dict[Node | None, int] = {None: 0}  # the most points on any path down from a node
-    views = {edge for edge, point in marked.items() if point.is_view}
-    shows_view: set[Node | None] = set()  # those with a path to a view past no result
     for node in sorted(nodes, key=lambda each: each._sequence):
         following = node.next_functions
         depths[node] = max((depths[edge[0]] + (edge in marked) for edge in following), default=0)
-        if any(
-            edge in views or (edge[0] in shows_view and edge not in marked) for edge in following
-        ):
-            shows_view.add(node)
-    if any(node in shows_view for node, _ in views):
-        raise UnsupportedGraphError("an output that requires grad is a view of another such view")
     by_depth: dict[int, list[Point]] = {}
     for edge, point in reversed(marked.items()):
         by_depth.setdefault(depths[edge[0]], []).append(point)
@@ -64,6 +55,22 @@ def find_tiers(points: Mapping[Point, Tensor]) -> list[Tier]:
             below = []
         below += level
     return tiers
+
+
+def find_parents(points: Mapping[Point, Tensor]) -> dict[int, int]:
+    """For each output that was made as a view of another such output, that one's position."""
+    marked = {edge_of(tensor): point for point, tensor in reversed(list(points.items()))}
+    parents = {}
+    for point, tensor in points.items():
+        node = tensor.grad_fn if point.is_view else None
+        while node is not None and node.next_functions:
+            if (below := marked.get(edge := node.next_functions[0])) is None:
+                node = edge[0]
+                continue
+            if below.is_view:
+                parents[point.position] = below.position
+            break
+    return parents
 
 
 def _is_watched(edge: Edge) -> bool:

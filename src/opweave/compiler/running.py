@@ -154,9 +154,12 @@ class Runner:
         unmade = dict(self._windows_at(values)) if self._windows[1] else {}
 
         def view_at(position: int) -> Any:
-            base, (layout, distance, detaches) = leaves[position], unmade.pop(position)
-            offset = base._offset + distance
-            leaves[position] = (base.detach() if detaches else base).as_strided(*layout, offset)
+            if position in unmade:
+                base, (layout, distance, detaches) = leaves[position], unmade.pop(position)
+                offset = base._offset + distance
+                if position in self.trace.parents:
+                    base = view_at(self.trace.parents[position])
+                leaves[position] = (base.detach() if detaches else base).as_strided(*layout, offset)
             return leaves[position]
 
         if tiers := self.trace.tiers:

@@ -18,7 +18,7 @@ from opweave.amp.autocast_mode import clear_autocast_cache
 from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.recomputing import split_needed
-from opweave.compiler.relays import Point, Tier, find_tiers
+from opweave.compiler.relays import Point, Tier, find_parents, find_tiers
 from opweave.compiler.selections import copies_would_show
 from opweave.compiler.unused import unused_checks
 from opweave.core import pytree
@@ -35,6 +35,7 @@ from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
 from opweave.fx.node import map_arg
 from opweave.native.locks import cached_property
+from opweave.operators.declare.primitive import check_writable
 from opweave.operators.strided import may_overlap
 
 
@@ -89,6 +90,7 @@ class Trace:
     backward: Pass | None = None
     sources: list[frozenset[int]] = field(default_factory=list)
     tiers: list[Tier] = field(default_factory=list)
+    parents: dict[int, int] = field(default_factory=dict)
     check_count: int = 0
 
 
@@ -157,6 +159,11 @@ def _refusing_errors() -> Iterator[None]:
         raise UnsupportedGraphError(str(error)) from error
 
 
+def _overlaps_itself(tensor: Tensor) -> bool:
+    """The gradient of a view of it could not tell apart the elements that coincide."""
+    return tensor._strides is not None and may_overlap(tensor._shape, tensor._strides)
+
+
 def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Output], list[Any]]:
     """Views of inputs, and of what other outputs show too, are made again after each run."""
     owners = {x.untyped_storage(): i for i, x in enumerate(inputs) if isinstance(x, Tensor)}
@@ -177,9 +184,7 @@ def _sort_outputs(leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[list[Ou
             _refuse(leaf._dtype is not source._dtype, "an output is a view with another dtype")
             is_own = leaf.requires_grad and leaf._base is not source
             _refuse(is_own, "an output shows an input's memory but has a history of its own")
-            # Its gradient could not tell apart the elements that coincide.
-            strides = source._strides if leaf.requires_grad and owner is not None else None
-            is_shared = strides and may_overlap(source._shape, strides)
+            is_shared = leaf.requires_grad and owner is not None and _overlaps_itself(source)
             _refuse(is_shared, "an output is a view of an input that overlaps itself")
         if owner is None and positions.setdefault(id(source), len(results)) == len(results):
             results.append(source)
@@ -224,6 +229,8 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
         keys, graph = state.keys, tracer.graph
         with _refusing_errors():
             leaves, structure = pytree.tree_flatten(gm.forward(*inputs))
+            for written in [each for node in graph.nodes for each in written_by(node)]:
+                check_writable(written.meta["val"])  # which only real kernels do
         _refuse((keys ^ state.keys) & ~GRAD_MODE, "the graph leaves a mode switched on or off")
         shown = [tracer.create_arg(each) for each in leaves]
         _check_inputs(graph, inputs, shown)
@@ -259,7 +266,9 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
             for position, (output, leaf) in enumerate(zip(outputs, leaves, strict=True)):
                 if output.window is not None and leaf.requires_grad:
                     points[Point(True, position)] = leaf
-            trace.tiers = find_tiers(points)
+            trace.tiers, trace.parents = find_tiers(points), find_parents(points)
+            overlaps = (_overlaps_itself(leaves[each]) for each in trace.parents.values())
+            _refuse(any(overlaps), "an output is a view of an output that overlaps itself")
             seeds = [_blank(meta_tensor(x._shape, x._dtype), mode) for x in roots]
             for position, (seed, root) in enumerate(zip(seeds, roots, strict=True)):
                 seed._keys = _blank(root, mode)._keys

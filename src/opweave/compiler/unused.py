@@ -12,7 +12,7 @@ from opweave.fx import Node
 from opweave.operators.declare.pointwise import Pointwise
 from opweave.operators.declare.view import View
 
-_CHECKS_FLOATS = ("linalg", "_linalg", "cholesky", "hist")
+_CHECKS_FLOATS = ("linalg", "_linalg", "cholesky", "hist", "binary_cross_entropy")
 _CHECKS_INTEGERS = ("div", "floor_divide", "_trunc_divide", "remainder", "fmod")
 _TAKES_ONLY_A_SHAPE = ("sym_", "new_", "empty_like", "full_like")
 
