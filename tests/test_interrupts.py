@@ -15,6 +15,7 @@ from opweave.autograd import anomaly, engine, forward_ad
 from opweave.core.dispatch.functional_mode import FunctionalTensorMode
 from opweave.core.state import state
 from opweave.fake import FakeTensorMode
+from opweave.fx._symbolic_trace import is_fx_tracing
 from opweave.fx.experimental.proxy_tensor import make_fx
 from opweave.nn.attention import SDPBackend, sdpa_kernel
 from opweave.overrides import TorchFunctionMode
@@ -30,7 +31,7 @@ def modes():
     found = {k: v.copy() if isinstance(v, list | dict) else v for k, v in vars(state).items()}
     found["mode_stacks"] = [mode for each in state.mode_stacks.values() for mode in each.modes]
     autocast = vars(autocast_mode._settings) | {"weights": None}
-    own = [*map(id, LAYER._parameters.values())]
+    own = [*map(id, LAYER._parameters.values())], nn.Module.__call__, is_fx_tracing()
     return found, autocast, anomaly.settings.enabled, engine._running.innermost, own
 
 
@@ -131,6 +132,7 @@ WORKS = {
     "vmap of grad": lambda x: func.vmap(func.grad(lambda row: row.sin().sum()))(x),
     "functional_call": lambda x: func.functional_call(LAYER, {"weight": x, "bias": x[0]}, x),
     "jvp": lambda x: func.jvp(torch.sin, (x,), (x,)),
+    "symbolic_trace": lambda x: torch.fx.symbolic_trace(LAYER),
     "make_fx": lambda x: make_fx(torch.sin, tracing_mode="fake")(x),
     "export": lambda x: torch.export.export(nn.ReLU(), (x,)),
     "compiled": lambda x: COMPILED(x).sum().backward(),

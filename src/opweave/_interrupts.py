@@ -18,6 +18,7 @@ from types import FrameType, ModuleType, TracebackType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Name = TypeVar("Name")
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
 Handler = Callable[[int, FrameType | None], object]
@@ -82,7 +83,7 @@ class Undo:
     def callback(self, step: Callable[..., object], *args: object) -> None:
         self._steps.append(functools.partial(step, *args))
 
-    def set_item(self, table: MutableMapping[str, Value], name: str, value: Value) -> None:
+    def set_item(self, table: MutableMapping[Name, Value], name: Name, value: Value) -> None:
         """Change an entry until the block ends."""
         if name in table:
             self.callback(table.__setitem__, name, table[name])

@@ -319,3 +319,8 @@ def test_a_conv1d_of_transformers_is_still_one():
             assert (each(x) - exact).norm() < 0.05 * exact.norm()
         assert torch.allclose(torch.compile(layer, fullgraph=True)(x), layer(x), atol=1e-4)
     """)
+
+
+def test_symbolic_tracing_keeps_quantized_layers_whole():
+    model = torch.quantize(Tied())
+    assert torch.equal(torch.fx.symbolic_trace(model)(IDS), model(IDS))

@@ -8,11 +8,11 @@ import inspect
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from opweave._interrupts import Undo
 from opweave.core import pytree
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.tensor import Tensor
@@ -31,7 +31,7 @@ _MISSING = object()
 _wrapped: dict[tuple[int, str], dict[str, Any]] = {}
 # Tracing patches what all threads share, so traces take turns.
 _turn = awaited_lock()
-_running: list[int] = []
+_running: dict[int, Tracer] = {}
 
 
 def is_fx_tracing() -> bool:
@@ -64,14 +64,6 @@ def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
     return record
 
 
-def _patch(undo: ExitStack, table: MutableMapping[str, Any], name: str, value: Any) -> None:
-    if name in table:
-        undo.callback(table.__setitem__, name, table[name])
-    else:
-        undo.callback(table.pop, name)
-    table[name] = value
-
-
 @has_side_effect
 def check_specialized(value: Any, expected: Any, name: str) -> None:
     """Refuse an argument that differs from the one that a graph was traced with."""
@@ -97,7 +89,7 @@ class Tracer(TracerBase):
         }
         self.root = Module()
         self._paths: dict[int, str] = {}
-        self._undo = ExitStack()
+        self._undo = Undo()
         self._searched: set[int] = set()
 
     def _set_root(self, root: Module) -> None:
@@ -127,7 +119,7 @@ class Tracer(TracerBase):
 
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         """Whether a call to `m` is one node. By default, so are those to `nn`'s own layers."""
-        is_built_in = type(m).__module__.startswith(("opweave.nn.", "torch.nn."))
+        is_built_in = type(m).__module__.startswith(("opweave.nn.", "opweave.ao.", "torch.nn."))
         return is_built_in and not isinstance(m, Sequential)
 
     def path_of_module(self, mod: Module) -> str:
@@ -153,7 +145,7 @@ class Tracer(TracerBase):
             self._searched.add(id(scope))
             for name, value in list(scope.items()):
                 if id(value) in self._autowrapped and not name.startswith("_"):
-                    _patch(self._undo, scope, name, _recorded(value))
+                    self._undo.set_item(scope, name, _recorded(value))
 
     def _patch_modules(self) -> None:
         thread, plain_call = threading.get_ident(), Module.__call__
@@ -175,7 +167,7 @@ class Tracer(TracerBase):
                             self.create_proxy, "get_attr", self._paths[id(tensor)], (), {}
                         )
                         proxy = stand_ins.setdefault(id(tensor), Deferred(self, make))
-                        _patch(self._undo, table, name, proxy)
+                        self._undo.set_item(table, name, proxy)
 
     def _argument(self, parameter: inspect.Parameter) -> Proxy:
         name, kind = parameter.name, parameter.kind
@@ -225,12 +217,11 @@ class Tracer(TracerBase):
         self._set_root(root if is_module else Module())
         self.graph, self._searched = Graph(), set()
         with _turn, self._undo:
-            _running.append(threading.get_ident())
-            self._undo.callback(_running.pop)
+            self._undo.set_item(_running, threading.get_ident(), self)
             self._patch_modules()
             for (_, name), scope in _wrapped.items():
                 if (found := scope.get(name, getattr(builtins, name, _MISSING))) is not _MISSING:
-                    _patch(self._undo, scope, name, _recorded(found))
+                    self._undo.set_item(scope, name, _recorded(found))
             for scope in (getattr(function, "__globals__", {}), *map(vars, self._autowrap_modules)):
                 self._autowrap(scope)
             result = self._run(function, concrete_args or {})
