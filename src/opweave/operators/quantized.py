@@ -154,13 +154,20 @@ def _dequantize(out: Spec, self: Tensor) -> Any:
     return out.realize(_real_values(self) if self.is_quantized else self._array.copy())
 
 
-@tensor_method
 @overridable
 def dequantize(input: Tensor) -> Tensor:
     """The values as float32. A tensor that has that dtype is returned itself."""
     # The operator's schema promises new memory, which tracers rely on.
     floats: Tensor = input if input.dtype is dtypes.float32 else aten.dequantize(input)
     return floats
+
+
+def _dequantize_method(self: Tensor) -> Tensor:
+    return dequantize(self)
+
+
+_dequantize_method.__name__ = "dequantize"
+tensor_method(overridable(_dequantize_method))
 
 
 @_operator("int_repr(Tensor self) -> Tensor", _stored)
