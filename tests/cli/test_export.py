@@ -41,20 +41,23 @@ assert type(got) is type(want) and got[1].get_seq_length() == 6
 torch.testing.assert_close(got.logits, want.logits)
 """
 QUANTIZED = """
-import pytest, safetensors.torch, torch, transformers
+import pytest, torch, transformers
 from opweave.cli.commands import run_command
 
 config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
 model, ids = torch.quantize(transformers.GPT2LMHeadModel(config).eval()), torch.tensor([[3, 7]])
 model.tie_weights()
-model.save_pretrained("int8")
+model.save_pretrained("rounded")
+again = type(model).from_pretrained("rounded", ignore_mismatched_sizes=True)
+torch.testing.assert_close(again(ids).logits, model(ids).logits, atol=1e-4, rtol=0)
+assert again.lm_head.weight is again.transformer.wte.weight
+assert torch.equal(torch.quantize(again).lm_head.weight_int8, model.lm_head.weight_int8)
+
+model.save_pretrained("int8", state_dict=model.state_dict())
 with pytest.raises(RuntimeError, match="mismatched_sizes"):
     type(model).from_pretrained("int8")
 with pytest.raises(SystemExit, match="did not load from int8"):
     run_command(["export", "int8"])
-again = torch.quantize(type(model)(config).eval())
-again.load_state_dict(safetensors.torch.load_file("int8/model.safetensors"), strict=False)
-assert torch.equal(again(ids).logits, model(ids).logits)
 
 type(model)(config).save_pretrained("part", state_dict={"other": torch.ones(1)})
 with pytest.raises(SystemExit, match="did not load from part"):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import pkgutil
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -32,6 +34,12 @@ def int8_linear(input: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
         input.reshape(leading.numel(), depth), weight, scales
     )
     return product.view(*leading, columns)
+
+
+def _is_saving_pretrained() -> bool:
+    """Hugging Face's libraries load such a folder into a float model, and offer a layer no hook."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_code.co_name == "save_pretrained" for frame, _ in frames)
 
 
 class _Int8Layer(Module):
@@ -81,8 +89,11 @@ class _Int8Layer(Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # Loaders forgive a missing weight, and leave a float model random. None forgives this size.
-        destination[f"{prefix}weight"] = self.weight_int8.new_empty(0)
+        destination[key := f"{prefix}weight"] = self.weight_int8.new_empty(0)
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        if _is_saving_pretrained():
+            destination[key] = self.weight.clone().contiguous()
+            del destination[f"{key}_int8"], destination[f"{key}_scale"]
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any

@@ -125,7 +125,7 @@ def _loaded(kind: Any, name: str) -> Any:
         model, report = kind.from_pretrained(
             name, dtype=dtypes.float32, trust_remote_code=False, output_loading_info=True
         )
-    except RuntimeError as error:  # as for a folder that was saved after `quantize`
+    except RuntimeError as error:  # as for weights of other sizes
         raise ValueError(f"{refusal}: {error}") from error
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"{refusal}: {len(missing)} are missing, such as {missing[0]}")

@@ -21,7 +21,7 @@ _BUSY_SECONDS, _SLEEP_SECONDS = 0.5, 0.0005
 
 
 class Work:
-    """`steps` yields the MPI requests that it waits for, and is given the status of the latest.
+    """`stages` yields the MPI requests that it waits for, and is given the status of the latest.
 
     `absent` names a rank that the requests lack.
     Works that share a `queue` run one at a time, so that all ranks call MPI in one order.
@@ -31,7 +31,7 @@ class Work:
         self,
         name: str,
         session: Session,
-        steps: Callable[[Any], Iterator[Sequence[Any]]],
+        stages: Callable[[Any], Iterator[Sequence[Any]]],
         queue: deque[Work],
         timeout: timedelta,
         absent: Callable[[], int | None],
@@ -42,7 +42,7 @@ class Work:
         self._requests: list[Any] = []
         self._is_over = False
         self._status = session.mpi.Status()
-        self._steps, self._queue = steps(self._status), queue
+        self._steps, self._queue = stages(self._status), queue
         self._error: Exception | None = None
         self._future: Future[list[Tensor]] | None = None
         session.pending[self] = None
