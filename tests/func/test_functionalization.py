@@ -40,3 +40,17 @@ def test_views_that_lead_back_do_not_make_later_writes_longer():
     short, long = traced(3), traced(12)
     assert len(long.graph.nodes) < 5 * len(short.graph.nodes)
     assert long(torch.ones(2, 3)).tolist() == program(torch.ones(2, 3), 12).tolist()
+
+
+@pytest.mark.parametrize("outer", [func.vmap, func.grad, func.functionalize])
+def test_inside_a_transform_only_arguments_that_overlap_are_refused(outer):
+    def reading(rows, call):
+        def run(x):
+            y = x * 1
+            return call(lambda a, b: (a.add_(1), b * 2)[1].sum())(y[:2], y[rows]) + y.sum()
+
+        return outer(run)(torch.ones(4, 4))
+
+    assert torch.equal(reading(slice(2, 4), func.functionalize), reading(slice(2, 4), lambda f: f))
+    with pytest.raises(NotImplementedError, match="overlaps"):
+        reading(slice(1, 3), func.functionalize)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -295,6 +295,29 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
     return np.shares_memory(addresses(first), addresses(second))
 
 
+def _memory_id(tensor: Tensor) -> int:
+    if isinstance(tensor, FunctionalTensor):
+        return id(tensor._memory)
+    if isinstance(tensor, Wrapper):
+        return _memory_id(tensor._inner)
+    return id(tensor if tensor._storage is None else tensor._storage)
+
+
+def _refuse_unshared(written: Sequence[Tensor], arguments: Iterable[Tensor]) -> None:
+    """An outer transform's tensors have no storage through which a write could be shared."""
+    by_memory: dict[int, list[Tensor]] = {}
+    for each in arguments:
+        if isinstance(each, Wrapper):
+            by_memory.setdefault(_memory_id(each), []).append(each)
+    for target in written:
+        for other in by_memory.get(_memory_id(target), ()):
+            if other is not target and _overlap(target, other):
+                raise NotImplementedError(
+                    "inside another transform, functionalize can't write to an argument that "
+                    "overlaps another: pass their base, and take the views inside the function"
+                )
+
+
 def _as_tuple(result: Any, count: int) -> Sequence[Any]:
     return (result,) if count == 1 else result or ()
 
@@ -325,6 +348,7 @@ def _functionalized(
             for neighbours in on_storage.values():
                 neighbours.clear()
         result = pytree.tree_map_only(Tensor, surviving, result)
+        _refuse_unshared([x for x in wrappers if level.was_written(wrappers[x])], wrappers)
         for original, wrapper in wrappers.items():
             if level.was_written(wrapper):
                 if (value := wrapper._memory.value)._shape != original._shape:
