@@ -82,3 +82,35 @@ def test_rewritten_sizes_keep_their_values(seed):
 def test_the_pieces_of_a_size_add_up_to_it(layer, cut):
     size = layer(ShapeEnv().create_size(9), 2)
     assert statically_known_true(sliced(size, 0, cut) + sliced(size, cut, None) == size)
+
+
+def test_a_slice_that_fits_its_table_bounds_each_part_of_its_length():
+    env = ShapeEnv()
+    n, past = env.create_size(5, "n"), env.create_size(3, "past")
+    assert sym_min(n + past, 64) == n + past
+    assert [str(each.expr) for each in env.guards] == ["n + past <= 64"]
+    assert statically_known_true(sym_min(past, 64) == past)
+    assert not statically_known_true(past < 64)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_follows_from_clamps_and_sums_holds_wherever_the_guards_do(seed):
+    rng = random.Random(seed)
+
+    def question():
+        a, b, c = rng.choice([-1, 1]), rng.choice([-1, 0, 1, 2]), rng.randint(-3, 8)
+        clamp = rng.choice([sym_min, sym_max])
+        return rng.choice([
+            lambda n, m: clamp(a * n + b * m, c) == a * n + b * m,
+            lambda n, m: 2 * clamp(n, m + c) != 2 * n,
+            lambda n, m: clamp(n + m, c) == c,
+            lambda n, m: a * n + b * m <= c,
+            lambda n, m: a * n + b * m == c,
+        ])  # fmt: skip
+
+    env, questions = ShapeEnv(), [question() for _ in range(4)]
+    sizes = [env.create_size(rng.randrange(8), name) for name in "nm"]
+    answers = [bool(each(*sizes)) for each in questions]
+    for n, m in itertools.product(range(12), repeat=2):
+        is_alike = [each(n, m) for each in questions] == answers
+        assert env.check_guards({"n": n, "m": m}) == is_alike

@@ -7,6 +7,7 @@ written, since reordering it would change its rounding.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -228,6 +229,7 @@ def _round(op: str, value: Any) -> Term:
     return Expr(op, (value,), int)
 
 
+@functools.lru_cache(4096)
 def _integer_arithmetic(op: str, args: tuple[Any, ...]) -> Term:
     if op in ("add", "mul"):
         result = expand(args[0])

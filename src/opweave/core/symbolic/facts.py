@@ -276,7 +276,16 @@ class Facts:
             return node.op == "ne"
         if self._at_least(left, right) and self._at_least(right, left):
             return node.op == "eq"
-        return node
+        return self._unclamped(node)
+
+    def _unclamped(self, equation: Expr) -> Term:
+        """`a == min(a, b)`, which a slice of a table gives rise to, is `a <= b`."""
+        gap = collect(difference(*equation.args))
+        for op, order in ("max", "le"), ("min", "ge"):
+            if len(cases := _cases(op, gap)) == 2 and 0 in cases:
+                is_zero = apply(order, cases[cases[0] == 0], 0)
+                return self.simplify(is_zero if equation.op == "eq" else apply("not", is_zero))
+        return equation
 
     def restrict(self, term: Term, low: Number, high: Number) -> None:
         """Learn that `low <= term <= high`."""
@@ -305,6 +314,7 @@ class Facts:
             else:
                 low, high = {"eq": (0, 0), "ge": (0, inf), "le": (-inf, 0)}[condition.op]
                 self.restrict(gap, low, high)
+                self._bound_terms(expand(gap), low, high)
             if self.bounds(gap) == (0, 0):
                 self._solve(expand(gap), may_replace)
         elif condition.op == "eq":
@@ -312,6 +322,17 @@ class Facts:
             # Equality with zero leaves a float's sign open.
             if isinstance(symbol, Symbol) and type(value) is symbol.kind is float and value:
                 self._replace(symbol, value)
+
+    def _bound_terms(self, total: Polynomial, low: Number, high: Number) -> None:
+        """Neither of two sizes is more than their sum can be."""
+        variable = split_constant(total)[0]
+        for monomial, sign in variable.items() if 1 < len(variable) <= _MOST_REWRITTEN else ():
+            if len(monomial) == 1 and sign in (1, -1):
+                least, most = self.bounds(collect(add(total, {monomial: sign}, -1)))
+                term = collect({monomial: sign})
+                before = self.bounds(term)
+                if low - most > before[0] or high - least < before[1]:
+                    self.restrict(term, low - most, high - least)
 
     def _record(self, condition: Expr) -> None:
         opposite: Any = apply("not", condition)

@@ -64,8 +64,10 @@ class Region:
         """What follows from the conditions, or None if a contradiction does."""
         if not self._known:
             # The second pass lets each condition use the bounds that later ones give.
-            first = self._learn(self.ranges)
-            self._known.append(first and self._learn(_bounds(first, self.ranges)))
+            facts = self._learn(self.ranges)
+            if facts is not None and (ranges := _bounds(facts, self.ranges)) != self.ranges:
+                facts = self._learn(ranges)
+            self._known.append(facts)
         return self._known[0]
 
     def _learn(self, ranges: Mapping[Symbol, Interval]) -> Facts | None:
