@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from opweave.capture.collector import collector_paused
 from opweave.capture.guards import Check, on_error
 from opweave.capture.script import Script, listed
 from opweave.capture.values import is_a, is_constant
 from opweave.capture.witness import Unwatchable, Witness, is_supported
+from opweave.core.collector import collector_paused
 from opweave.native import Value, Var, array_arg, i64, kernel, loop, loop_while, require, when
 from opweave.native.arguments import list_arg
 from opweave.native.math import minimum

@@ -11,7 +11,6 @@ from opweave.capture import marks, modes
 from opweave.capture.bytecode.decoding import decode
 from opweave.capture.bytecode.frames import NULL, Frame
 from opweave.capture.bytecode.machine import Machine
-from opweave.capture.collector import collector_paused
 from opweave.capture.config import DEFAULT_STANCE, config
 from opweave.capture.errors import (
     BackendCompilerFailed,
@@ -23,6 +22,7 @@ from opweave.capture.segments import Segment, Settings, capture, values_of
 from opweave.capture.sites import Site, log
 from opweave.capture.skipping import run_frame
 from opweave.capture.tracer import TooLong
+from opweave.core.collector import collector_paused
 from opweave.native.locks import renewed_lock
 from opweave.nn.modules.module import Module
 

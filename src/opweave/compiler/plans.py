@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opweave.capture.collector import collector_paused
 from opweave.capture.guards import Check
 from opweave.compiler.program import below_autograd
 from opweave.compiler.sizes import Sizes
 from opweave.compiler.tracing import Pass
 from opweave.compiler.varying import Numbers, Variation
+from opweave.core.collector import collector_paused
 from opweave.core.symbolic import Symbol
 from opweave.native.locks import renewed_lock
 

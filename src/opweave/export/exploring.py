@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from opweave.core.collector import collector_paused
 from opweave.core.symbolic import Expr, Guard, Symbol
 from opweave.core.symbolic.algebra import apply
 from opweave.core.symbolic.regions import Point, Region
@@ -240,7 +241,7 @@ def explore(
     Where sizes can't be given a graph, the export fails unless `may_narrow` allows the axes at
     fault to have a smaller range, which the program then checks.
     """
-    with Conversions() as type_tests, Conversions() as conversions:
+    with collector_paused(), Conversions() as type_tests, Conversions() as conversions:
         type_tests.redirect_type_tests(subject.snapshot.functions if axes else ())
         while True:
             exploration = _Exploration(subject, axes, given, may_narrow, conversions)

@@ -20,6 +20,7 @@ from opweave.core.symbolic import Symbolic, SymBool
 from opweave.core.tensor import Tensor
 from opweave.export.decompositions import Expansion
 from opweave.export.questions import PathEnv
+from opweave.export.repeats import Repeats
 from opweave.fake import FakeTensorMode, unset_fake_temporarily
 from opweave.fake.layer import _remember
 from opweave.fake.tensor import fake_of
@@ -32,6 +33,8 @@ from opweave.fx.node import Node
 from opweave.nn.modules.module import Module
 
 _ORIGIN = ("location", "stack_trace", "nn_module_stack")
+_RUN_NODE, _MODULE_CALL = Interpreter.run_node.__code__, Module.__call__.__code__
+_ModuleStack = dict[str, tuple[str, str]]
 # Whether these give a view depends on the sizes.
 _COPYING_VIEWS = ("reshape", "contiguous")
 
@@ -43,6 +46,8 @@ class OriginTracer(PythonKeyTracer):
         super().__init__(fake_mode)
         modules = model.named_modules() if isinstance(model, Module) else ()
         self._module_paths = {id(module): path for path, module in modules}
+        # For each call of a module that was seen, so that the frames outside it are read once.
+        self._stacks: dict[FrameType, _ModuleStack] = {}
 
     def create_node(self, kind: str, *args: Any, **kwargs: Any) -> Node:
         node = super().create_node(kind, *args, **kwargs)
@@ -53,23 +58,28 @@ class OriginTracer(PythonKeyTracer):
     def _origin(self) -> dict[str, Any]:
         frame: FrameType | None = sys._getframe()
         origin: dict[str, Any] = {}
-        modules = []
+        calls: list[FrameType] = []
+        stack: _ModuleStack = {}
         while frame is not None:
             code = frame.f_code
-            if code is Interpreter.run_node.__code__ and "location" in frame.f_locals["n"].meta:
+            if code is _RUN_NODE and "location" in frame.f_locals["n"].meta:
                 return {key: frame.f_locals["n"].meta[key] for key in _ORIGIN}
-            if code is Module.__call__.__code__:
-                if (
-                    path := self._module_paths.get(id(module := frame.f_locals["self"]))
-                ) is not None:
-                    modules.append((path, (path, type(module).__qualname__)))
+            if code is _MODULE_CALL:
+                if origin and frame in self._stacks:
+                    stack = self._stacks[frame]
+                    break
+                calls.append(frame)
             elif not origin and str(frame.f_globals.get("__name__")).partition(".")[0] != "opweave":
                 origin["location"] = code.co_filename, frame.f_lineno
                 origin["stack_trace"] = (
                     f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
                 )
             frame = frame.f_back
-        origin["nn_module_stack"] = dict(reversed(modules))
+        for call in reversed(calls):
+            if (path := self._module_paths.get(id(module := call.f_locals["self"]))) is not None:
+                stack = stack | {path: (path, type(module).__qualname__)}
+            self._stacks[call] = stack
+        origin["nn_module_stack"] = dict(stack)
         return origin
 
 
@@ -78,9 +88,14 @@ class _Functionalizer(FunctionalizeInterpreter):
 
     inlines_functions = True
 
-    def __init__(self, expansion: Expansion, lift: Callable[[Any], Tensor] = lambda x: x) -> None:
+    def __init__(
+        self,
+        expansion: Expansion,
+        lift: Callable[[Any], Tensor] = lambda x: x,
+        repeats: Repeats | None = None,
+    ) -> None:
         super().__init__(keeps_composites=True)
-        self.expansion, self.lift = expansion, lift
+        self.expansion, self.lift, self.repeats = expansion, lift, repeats
         self.copies: list[tuple[Any, int]] = []
 
     def unwrap(self, tensor: Any) -> Tensor:
@@ -97,6 +112,9 @@ class _Functionalizer(FunctionalizeInterpreter):
         if op.is_view and self.owns(result) and self.owns(args[0]):
             self._note_copy(op, args[0], result)
         return result
+
+    def _call(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        return op.call(args) if self.repeats is None else self.repeats.call(op, args)
 
     def _note_copy(self, op: OpOverload, source: Any, result: Any) -> None:
         is_copy = result._memory is not source._memory and op._opname in _COPYING_VIEWS
@@ -187,8 +205,9 @@ class Recording:
             allow_non_fake_inputs=True, shape_env=env, static_shapes=True
         )
         self.env, self.tracer = env, OriginTracer(self.fake_mode, model)
-        self.level = _Functionalizer(expansion, self._lift)
         self._recorder = _Recorder(self.tracer, expansion)
+        repeats = Repeats(self._recorder, self.tracer, env)
+        self.level = _Functionalizer(expansion, self._lift, repeats)
         # By identity: the real tensor, its placeholder, and what stands for it in the trace.
         self.lifted: dict[int, tuple[Tensor, Node, Tensor]] = {}
         # Of those, the ones whose values the code may read. That excludes the `thawed` ones.

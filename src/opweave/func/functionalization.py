@@ -175,15 +175,19 @@ class FunctionalizeInterpreter(Interpreter):
             if any(map(self.owns, targets)):
                 raise RuntimeError(f"{op} writes to tensors both inside and outside functionalize")
             # What the function captured is not its own, so views of that and writes to it stay.
-            result = op.call(map_tensors(self.unwrap, args))
+            result = self._call(op, map_tensors(self.unwrap, args))
             is_captured = op.is_view and op._opname != "lift_fresh"
             return result if is_captured or targets else map_tensors(self.wrap, result)
+
+    def _call(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        """Hand a call on unwrapped tensors to the level below."""
+        return op.call(args)
 
     def _replay(self, source: Tensor, step: _Step) -> Tensor:
         op = step.op
         if self.copies_views and (packet := getattr(aten, f"{op._opname}_copy", None)):
             op = getattr(packet, op._overloadname)
-        return op.call((source, *step.args))
+        return self._call(op, (source, *step.args))
 
     def _view(self, result: FunctionalTensor, op: OpOverload, args: Sequence[Any]) -> Tensor:
         if not isinstance(op.declaration, View):

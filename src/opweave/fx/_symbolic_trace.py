@@ -5,10 +5,12 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
+import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -89,11 +91,13 @@ class Tracer(TracerBase):
         }
         self.root = Module()
         self._paths: dict[int, str] = {}
+        self._indices = defaultdict[str, Iterator[int]](itertools.count)
         self._undo = Undo()
         self._searched: set[int] = set()
 
     def _set_root(self, root: Module) -> None:
         self.root, self._paths = root, {}
+        self._indices.clear()
         for path, module in root.named_modules():
             self._paths[id(module)] = path
             members = {**vars(module), **module._buffers, **module._parameters}
@@ -104,8 +108,7 @@ class Tracer(TracerBase):
     def path_of(self, value: Any, prefix: str) -> str:
         """Where the root holds `value`, which is put there under a new name if it is nowhere."""
         if id(value) not in self._paths:
-            count = len(vars(self.root))
-            names = (f"{prefix}{index}" for index in range(count + 1))
+            names = (f"{prefix}{index}" for index in self._indices[prefix])
             name = self._paths[id(value)] = next(n for n in names if not hasattr(self.root, n))
             vars(self.root)[name] = value
         return self._paths[id(value)]

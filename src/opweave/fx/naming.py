@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import keyword
 import re
 from collections.abc import Iterable
@@ -20,6 +21,14 @@ def is_plain_name(name: Any) -> bool:
     return is_word and not keyword.iskeyword(name) and name != "__debug__"
 
 
+@functools.lru_cache(1024)
+def _identifier(wanted: str) -> tuple[str, str]:
+    """An identifier that resembles `wanted`, and the same without a number at its end."""
+    name = re.sub(r"[^0-9a-zA-Z_]+", "_", wanted) or "_unnamed"
+    name = f"_{name}" if name[0].isdigit() else name
+    return name, re.sub(r"(?<=.)_\d+$", "", name)
+
+
 class Namespace:
     """Hands out distinct identifiers that resemble the names asked for."""
 
@@ -28,9 +37,7 @@ class Namespace:
         self._counts: dict[str, int] = {}
 
     def create_name(self, wanted: str) -> str:
-        name = re.sub(r"[^0-9a-zA-Z_]+", "_", wanted) or "_unnamed"
-        name = f"_{name}" if name[0].isdigit() else name
-        stem = re.sub(r"(?<=.)_\d+$", "", name)
+        name, stem = _identifier(wanted)
         while name in self._taken or name in _RESERVED:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"

@@ -46,7 +46,7 @@ def has_side_effect(fn: Function) -> Function:
 
 def map_aggregate(a: Argument, fn: Callable[[Any], Any]) -> Argument:
     """`a` with `fn` applied to each value in its tuples, lists, dicts and slices."""
-    if a is None or type(a) is int or type(a) is Node:  # by far the most common
+    if a is None or type(a) is int or type(a) is Node or isinstance(a, Tensor):  # the most common
         return fn(a)
     if isinstance(a, tuple):
         items = [map_aggregate(item, fn) for item in a]

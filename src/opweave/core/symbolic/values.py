@@ -70,14 +70,21 @@ def _number(value: Any) -> Term:
 
 def _compute(op: str, *values: Any) -> Any:
     """A model's layers repeat the same arithmetic on sizes, so its results are remembered."""
-    if len(values) == 2 and {type(values[0]), type(values[1])} <= _INTEGERS:
-        left, right = (x if type(x) is int else x.node.original for x in values)
-        env = _env_of(*values)
-        if (result := env.computed.get(key := (op, left, right))) is None:
-            result = _computed(op, values)
-            env.computed[key] = result
-        return result
-    return _computed(op, values)
+    a, b = values[0], values[-1]
+    if len(values) != 2 or type(a) not in _INTEGERS or type(b) not in _INTEGERS:
+        return _computed(op, values)
+    if type(a) is int:
+        env, key = b.node.shape_env, (op, a, b.node.original)
+    elif type(b) is int:
+        env, key = a.node.shape_env, (op, a.node.original, b)
+    elif (env := a.node.shape_env) is b.node.shape_env:
+        key = op, a.node.original, b.node.original
+    else:
+        return _computed(op, values)
+    if (result := env.computed.get(key)) is None:
+        result = _computed(op, values)
+        env.computed[key] = result
+    return result
 
 
 def _computed(op: str, values: tuple[Any, ...]) -> Any:
@@ -99,7 +106,7 @@ def _computed(op: str, values: tuple[Any, ...]) -> Any:
 
 def _binary(op: str, *, reflected: bool = False, integers: bool = False) -> Callable[..., Any]:
     def method(self: Symbolic, other: Any) -> Any:
-        accepted = (SymInt, SymBool, Integral) if integers else (Symbolic, int, Real)
+        accepted = (int, SymInt, SymBool, Integral) if integers else (int, Symbolic, Real)
         if not isinstance(other, accepted):
             return NotImplemented
         return _compute(op, other, self) if reflected else _compute(op, self, other)

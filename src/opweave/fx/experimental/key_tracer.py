@@ -19,6 +19,8 @@ from opweave.fx.experimental.sizes import SizeNodes
 from opweave.fx.graph import Graph
 from opweave.fx.node import Argument, Node, map_aggregate
 
+_LITERALS = frozenset((type(None), bool, int, float))
+
 
 class PythonKeyTracer(Tracer):
     """Builds a graph from calls on real or fake tensors. Each node gets a `meta["val"]`."""
@@ -111,6 +113,10 @@ class PythonKeyTracer(Tracer):
         return None
 
     def create_arg(self, a: Any) -> Argument:
+        if type(a) in _LITERALS:
+            return a
+        if type(a) is tuple or type(a) is list:
+            return type(a)([self.create_arg(each) for each in a])
         if isinstance(a, Symbolic):
             return self.sizes.node_for(a)
         if isinstance(a, Tensor):

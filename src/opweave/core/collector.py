@@ -1,4 +1,4 @@
-"""Holding Python's cycle collector off while a compilation makes its many small objects."""
+"""Holding Python's cycle collector off while a trace or a compiler makes its many small objects."""
 
 from __future__ import annotations
 
