@@ -70,3 +70,10 @@ def test_a_pointer_is_an_integer():
     assert type(pickle.loads(pickle.dumps(first))) is int and repr(first) == repr(int(first))
     assert torch.tensor([first]).item() == torch.full((), first).item() == first
     assert tensor.resize_(1000).numel() == 1000
+
+
+def test_a_slice_is_not_shared_apart_from_its_storage():
+    storage = torch.UntypedStorage([1, 2, 3])
+    with pytest.raises(RuntimeError, match="slice"):
+        storage[1:].share_memory_()
+    assert storage.share_memory_()[1:].share_memory_().is_shared()

@@ -26,8 +26,8 @@ def _send(storage: UntypedStorage) -> tuple[Any, ...]:
         if storage._shared is None and storage._is_held():
             # An error would stay in a queue's thread, and leave the receiver waiting.
             warnings.warn(
-                "a tensor is sent as a read-only copy, because a NumPy array or a DLPack consumer "
-                "holds its memory in place: call share_memory_() before numpy() to share it",
+                "a tensor is sent as a read-only copy, because a NumPy array, a DLPack consumer or "
+                "a storage's slice holds its memory in place: call share_memory_() first",
                 stacklevel=1,
             )
             return _read_only, (storage._bytes.tobytes(),)

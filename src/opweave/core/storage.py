@@ -271,8 +271,9 @@ class UntypedStorage:
             return int(self._data()[operator.index(index)])
         if index.step not in (None, 1):
             raise RuntimeError(f"a storage is sliced with step 1, not {index.step}")
-        part = self._held_by(Loan(), lambda: self._data()[index])
+        part = self._held_by(loan := Loan(), lambda: self._data()[index])
         storage = self._over(part, part.size, resizable=False, watch=self._watched())
+        storage._users.add(Link(loan, storage._users.discard))  # nor may the slice move away
         if self._shared is not None:
             file, start = self._shared
             storage._shared = file, start + index.indices(self._nbytes)[0]
