@@ -87,3 +87,27 @@ def test_a_write_to_a_cache_inside_a_try_stays_in_the_graph(caught):
     assert len(fast.graphs) == 1
     if caught == "IndexError":
         assert fast(torch.zeros(2), torch.tensor([5]), torch.ones(1)).tolist() == [1, 1]
+
+
+def shifted(table, row, index):
+    table[0] = table[1] + 1
+    table[1] = row
+    found = row[index]
+    table[2] += 1
+    return found
+
+
+def accumulated(table, row, index):
+    table[:2].add_(row)
+    table[3, 5:].mul_(2)
+    table[index] += 1
+    table[2] += 1
+
+
+@pytest.mark.parametrize("function", [shifted, accumulated])
+def test_an_error_finds_the_earlier_writes_to_a_large_input_done(function):
+    tables = torch.ones(2, 4, 5000).unbind()
+    for run, table in zip((function, torch.compile(function)), tables, strict=True):
+        with pytest.raises(IndexError):
+            run(table, torch.full((5000,), 5.0), torch.tensor([7000]))
+    assert tables[0].equal(tables[1])

@@ -20,8 +20,11 @@ def _values_read(item: Call | Patch) -> list[Any]:
     return [] if type(item) is Call and is_fill(item) else item.reads
 
 
-def _postponed(body: list[Any]) -> list[Any]:
-    """Each patch waits until it is needed, which lets the readers of its base go first."""
+def _postponed(body: list[Any], inputs: set[Buffer]) -> list[Any]:
+    """Each patch waits until it is needed, which lets the readers of its base go first.
+
+    A write to one of the `inputs` keeps its place, since the caller sees it after an error.
+    """
     ordered: list[Any] = []
     waiting: dict[Buffer, Patch] = {}
     for item in body:
@@ -29,7 +32,10 @@ def _postponed(body: list[Any]) -> list[Any]:
         for buffer in list(waiting) if acts else map(buffer_of, item.reads):
             if buffer in waiting:
                 ordered.append(waiting.pop(buffer))
-        if type(item) is Patch:
+        if type(item) is Patch and item.base.buffer in inputs and not item.is_copy:
+            inputs.add(item.out.buffer)
+            ordered.append(item)
+        elif type(item) is Patch:
             waiting[item.out.buffer] = item
         else:
             ordered.append(item)
@@ -121,7 +127,8 @@ class _Writer:
 def overwrite(function: Function, updates: Mapping[int, int]) -> None:
     """`updates` says which outputs are the new values of which inputs."""
     if find_patches(function):
-        function.body = _postponed(function.body)
+        written = {buffer_of(function.inputs[source]) for source in updates.values()}
+        function.body = _postponed(function.body, written)
         writer = _Writer(function, updates)
         for time, item in enumerate(function.body):
             writer.add(item, time)

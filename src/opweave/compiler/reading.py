@@ -17,11 +17,12 @@ from opweave.compiler.ir import (
     span,
 )
 from opweave.compiler.sizes import Sizes
-from opweave.compiler.tracing import Pass, written_by
+from opweave.compiler.tracing import Pass
 from opweave.core import pytree
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
 from opweave.fx import Node
+from opweave.fx.node import written_by
 from opweave.operators.declare.spec import Spec
 
 

@@ -19,8 +19,7 @@ from opweave.autograd.gradients import grad
 from opweave.compiler.ir import UnsupportedGraphError
 from opweave.compiler.recomputing import split_needed
 from opweave.compiler.relays import Point, Tier, find_parents, find_tiers
-from opweave.compiler.selections import copies_would_show
-from opweave.compiler.unused import unused_checks
+from opweave.compiler.unused import may_raise, unused_checks
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.tags import Tag
@@ -33,7 +32,8 @@ from opweave.func.functionalization import FunctionalizeInterpreter
 from opweave.fx import Graph, GraphModule, Node
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import ProxyTorchDispatchMode
-from opweave.fx.node import map_arg
+from opweave.fx.experimental.selections import results_would_show, writes_would_show
+from opweave.fx.node import map_arg, written_by
 from opweave.native.locks import cached_property
 from opweave.operators.declare.primitive import check_writable
 from opweave.operators.strided import may_overlap
@@ -101,15 +101,6 @@ class _Joint(NamedTuple):
     forward: set[Node]
     results: list[Any]
     gradients: list[Any]
-
-
-def written_by(node: Node) -> list[Node]:
-    """The arguments that a node writes to."""
-    found: list[Node] = []
-    for place in getattr(node.target, "written", ()):
-        name = node.target._schema.arguments[place].name
-        map_arg(node.args[place] if place < len(node.args) else node.kwargs.get(name), found.append)
-    return found
 
 
 def _blank(model: Any, mode: FakeTensorMode) -> Any:
@@ -234,8 +225,9 @@ def _trace_eager(gm: GraphModule, inputs: list[Any], mode: FakeTensorMode) -> tu
         _refuse((keys ^ state.keys) & ~GRAD_MODE, "the graph leaves a mode switched on or off")
         shown = [tracer.create_arg(each) for each in leaves]
         _check_inputs(graph, inputs, shown)
+        traced = list(graph.nodes), [each for each in shown if type(each) is Node]
         _refuse(
-            copies_would_show([*graph.nodes], [x for x in shown if type(x) is Node], written_by),
+            writes_would_show(*traced) or results_would_show(*traced),
             "a view that a tensor selects is returned, or its memory is written to",
         )
         outputs, results = _sort_outputs(leaves, inputs)
@@ -291,10 +283,18 @@ def _functionalized(trace: Trace, joint: _Joint, mode: FakeTensorMode) -> _Joint
     placeholders = [node for node in nodes if node.op == "placeholder"]
     inputs = [_blank(node.meta["val"], mode) for node in placeholders]
     values = dict(zip(placeholders, level.wrap_tensors(inputs), strict=True))
+    updates = [placeholders[position] for position in trace.written]
+    owners = {node.meta["val"].untyped_storage(): values[node] for node in updates}
 
     def run(chosen: Sequence[Node], wanted: Sequence[Any]) -> list[Any]:
+        waiting: dict[Any, Tensor] = {}  # inputs that a write to a view has yet to reach
         with level:
             for node in chosen:
+                if waiting and may_raise(node):  # an error must find the earlier writes done
+                    level.unwrap_tensors(list(waiting.values()))
+                    waiting.clear()
+                for storage in (x.meta["val"].untyped_storage() for x in written_by(node)):
+                    waiting |= {storage: owners[storage]} if storage in owners else {}
                 if node.op == "get_attr":
                     values[node] = operator.attrgetter(node.target)(joint.tracer.root)
                 elif node.op != "placeholder":
@@ -304,7 +304,6 @@ def _functionalized(trace: Trace, joint: _Joint, mode: FakeTensorMode) -> _Joint
         return [tracer.create_arg(each) for each in results]
 
     with _recording(mode, inputs) as tracer, changed_keys(drop=GRAD_MODE, exclude=AUTOCAST):
-        updates = [placeholders[position] for position in trace.written]
         results = run([node for node in nodes if node in joint.forward], joint.results + updates)
         forward = set(tracer.graph.nodes)
         gradients = run([node for node in nodes if node not in joint.forward], joint.gradients)

@@ -21,7 +21,7 @@ def _name(node: Node) -> str:
     return node.target._opname if isinstance(node.target, OpOverload) else ""
 
 
-def _may_raise(node: Node) -> bool:
+def may_raise(node: Node) -> bool:
     if not isinstance(node.target, OpOverload):
         return False
     declaration, name = getattr(node.target, "declaration", None), _name(node)
@@ -43,7 +43,7 @@ def unused_checks(nodes: Sequence[Node], results: Sequence[Any]) -> list[Node]:
     read, found = {each for each in results if isinstance(each, Node)}, list[Node]()
     for node in reversed(nodes):
         if node not in read and not node.is_impure():
-            if not _may_raise(node):
+            if not may_raise(node):
                 continue
             found.append(node)
         read.update(node.all_input_nodes[_name(node).startswith(_TAKES_ONLY_A_SHAPE) :])

@@ -262,3 +262,12 @@ def fetch(root: Any, path: str) -> Any:
         except AttributeError:
             raise RuntimeError(f"the graph refers to {path!r}, but {name!r} is missing") from None
     return root
+
+
+def written_by(node: Node) -> list[Node]:
+    """The arguments that a node writes to."""
+    found: list[Node] = []
+    for place in getattr(node.target, "written", ()):
+        name = node.target._schema.arguments[place].name
+        map_arg(node.args[place] if place < len(node.args) else node.kwargs.get(name), found.append)
+    return found

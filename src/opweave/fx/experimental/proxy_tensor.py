@@ -21,6 +21,7 @@ from opweave.fake import FakeTensorMode, detect_fake_mode
 from opweave.fx.codegen import TreeSignature
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
 from opweave.fx.experimental.proxy_mode import Decompositions, ProxyTorchDispatchMode
+from opweave.fx.experimental.selections import check_selections
 from opweave.fx.graph_module import GraphModule
 from opweave.nn.modules.module import Module
 
@@ -119,6 +120,7 @@ def make_fx(
         if not (all(each.is_leaf() for each in in_spec.children()) and _is_literal(out_spec)):
             tracer.graph.trees, result = TreeSignature(tuple(names), in_spec, out_spec), outputs
         tracer.graph.output(tracer.create_arg(result))
+        check_selections(tracer.graph)
         module = GraphModule(tracer.root, tracer.graph, getattr(f, "__name__", type(f).__name__))
         if mode.tracing_mode != "real":
             module.shape_env = fake_mode.shape_env

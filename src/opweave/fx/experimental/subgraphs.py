@@ -21,6 +21,7 @@ from opweave.core.tensor import Tensor, meta_tensor
 from opweave.fake import FakeTensorMode
 from opweave.fake.tensor import fake_of
 from opweave.fx.experimental.key_tracer import PythonKeyTracer
+from opweave.fx.experimental.selections import check_selections
 from opweave.fx.graph_module import GraphModule
 from opweave.fx.node import Node
 
@@ -136,6 +137,7 @@ def close(
                 )
             results.append(pytree.tree_map_only(Tensor, stand_ins.unwrap, result))
             tracer.graph.output(tracer.create_arg(results[-1]))
+            check_selections(tracer.graph)
         op.check(examples, results, *args)
     for place, tracer in zip(op.functions, tracers, strict=True):
         closed[place] = tracer.finish()
