@@ -207,3 +207,16 @@ def test_the_extra_loads_late_and_is_named_when_missing():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stderr.endswith("pip install onnx onnx-ir onnxruntime\n")
+
+
+def test_what_a_models_own_train_does_is_undone():
+    class Merging(torch.nn.Linear):
+        def train(self, mode=True):
+            if mode != self.training:
+                self.weight.data += -1 if mode else 1
+            return super().train(mode)
+
+    model = torch.nn.Sequential(Merging(1, 1, bias=False), torch.nn.Dropout().eval())
+    torch.nn.init.zeros_(model[0].weight)
+    assert torch.onnx.export(model, torch.ones(1))(torch.ones(1))[0].item() == 1
+    assert model[0].weight.item() == 0 and [each.training for each in model] == [True, False]

@@ -63,3 +63,19 @@ def test_an_operator_of_another_domain_takes_its_sizes_from_forward():
 def test_a_bad_node_is_refused(symbolic, error):
     with pytest.raises(error):
         export(lambda x: function_with(symbolic).apply(x))
+
+
+def imports_a_helper(g, x):
+    from opweave.onnx.symbolic_opset9 import softmax
+
+    return softmax(g, x, 0)
+
+
+@pytest.mark.parametrize(
+    "symbolic", [imports_a_helper, lambda g, x: torch.onnx.symbolic_helper._get_tensor_rank(x)]
+)
+def test_forward_is_traced_where_symbolic_needs_torchscript(symbolic):
+    function = function_with(symbolic, lambda x: x * 2)
+    assert export(lambda x: function.apply(x))(torch.ones(1, 3))[0].tolist() == [[2, 2, 2]]
+    with pytest.raises(NotImplementedError, match="needs more than"):
+        export(lambda x: function.apply(x), dynamo=False)

@@ -238,3 +238,67 @@ def test_bfloat16_files_are_valid(opset):
 def test_random_integers_fill_a_wide_range():
     drawn = torch.onnx.export(lambda x: torch.randint_like(x, 2**30), x := torch.ones(999).int())(x)
     assert (drawn[0] % 8).unique().numel() == 8 and 2**29 < drawn[0].max() < 2**30
+
+
+def test_long_sums_along_a_dynamic_axis_are_exact():
+    def function(x):
+        x = x.unsqueeze(0)
+        return x.softmax(1), x.log_softmax(1), x @ x.t(), F.linear(x, x), F.linear(x[None], x)
+
+    program = torch.onnx.export(function, torch.ones(3), dynamic_axes={"x": [0]})
+    for x in (torch.full((size,), 0.1) for size in (5, 2**21)):
+        for found, expected in zip(program(x), function(x.double()), strict=True):
+            assert_close(found, expected.float(), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("opset", [14, 23])
+@pytest.mark.parametrize("mask", [None, torch.tensor([[True, False]]), torch.tensor([[0.0, 1]])])
+def test_attention_gives_zeros_for_a_row_of_minus_infinity(opset, mask):
+    def function(query, key, value):
+        return F.scaled_dot_product_attention(query, key, value, mask)
+
+    query = torch.tensor([[[[-inf, 0], [1, 2], [-1e30, 0], [nan, 0]]]])
+    check(
+        function,
+        query,
+        torch.tensor([[[[1e20, 1], [1e20, 2]]]]),
+        torch.ones(1, 1, 2, 2),
+        opset=opset,
+    )
+
+
+@pytest.mark.parametrize("corners", [False, True])
+def test_linear_resizing_spreads_no_infinity_by_a_weight_of_zero(corners):
+    x = torch.tensor([[1, inf, 2], [3, 4, -inf], [nan, 5, 6], [7, 8, 9]])[None, None]
+    check(partial(F.interpolate, size=(7, 5), mode="bilinear", align_corners=corners), x)
+
+
+def test_statistics_and_weighted_losses_do_not_overflow():
+    def function(x):
+        weights, classes = x[0, :, 0].abs(), torch.tensor([0, 1])
+        return (
+            torch.native_group_norm(x, None, None, 2, 2, 3, 1, 1e-5)[0],
+            F.batch_norm(x, None, None, training=True),
+            F.batch_norm(x, torch.zeros(2), torch.ones(2), training=True),
+            F.nll_loss(x[..., 0], classes, weights),
+        )
+
+    check(function, torch.arange(1.0, 13).view(2, 2, 3) * 1e25)
+
+
+def test_batch_norm_in_training_gives_its_running_statistics():
+    norm, x = torch.nn.BatchNorm1d(2), torch.randn(3, 5, 2)
+    program = torch.onnx.export(
+        norm, (x[0],), training=torch.onnx.TrainingMode.TRAINING, verify=True
+    )
+    names = [each.name for each in program.model.graph.outputs]
+    for batch in x:
+        found = dict(zip(names, program(batch), strict=True))
+        assert_close(found["output"], norm(batch))
+        assert_close(found["running_mean_out"], norm.running_mean)
+        assert_close(found["running_var_out"], norm.running_var)
+
+
+def test_a_size_rounded_to_digits_is_refused():
+    with pytest.raises(UnsupportedOperatorError, match="digits"):
+        check(lambda x: x * round(x.shape[0], -1), torch.ones(7), example=torch.ones(3))

@@ -93,7 +93,7 @@ def test_other_sizes(name, opset):
 def test_batch_norm_uses_the_batch_when_training():
     norm, x = nn.BatchNorm1d(2, momentum=0.25), torch.randn(5, 2)
     program = torch.onnx.export(norm, x, training=torch.onnx.TrainingMode.TRAINING)
-    node = program.model.graph[-1]
+    (node,) = (each for each in program.model.graph if each.op_type == "BatchNormalization")
     assert node.attributes["momentum"].value == 0.75 and norm.running_mean.tolist() == [0, 0]
     for _ in range(2):
         assert_close(program(x)[0], norm(x))

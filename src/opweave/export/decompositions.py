@@ -20,6 +20,10 @@ Table = Mapping[OpOverload, Callable[..., Any]]
 _HIDDEN_WRITERS = ("aten::batch_norm", "aten::native_batch_norm", "aten::instance_norm")
 
 
+def writes_statistics(op: OpOverload, args: Sequence[Any]) -> bool:
+    return op.name() in _HIDDEN_WRITERS and args[5] and args[3] is not None
+
+
 class WholeCall:
     """The target of a node for a call of an `autograd.Function`, with its fixed arguments."""
 
@@ -45,7 +49,10 @@ class WholeCall:
         return tuple(pytree.tree_leaves(self.function.apply(*self.arguments(operands))))
 
     def describe(self, operands: Sequence[Any], env: ShapeEnv, forward: Callable[[], Any]) -> Any:
-        """Tensors with the sizes and dtypes of the results. `forward` traces the function."""
+        """Tensors with the sizes and dtypes of the results. `forward` traces the function.
+
+        `NotImplemented` asks for that trace in place of the whole call.
+        """
         raise NotImplementedError
 
 
@@ -65,9 +72,7 @@ class Expansion:
         if rule := self.table.get(op):
             positional, keywords = split_arguments(op._schema, args)
             return rule(*positional, **keywords)
-        if op.name() in _HIDDEN_WRITERS and args[5] and args[3] is not None:
-            return op.declaration.body(*args)
-        return NotImplemented
+        return op.declaration.body(*args) if writes_statistics(op, args) else NotImplemented
 
     def whole(self, function: type[Function], args: Sequence[Any]) -> WholeCall | None:
         """What to record for a call of a function, or None to trace its `forward`."""

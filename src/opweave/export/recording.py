@@ -18,7 +18,7 @@ from opweave.core.keys import AUTOCAST, SIGNS, Key, effective
 from opweave.core.state import state
 from opweave.core.symbolic import Symbolic, SymBool
 from opweave.core.tensor import Tensor
-from opweave.export.decompositions import Expansion
+from opweave.export.decompositions import Expansion, writes_statistics
 from opweave.export.questions import PathEnv
 from opweave.export.repeats import Repeats
 from opweave.fake import FakeTensorMode, unset_fake_temporarily
@@ -108,7 +108,10 @@ class _Functionalizer(FunctionalizeInterpreter):
         args = map_tensors(self.lift, args)
         # A view must stay one until its writes are gone, so it is expanded further down.
         result = NotImplemented if op.is_view else self.expansion.expand(op, args)
-        result = super().process(op, args) if result is NotImplemented else result
+        if result is NotImplemented:
+            result = super().process(op, args)
+            if writes_statistics(op, args):  # the call is kept whole, which shows no write
+                op.declaration.body(*args)
         if op.is_view and self.owns(result) and self.owns(args[0]):
             self._note_copy(op, args[0], result)
         return result
@@ -132,7 +135,9 @@ class _Functionalizer(FunctionalizeInterpreter):
         operands = self.unwrap_tensors([x for x in leaves if isinstance(x, Tensor | Symbolic)])
         recorder = active_tracer()
         mode = recorder.tracer.fake_mode
-        leaves, spec = pytree.tree_flatten(call.describe(operands, mode.shape_env, forward))
+        if (described := call.describe(operands, mode.shape_env, forward)) is NotImplemented:
+            return forward()
+        leaves, spec = pytree.tree_flatten(described)
         fakes = tuple(fake_of(each, mode, Key.CPU.bit) for each in leaves)
         return spec.unflatten(
             self.wrap_tensors(recorder._record(call, operands, {}, lambda: fakes))

@@ -245,6 +245,8 @@ class Builder:
         return value.to(_KINDS[symbol.kind])
 
     def _computed(self, term: Expr, operands: list[Any]) -> Any:
+        if term.op == "round" and len(operands) > 1:
+            raise NotImplementedError(f"{term} rounds a size to some digits")
         kinds = {each.kind if isinstance(each, Expr) else type(each) for each in (term, *term.args)}
         dtype = _KINDS[float if float in kinds else int if int in kinds else bool]
         values = [self.tensor(each, dtype) for each in operands[term.op == "ite" :]]

@@ -62,6 +62,10 @@ def _in_mode(model: Any, training: TrainingMode) -> Iterator[None]:
             model.train(training is TrainingMode.TRAINING)
         yield
     finally:
+        # Parents first. A `train` of the model's own may have more to undo than the flag.
+        for module, was_training in before:
+            if module.training != was_training:
+                module.train(was_training)
         for module, was_training in before:
             module.training = was_training
 
@@ -193,7 +197,8 @@ def export(
     args = args if isinstance(args, tuple) else (args,)
     if not dynamo and kwargs is None and args and isinstance(args[-1], dict):
         args, kwargs = args[:-1], args[-1]
-    kwargs, dynamic_axes, expansion = kwargs or {}, dynamic_axes or {}, FunctionExpansion(opset)
+    kwargs, dynamic_axes = kwargs or {}, dynamic_axes or {}
+    expansion = FunctionExpansion(opset, requires_symbolic=not dynamo)
     with no_grad(), _in_mode(model, TrainingMode(training)):
         is_traced = isinstance(model, ExportedProgram)
         example = model._trace.example if is_traced else Example.of(model, args, kwargs)

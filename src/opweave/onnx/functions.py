@@ -158,9 +158,11 @@ def _attribute(key: str, value: Any) -> tuple[str, Any]:
 class SymbolicCall(WholeCall):
     """A call that is recorded whole, and that `symbolic` turns into nodes."""
 
-    def __init__(self, function: type[Function], args: Sequence[Any], opset: int) -> None:
+    def __init__(
+        self, function: type[Function], args: Sequence[Any], opset: int, *, is_required: bool
+    ) -> None:
         super().__init__(function, args)
-        self.opset = opset
+        self.opset, self.is_required = opset, is_required
 
     def _written(self, context: GraphContext, operands: Sequence[Any]) -> Any:
         wrapped = [Operand(x, x.shape) if isinstance(x, Value) else x for x in operands]
@@ -168,7 +170,12 @@ class SymbolicCall(WholeCall):
             return self.function.symbolic(  # type: ignore[attr-defined]
                 context, *self.arguments(wrapped)
             )
-        except ImportError as error:
+        except (ImportError, AttributeError) as error:
+            owner = getattr(getattr(error, "obj", None), "__name__", error.name)
+            if not str(owner).startswith(("torch.onnx", "opweave.onnx")):
+                raise
+            if not self.is_required:
+                return NotImplemented
             raise NotImplementedError(
                 f"{self.function.__name__}.symbolic needs more than g.op: {error}"
             ) from error
@@ -185,6 +192,8 @@ class SymbolicCall(WholeCall):
 
         with untraced():
             written = self._written(context, [*map(stand_in, operands)])
+        if written is NotImplemented:
+            return written
         results = list(written) if isinstance(written, tuple | list) else [written]
         is_known = all(x.sizes is not None and all(n is not None for n in x.sizes) for x in results)
         shown: list[Any] = [None] * len(results) if is_known else pytree.tree_leaves(forward())
@@ -227,5 +236,11 @@ class FunctionExpansion(OnnxExpansion):
 
     has_only_outputs = True
 
+    def __init__(self, opset: int, *, requires_symbolic: bool) -> None:
+        super().__init__(opset)
+        self.requires_symbolic = requires_symbolic
+
     def whole(self, function: type[Function], args: Sequence[Any]) -> WholeCall | None:
-        return SymbolicCall(function, args, self.opset) if hasattr(function, "symbolic") else None
+        if not hasattr(function, "symbolic"):
+            return None
+        return SymbolicCall(function, args, self.opset, is_required=self.requires_symbolic)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from math import copysign, inf, sqrt
@@ -18,6 +19,9 @@ from opweave.onnx.lowerings.creation import dropout
 from opweave.onnx.lowerings.shapes import is_same
 from opweave.onnx.registry import lowering
 from opweave.onnx.values import Value
+
+# Norms that are spelled out divide by a root.
+_NORMS = ("LayerNormalization", "RMSNormalization", "Sqrt")
 
 
 def _repeat_heads(graph: Builder, shared: Value, heads: int) -> Any:
@@ -73,6 +77,18 @@ def _scores(graph: Builder, query: Value, transposed_key: Value, scale: Any) -> 
     return graph.op("MatMul", query * copysign(root, scale), transposed_key * root)
 
 
+def _follows_a_norm(value: Value) -> bool:
+    """Then it stays far from infinity, and a search for that would cost a transformer 1 to 3%."""
+    pending, seen = deque([value]), set()
+    while pending:
+        if (node := pending.popleft().node) is not None and node not in seen:
+            if node.op_type in _NORMS:
+                return True
+            seen.add(node)
+            pending += (each for each in node.inputs if each is not None)
+    return False
+
+
 @lowering("scaled_dot_product_attention")
 def attend(
     graph: Builder, query: Value, key: Value, value: Value, mask: Value | None, *options: Any
@@ -109,12 +125,14 @@ def attend(
         out = spelled_out(lambda scores: softmax(scores if bias is None else scores + bias))
 
     def by_choosing(scores: Value) -> Any:
-        scores = math.where(_causal(graph, *sizes), scores, -inf)
+        scores = scores if mask is None or bias is None else scores + bias
+        scores = math.where(_causal(graph, *sizes), scores, -inf) if is_causal else scores
         attends = graph.reduce("ReduceMax", (scores != -inf).to(dtypes.int32), [last], True)
         return math.where(attends > 0, softmax(scores), 0)
 
-    if is_causal and mask is None:
-        # Adding the bias does not hide a later key that is not finite. Choosing does, more slowly.
-        is_finite = graph.has_finite("ReduceSum", out)
-        return graph.branch(is_finite, lambda: [out], lambda: [spelled_out(by_choosing)])[0]
+    # A row of -inf must give zeros, and adding a causal bias does not hide a later key that is not
+    # finite. Choosing does both, more slowly.
+    if (is_causal and mask is None) or not (_follows_a_norm(query) and _follows_a_norm(key)):
+        is_finite, quick = graph.has_finite("ReduceSum", out), out
+        out = graph.branch(is_finite, lambda: [quick], lambda: [spelled_out(by_choosing)])[0]
     return out if attends is None else out * attends

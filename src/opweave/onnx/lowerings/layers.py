@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -30,11 +32,21 @@ def per_axis(sizes: Shape, rank: int) -> list[int]:
     return [int(each) for each in sizes] * (rank if len(sizes) == 1 else 1)
 
 
+def _summing(graph: Builder, count: int, compute: Callable[..., Value], *operands: Value) -> Any:
+    """`compute`, whose sums have `count` terms, in float64 where they are long."""
+    first = operands[0]
+    if first.dtype.kind != "f" or first.dtype is dtypes.float64:
+        return compute(*operands)
+
+    def in_float64() -> list[Value]:
+        return [first.like(compute(*(each.to(dtypes.float64) for each in operands)))]
+
+    return graph.branch(count <= _LONGEST_IN_FLOAT32, lambda: [compute(*operands)], in_float64)[0]
+
+
 @lowering(*_PRODUCTS, when=lambda x, y: not is_float_dot(x, y))
 def _(graph: Builder, x: Value, y: Value) -> Any:
-    if x.dtype.kind == "f" and known(x.shape[-1] > _LONGEST_IN_FLOAT32):
-        x, y = x.to(dtypes.float64), y.to(dtypes.float64)
-    return graph.op("MatMul", x, y)
+    return _summing(graph, x.shape[-1], partial(graph.op, "MatMul"), x, y)
 
 
 @rewrite(*_PRODUCTS)
@@ -47,8 +59,10 @@ def _(x: Tensor, y: Tensor) -> Any:
 @lowering("linear")
 def _(graph: Builder, x: Value, weight: Value, bias: Value | None) -> Any:
     if x.ndim == weight.ndim == 2 and x.dtype.kind == "f":
-        return graph.op("Gemm", x, weight, *[bias][: bias is not None], transB=1)
-    product = graph.op("MatMul", x, graph.transpose(weight, range(weight.ndim)[::-1]))
+        gemm, rest = partial(graph.op, "Gemm", transB=1), [] if bias is None else [bias]
+        return _summing(graph, x.shape[-1], gemm, x, weight, *rest)
+    columns = graph.transpose(weight, range(weight.ndim)[::-1])
+    product = _summing(graph, x.shape[-1], partial(graph.op, "MatMul"), x, columns)
     return product if bias is None else product + bias
 
 
@@ -60,7 +74,8 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None) -> Any:
     ),
 )
 def _(graph: Builder, x: Value, first: Value, second: Value, beta: float, alpha: float) -> Any:
-    return graph.op("Gemm", first, second, *[x][: beta != 0], alpha=float(alpha), beta=float(beta))
+    gemm = partial(graph.op, "Gemm", alpha=float(alpha), beta=float(beta))
+    return _summing(graph, first.shape[-1], gemm, first, second, *[x][: beta != 0])
 
 
 @lowering("linalg_det")
@@ -92,19 +107,22 @@ def _(graph: Builder, x: Value, weight: Value, bias: Value | None, *options: Any
 @lowering("_softmax", when=lambda x, *_: x.ndim)
 def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
     dim = wrap_dim(dim, x.ndim)
-    dtype = dtypes.float64 if known(x.shape[dim] > _LONGEST_IN_FLOAT32) else graph.result._dtype
-    return graph.op("Softmax", x.to(dtype), axis=dim)
+    softmax = partial(graph.op, "Softmax", axis=dim)
+    return _summing(graph, x.shape[dim], softmax, x.to(graph.result._dtype))
 
 
-@lowering(
-    "_log_softmax",
-    when=lambda x, dim, _: (
-        # In float64, runtimes lose NaN.
-        x.ndim and x._dtype is not dtypes.float64 and not known(x._shape[dim] > _LONGEST_IN_FLOAT32)
-    ),
-)
+@lowering("_log_softmax", when=lambda x, *_: x.ndim)
 def _(graph: Builder, x: Value, dim: int, _: bool) -> Any:
-    return graph.op("LogSoftmax", x.to(graph.result._dtype), axis=wrap_dim(dim, x.ndim))
+    dim = wrap_dim(dim, x.ndim)
+
+    def log_softmax(scores: Value) -> Any:
+        if scores.dtype is not dtypes.float64:
+            return graph.op("LogSoftmax", scores, axis=dim)
+        # In float64, the runtime's operator loses NaN.
+        shifted = scores - graph.reduce("ReduceMax", scores, [dim], True)
+        return shifted - math.log(graph.reduce("ReduceSum", math.exp(shifted), [dim], True))
+
+    return _summing(graph, x.shape[dim], log_softmax, x.to(graph.result._dtype))
 
 
 def or_filled(graph: Builder, given: Value | None, number: int, x: Value, shape: Shape) -> Any:
@@ -211,5 +229,22 @@ def batch_norm(
         across = (graph.unsqueeze(each, *range(1, len(shape) - 1)) for each in operands)
         return [x.like(_scaled(unit, *across))]
 
-    is_short = not training or shape[0] * prod(shape[2:]) <= _LONGEST_IN_FLOAT32
-    return graph.branch(is_short, lambda: [result], in_float64)[0]
+    if not training:
+        return result
+    is_short = graph.tensor(shape[0] * prod(shape[2:]) <= _LONGEST_IN_FLOAT32, dtypes.bool)
+    fits = is_short & graph.has_finite("ReduceSumSquare", x)
+    return graph.branch(fits, lambda: [result], in_float64)[0]
+
+
+def _in_float64(name: str, x: Tensor, *args: Any) -> Any:
+    """As in eager calls, squares and weighted sums must not overflow where the result fits."""
+    if x._dtype is dtypes.float64:
+        return NotImplemented
+    op = getattr(aten, name).default
+    wide = [y.double() if isinstance(y, Tensor) and y._dtype.kind == "f" else y for y in (x, *args)]
+    specs = op.declaration.rule(x, *args)
+    return tuple(y.to(spec.dtype) for y, spec in zip(op(*wide), specs, strict=True))
+
+
+for _name in ("_batch_norm_by_batch", "native_group_norm", "nll_loss_forward"):
+    rewrite(f"{_name}.default")(partial(_in_float64, _name))

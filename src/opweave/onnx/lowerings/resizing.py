@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 from typing import Any
 
 from opweave.core import dtypes
@@ -39,9 +40,22 @@ def _resize(mode: str, graph: Builder, x: Value, sizes: Shape, *options: Any) ->
     else:
         places, attributes = "align_corners" if options[0] else "half_pixel", {"mode": mode}
     shape = graph.ints(graph.result._shape)
-    return graph.op(
-        "Resize", x, None, None, shape, coordinate_transformation_mode=places, **attributes
-    )
+
+    def resize(values: Value) -> Any:
+        options: Any = {"coordinate_transformation_mode": places, **attributes}
+        return graph.op("Resize", values, None, None, shape, **options)
+
+    def by_parts() -> list[Value]:
+        """An infinity or a NaN must not spread to where its weight is 0."""
+        result = resize(math.where(abs(x) < inf, x, 0))
+        for sign in (1, -1):
+            is_reached = resize(x.like(~(x * sign < inf))) > 0
+            result = result + math.where(is_reached, x.like(sign * inf), 0)
+        return [result]
+
+    if mode != "linear":
+        return resize(x)
+    return graph.branch(graph.has_finite("ReduceSum", x), lambda: [resize(x)], by_parts)[0]
 
 
 def _filter(mode: str, distance: Tensor, sharpness: float) -> Any:
