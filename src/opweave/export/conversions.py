@@ -15,7 +15,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Set
 from contextlib import ExitStack
-from types import CodeType, FrameType, FunctionType, SimpleNamespace
+from types import CellType, CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
 from opweave.core.symbolic import Symbolic, SymInt, sym_float, sym_int, sym_max, sym_min, sym_sqrt
@@ -53,10 +53,16 @@ def _isinstance(value: Any, kinds: Any, /) -> bool:
     )
 
 
+def _type(*args: Any, **kwargs: Any) -> Any:
+    is_symbolic = len(args) == 1 and isinstance(args[0], Symbolic)
+    return args[0].node.original.kind if is_symbolic else type(*args, **kwargs)
+
+
 _FIXING = frozenset(("len", "int", "float", "max", "min", "math"))
 _STAND_INS: dict[str, Any] = {
     "math": SimpleNamespace(sqrt=_conversion(math.sqrt, sym_sqrt)),
     "isinstance": _isinstance,
+    "type": _type,
     "len": _len,
     "int": _conversion(int, sym_int),
     "float": _conversion(float, sym_float),
@@ -120,6 +126,24 @@ def _redirected(code: CodeType, wanted: Iterable[str]) -> CodeType:
     return code.replace(co_code=bytes(text), co_names=tuple(names), co_consts=tuple(constants))
 
 
+def _members(scopes: list[dict[str, Any]]) -> list[FunctionType]:
+    """The functions that these modules hold, through their classes, decorators and closures."""
+    names = {scope.get("__name__") for scope in scopes}
+    pending, seen, found = [x for scope in scopes for x in scope.values()], set(), []
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if (kind := type(value)) is FunctionType:
+            found.append(value)
+            pending += value.__closure__ or ()
+        elif kind in (CellType, staticmethod, classmethod, property):
+            pending += gc.get_referents(value)
+        elif issubclass(kind, type) and value.__module__ in names:
+            pending += vars(value).values()
+    return found
+
+
 class Conversions(ExitStack):
     """Inside `with`, holds the modules that have been redirected."""
 
@@ -132,16 +156,18 @@ class Conversions(ExitStack):
         if not (scopes := [each.scope for each in sites - self._sites]):
             return False
         self._sites |= sites
-        for function in gc.get_referrers(*scopes):
+        # The collector knows of closures too, but of nothing from before a `gc.freeze()`.
+        for function in (*gc.get_referrers(*scopes), *_members(scopes)):
             if type(function) is FunctionType and Site(function.__globals__) in sites:
                 self._redirect(function, _STAND_INS.keys())
         return True
 
     def redirect_type_tests(self, functions: Iterable[FunctionType]) -> None:
-        """Let sizes pass for integers in these. No trace would notice `isinstance(size, int)`."""
+        """Let sizes pass for numbers in these. No trace would notice `isinstance(size, int)`."""
         for function in functions:
-            if {"isinstance", "int"} <= global_names(function.__code__):
-                self._redirect(function, {"isinstance"})
+            names = global_names(function.__code__)
+            if not names.isdisjoint(("int", "float", "bool", "Integral", "Real", "Number")):
+                self._redirect(function, names & {"isinstance", "type"})
 
     def _redirect(self, function: FunctionType, names: Set[str]) -> None:
         scope = function.__globals__

@@ -13,7 +13,7 @@ from opweave.core.symbolic import Symbol, SymInt
 from opweave.core.symbolic.regions import Point, Region
 from opweave.core.tensor import Tensor
 from opweave.export import trees
-from opweave.export.questions import PathEnv
+from opweave.export.python_uses import ModelEnv
 
 
 class ConstraintViolationError(RuntimeError):
@@ -173,7 +173,7 @@ class Sizes:
     """The symbols of the dynamic axes, for a trace at `point` or else at the example's sizes."""
 
     def __init__(self, axes: Sequence[Axis], point: Point | None = None) -> None:
-        self.axes, self.env = axes, PathEnv()
+        self.axes, self.env = axes, ModelEnv()
         self.of_axis: dict[tuple[int, int], Any] = {}
         # The axis that each symbol is read from.
         self.sources: dict[Symbol, Axis] = {}

@@ -14,7 +14,7 @@ from opweave.core.collector import collector_paused
 from opweave.core.symbolic import Expr, Guard, Symbol
 from opweave.core.symbolic.algebra import apply
 from opweave.core.symbolic.regions import Point, Region
-from opweave.export import decisions, joining
+from opweave.export import decisions, joining, later_calls
 from opweave.export.conversions import Conversions
 from opweave.export.decisions import Tree
 from opweave.export.dynamic_shapes import Axis, ConstraintViolationError, Dim, Sizes
@@ -202,12 +202,16 @@ class _Exploration:
         if path.unrecorded:
             second = self._record(path.sizes.point, is_second_call=True)[1]
             if isinstance(second, Path):
-                is_harmless = _agree(path, second, region, values_only=True)
+                later = later_calls.any_later_call(self.subject, path, second)
+                is_harmless = all(
+                    each is not None and _agree(path, each, region, values_only=True)
+                    for each in {second, later}
+                ) and not later_calls.remembers_sizes(self.subject, path)
             else:
                 is_harmless = is_refusal(second)
             if not is_harmless:
                 raise Unbounded(
-                    f"a call changes {', '.join(path.unrecorded)}, and the next call would compute "
+                    f"a call changes {', '.join(path.unrecorded)}, and a later call would compute "
                     "something else. A graph's state must be in tensors that exist before the "
                     "call and keep their sizes: register a buffer, or pass the state in and out"
                 )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
+import pickle
 import random
 import re
 import sys
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(each, Wrapper | Symbolic) or is_fake(each) for each in leaves)
 
 
-def _is_library(module: Any) -> bool:
+def is_library(module: Any) -> bool:
     package = str(module).partition(".")[0]
     return package in sys.stdlib_module_names or package in ("opweave", "torch", "numpy")
 
@@ -79,19 +80,30 @@ class Change(NamedTuple):
     new: Any
     path: str
 
+    @property
+    def place(self) -> Hashable:
+        return id(self.holder), self.key
+
+    @property
+    def had_entry(self) -> bool:
+        return self.old is not ABSENT
+
     def undo(self) -> None:
+        self.assign(self.old)
+
+    def assign(self, value: Any) -> None:
         holder, key = self.holder, self.key
         if isinstance(holder, dict | list | deque):
-            if self.old is not ABSENT:
-                holder[key] = self.old
+            if value is not ABSENT:
+                holder[key] = value
             elif isinstance(holder, dict):
                 holder.pop(key, None)  # it may have been reached, and so undone, twice
         else:
             kind: Any = type if isinstance(holder, type) else object
-            if self.old is ABSENT:
+            if value is ABSENT:
                 kind.__delattr__(holder, key)
             else:
-                kind.__setattr__(holder, key, self.old)
+                kind.__setattr__(holder, key, value)
 
 
 class _Saved(NamedTuple):
@@ -99,6 +111,35 @@ class _Saved(NamedTuple):
     contents: dict[Any, Any]
     path: str
     is_own: bool
+
+
+class _Opaque(NamedTuple):
+    """An object whose state is no Python container, with a copy of that."""
+
+    path: str
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]
+    state: Any
+
+    def has_changed(self) -> bool:
+        return pickle.dumps(self.read()) != pickle.dumps(self.state)
+
+
+def _opaque(value: Any, path: str) -> _Opaque | None:
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]
+    if type(value) is np.ndarray and value.flags.writeable and not value.dtype.hasobject:
+        read, write = value.copy, functools.partial(np.copyto, value)
+    elif value is random or type(value) is random.Random:
+        read, write = value.getstate, value.setstate
+    elif value is np.random or isinstance(value, np.random.RandomState):
+        read, write = value.get_state, value.set_state
+    elif isinstance(value, np.random.Generator):
+        read = functools.partial(getattr, value.bit_generator, "state")
+        write = functools.partial(setattr, value.bit_generator, "state")
+    else:
+        return None
+    return _Opaque(path, read, write, read())
 
 
 class Snapshot:
@@ -121,12 +162,15 @@ class Snapshot:
         # By identity: where each tensor is, and in how many places.
         self.paths: dict[int, str] = {}
         self.places = Counter[int]()
+        self._opaque = [x for each in (random, np.random) if (x := _opaque(each, each.__name__))]
+        # These can be neither read nor put back.
+        self._iterators: list[str] = []
         self._own, self._shared = deque([(model, "")]), deque[tuple[Any, str]]()
         self._own += ((each, "input") for each in inputs if not isinstance(each, Tensor))
         while pending := self._own or self._shared:
             value, path = pending.popleft()
             self._visit(value, path, pending is self._own or isinstance(value, Module))
-        self._random = random.getstate(), np.random.get_state(), default_generator.get_state()
+        self._random = default_generator.get_state()
 
     def _visit(self, value: Any, path: str, is_own: bool) -> None:
         if isinstance(value, Tensor):
@@ -153,7 +197,7 @@ class Snapshot:
         elif kind is FunctionType:
             self._visit_function(value)
         elif issubclass(kind, type):
-            if not _is_library(value.__module__):
+            if not is_library(value.__module__):
                 self._save(value, value.__name__, "_", False, methods=False)
                 self._shared += ((each, "") for each in value.__bases__)
         elif kind is not ModuleType:
@@ -166,7 +210,11 @@ class Snapshot:
                 if table := vars(value)[name]:
                     self._seen[id(table)] = table
                     self._save(table, path, ".", is_own)
-        elif _is_library(kind.__module__) and kind.__name__ != "SimpleNamespace":
+        elif is_library(kind.__module__) and kind.__name__ != "SimpleNamespace":
+            if is_own and (opaque := _opaque(value, path)):
+                self._opaque.append(opaque)
+            elif is_own and isinstance(value, Iterator):
+                self._iterators.append(path)
             return  # such as a queue or a logger, which other threads may be using
         elif _slots(kind):
             self._save(value, path, "_", is_own)
@@ -181,7 +229,7 @@ class Snapshot:
 
     def _visit_function(self, function: FunctionType) -> None:
         scope, code = function.__globals__, function.__code__
-        if _is_library(scope.get("__name__")):
+        if is_library(scope.get("__name__")):
             self._shared.append((getattr(function, "__wrapped__", None), ""))
             return
         self.functions.append(function)
@@ -206,7 +254,7 @@ class Snapshot:
             elif kind not in _ATOMS and (methods or not hasattr(kind, "__get__")):
                 pending.append((value, _joined(prefix, key)))
 
-    def _differences(self) -> Iterator[tuple[_Saved, list[Change]]]:
+    def _differences(self, *, everywhere: bool = False) -> Iterator[tuple[_Saved, list[Change]]]:
         filled = [
             _Saved(holder, {}, _joined(prefix, key) + "_", is_own)
             for holder, prefix, key, is_own in self._empty
@@ -223,13 +271,32 @@ class Snapshot:
                 Change(holder, key, old, new, _joined(prefix, key))
                 for key in before | now
                 if (old := before.get(key, ABSENT)) is not (new := now.get(key, ABSENT))
-                and (is_own or is_traced(new) or id(old) in self._watched)
+                and (is_own or everywhere or is_traced(new) or id(old) in self._watched)
             ]
             if changes:
                 yield saved, changes
 
     def changes(self) -> list[Change]:
         return [each for _, changes in self._differences() for each in changes]
+
+    def other_changes(self) -> list[str]:
+        """Where else a call may have left something for the next, beyond `changes`."""
+        shared = (
+            each.path
+            for saved, changes in self._differences(everywhere=True)
+            for each in changes
+            if not saved.is_own and type(each.new) in (int, float)
+        )
+        return [*shared, *(x.path for x in self._opaque if x.has_changed()), *self._iterators]
+
+    def references(self, value: Any) -> list[Change]:
+        """The model's own entries that hold `value`."""
+        return [
+            Change(holder, key, each, each, _joined(prefix, key))
+            for holder, contents, prefix, is_own in self._saved
+            for key, each in contents.items()
+            if is_own and each is value
+        ]
 
     def restore(self) -> None:
         for (holder, before, _, is_own), changes in list(self._differences()):
@@ -247,9 +314,10 @@ class Snapshot:
             if function.cache_info().misses > misses:  # it may hold values of the trace
                 function.cache_clear()
                 self._memoized[function] = 0
-        random.setstate(self._random[0])
-        np.random.set_state(self._random[1])
-        default_generator.set_state(self._random[2])
+        for opaque in self._opaque:
+            if opaque.has_changed():
+                opaque.write(opaque.state)
+        default_generator.set_state(self._random)
 
 
 def _joined(prefix: str, key: Any) -> str:

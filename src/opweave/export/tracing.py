@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import copy
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from opweave.core import pytree
 from opweave.core.dispatch.namespaces import aten
@@ -95,6 +99,8 @@ class Subject:
     expansion: Expansion
     # By identity, the model's tensors that a call writes to.
     thawed: set[int] = field(default_factory=set)
+    # The states that a call may leave without harm to one at other sizes.
+    harmless: set[Hashable] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         for path, each in self.held.items():
@@ -108,6 +114,12 @@ class Subject:
     @classmethod
     def of(cls, model: Any, example: Example, expansion: Expansion) -> Subject:
         return cls(model, flat_caller(model, example), held_by(model), example, expansion)
+
+    def on(self, example: Example) -> Subject:
+        """The same model, for an example of the same structure."""
+        other = copy.copy(self)
+        other.example = example
+        return other
 
 
 @dataclass(eq=False)
@@ -129,6 +141,9 @@ class Path:
     stale: set[int]
     # The attributes that changed in some way that the graph does not show.
     unrecorded: list[str]
+    # By place, an outline of what the model's own attributes hold then, and the numbers among them.
+    left: dict[Hashable, Hashable]
+    numbers: dict[Hashable, Any]
 
     @property
     def results(self) -> Sequence[Any]:
@@ -183,7 +198,7 @@ def _is_update(change: Change, subject: Subject) -> bool:
     )
 
 
-def _call_earlier(subject: Subject, recording: Recording, leaves: list[Any]) -> None:
+def call_earlier(subject: Subject, recording: Recording, leaves: list[Any]) -> None:
     """Call the model on other data, and keep only the changes that a graph would not show."""
     subject.call([aten.empty_like(x) if isinstance(x, Tensor) else x for x in leaves])
     for change in subject.snapshot.changes():
@@ -215,8 +230,42 @@ def _replaced_inputs(
     return replaced
 
 
-def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> Path:
-    """Trace the subject, and leave it as it was."""
+def _outline(value: Any, depth: int = 4) -> Hashable:
+    """What tells states apart, but for the values of tensors."""
+    if isinstance(value, Tensor):
+        return value._dtype, _outline(value._shape)
+    if isinstance(value, Symbolic):
+        return value.node.original
+    if value is None or isinstance(value, int | float | str):
+        return repr(value)
+    if isinstance(value, list | tuple | set | deque | dict):
+        parts = value.values() if isinstance(value, dict) else value
+    else:
+        parts = getattr(value, "__dict__", {}).values()
+    return type(value).__qualname__, tuple(_outline(each, depth - 1) for each in parts if depth)
+
+
+def _check_unshared(subject: Subject, tensors: Mapping[Any, Tensor], written: Set[Any]) -> None:
+    """Each input of a graph stands alone, so a write to one would not reach another."""
+    arrays = {key: x._array for key, x in tensors.items() if x._array is not None}
+    for key in written & arrays.keys():
+        for other, array in arrays.items():
+            if other != key and np.shares_memory(arrays[key], array):
+                first, second = (subject.paths.get(x, "a tensor") for x in (key, other))
+                raise NotImplementedError(
+                    f"the model writes to {first}, which shares memory with {second}: "
+                    "keep one tensor, and take the view in forward"
+                )
+
+
+def record(
+    subject: Subject,
+    sizes: Sizes,
+    *,
+    is_second_call: bool = False,
+    prelude: Callable[[Recording, list[Any]], None] | None = None,
+) -> Path:
+    """Trace the subject, and leave it as it was. `prelude` may first change its state."""
     recording = Recording(subject.model, sizes.env, subject.expansion, subject.thawed)
     tracer, level, example = recording.tracer, recording.level, subject.example
     for each in subject.held.values():
@@ -229,7 +278,9 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
     try:
         with recording.running():
             if is_second_call:
-                _call_earlier(subject, recording, leaves)
+                call_earlier(subject, recording, leaves)
+            if prelude:
+                prelude(recording, leaves)
             results, out_spec = subject.call(after := list(leaves))
             for result in results:
                 _check_output(result)
@@ -245,6 +296,9 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
             updates = [each for each in changes if _is_update(each, subject)]
             for update in updates:
                 recording.add_state(update.old, "state")
+            unrecorded = [each for each in changes if not _is_update(each, subject)]
+            left = {each.place: _outline(each.new) for each in unrecorded}
+            elsewhere = subject.snapshot.other_changes()
             assigned: dict[Hashable, Any] = {id(each.old): each.new for each in updates}
             tracer.graph.output(recording.nodes_for((tuple(results), written | assigned)))
     finally:
@@ -263,6 +317,8 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
             tracer.graph.erase_node(node)
         tensors[key] = tensor
     tracer.graph.eliminate_dead_code(lambda node: node.is_impure(impure_random=False))
+    used = {k: x for k, x in tensors.items() if inputs[k].users or k in written}
+    _check_unshared(subject, used, written.keys())
     return Path(
         tracer.root,
         tracer.graph,
@@ -272,5 +328,7 @@ def record(subject: Subject, sizes: Sizes, *, is_second_call: bool = False) -> P
         sizes,
         assigned=assigned.keys() - written.keys(),
         stale=recording.frozen & writes.keys(),
-        unrecorded=[each.path for each in changes if not _is_update(each, subject)],
+        unrecorded=[*dict.fromkeys([*(each.path for each in unrecorded), *elsewhere])],
+        left=left,
+        numbers={x.place: x.new for x in unrecorded if isinstance(x.new, int | Symbolic)},
     )

@@ -53,6 +53,16 @@ def is_in_onnx_export() -> bool:
     return _is_exporting.get()
 
 
+def _has_own_switch(model: Any, training: TrainingMode) -> bool:
+    """Whether a `train` of the model's own will run, which may change weights on the way back."""
+    is_switched = isinstance(model, Module) and training is not TrainingMode.PRESERVE
+    return is_switched and any(
+        type(each).train is not Module.train
+        and each.training != (training is TrainingMode.TRAINING)
+        for each in model.modules()
+    )
+
+
 @scope
 def _in_mode(model: Any, training: TrainingMode) -> Iterator[None]:
     modules = model.modules() if isinstance(model, Module) else ()
@@ -199,6 +209,7 @@ def export(
         args, kwargs = args[:-1], args[-1]
     kwargs, dynamic_axes = kwargs or {}, dynamic_axes or {}
     expansion = FunctionExpansion(opset, requires_symbolic=not dynamo)
+    copies = _has_own_switch(model, TrainingMode(training))
     with no_grad(), _in_mode(model, TrainingMode(training)):
         is_traced = isinstance(model, ExportedProgram)
         example = model._trace.example if is_traced else Example.of(model, args, kwargs)
@@ -215,7 +226,10 @@ def export(
                 trace = explore(Subject.of(model, example, expansion), axes, _may_narrow)
             folds = do_constant_folding and optimize and export_params
             translation = Translation(
-                trace, opset, folds_weights=folds and not keep_initializers_as_inputs
+                trace,
+                opset,
+                folds_weights=folds and not keep_initializers_as_inputs,
+                copies_weights=copies,
             )
             outputs = _output_names(translation, output_names, inputs)
             if shared := {*translation.state} & {*inputs, *outputs}:

@@ -63,7 +63,9 @@ def _leaves(tree: Any, kind: Any) -> list[Any]:
 class Translation:
     """The ONNX graph of a trace. `values` has what each call of the main graph became."""
 
-    def __init__(self, trace: Trace, opset: int, *, folds_weights: bool = True) -> None:
+    def __init__(
+        self, trace: Trace, opset: int, *, folds_weights: bool, copies_weights: bool
+    ) -> None:
         self.trace, self.graph = trace, Builder(opset, trace.sizes.env)
         self.weights: list[Value] = []
         self._unsupported: dict[str, None] = {}
@@ -79,7 +81,9 @@ class Translation:
             str(x.target) for x in mutations if x.kind is not OutputKind.USER_INPUT_MUTATION
         ]
         inputs = [
-            self._weight(node, tensor, spec.target, folds_weights)
+            self._weight(
+                node, tensor.clone() if copies_weights else tensor, spec.target, folds_weights
+            )
             for node, tensor, spec in zip(placeholders, state, signature.input_specs, strict=False)
         ]
         self.values: dict[Node, Any] = {}

@@ -179,6 +179,20 @@ class ShapeEnv:
             self.answered(apply("eq", term, value) if value == value else apply("ne", term, term))
         return value
 
+    def for_text(self, term: Term) -> Term:
+        """What to show of a term that is being turned into text."""
+        return term
+
+    def hash_of(self, term: Term) -> int:
+        raise TypeError("unhashable type: 'SymInt'")  # a hash would fix its value
+
+    def needs_plain_truth(self, frame: FrameType) -> bool:
+        """Whether a comparison in this frame must give a `bool`."""
+        return False
+
+    def needs_exact_layout(self) -> bool:
+        return self.exact_layouts
+
     def answered(self, condition: Term) -> None:
         """Note the answer that the hints gave to a question."""
         self.assume(condition)

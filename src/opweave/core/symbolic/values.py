@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -114,6 +115,18 @@ def _binary(op: str, *, reflected: bool = False, integers: bool = False) -> Call
     return method
 
 
+def _comparison(op: str) -> Callable[..., Any]:
+    def method(self: Symbolic, other: Any) -> Any:
+        if not isinstance(other, (Symbolic, int, Real)):
+            return NotImplemented
+        result = _compute(op, self, other)
+        if type(result) is SymBool and self.node.shape_env.needs_plain_truth(sys._getframe(1)):
+            return result if result.node.hint is None else bool(result)
+        return result
+
+    return method
+
+
 def _with_reflection(op: str, *, integers: bool = False) -> tuple[Callable[..., Any], ...]:
     return _binary(op, integers=integers), _binary(op, reflected=True, integers=integers)
 
@@ -146,8 +159,9 @@ class Symbolic:
     __floordiv__, __rfloordiv__ = _with_reflection("floordiv")
     __mod__, __rmod__ = _with_reflection("mod")
     __pow__, __rpow__ = _with_reflection("pow")
-    __eq__, __ne__ = _binary("eq"), _binary("ne")
-    __ge__, __gt__, __le__, __lt__ = _binary("ge"), _binary("gt"), _binary("le"), _binary("lt")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")
+    __ge__, __gt__, __le__, __lt__ = map(_comparison, ("ge", "gt", "le", "lt"))
+    sqrt = _unary("sqrt")  # what NumPy's calls on an object
     __abs__ = _unary("abs")
     __floor__, __ceil__, __trunc__ = _unary("floor"), _unary("ceil"), _unary("trunc")
 
@@ -177,16 +191,26 @@ class Symbolic:
         return float(self.node.specialize())
 
     def __repr__(self) -> str:
-        return repr(self.node.expr)
+        return repr(self.node.shape_env.for_text(self.node.expr))
+
+    def __format__(self, spec: str) -> str:
+        shown = self.node.shape_env.for_text(self.node.expr)
+        return repr(shown) if isinstance(shown, Expr) else format(shown, spec)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Symbolic:
         return self
 
 
 class SymInt(Symbolic):
-    """An integer that may differ between runs. Unhashable, since hashing would fix its value."""
+    """An integer that may differ between runs."""
 
     __slots__ = ()
+
+    def __hash__(self) -> int:
+        return self.node.shape_env.hash_of(self.node.original)
+
+    def bit_length(self) -> int:
+        return self.__index__().bit_length()
 
     __and__, __rand__ = _with_reflection("bitand", integers=True)
     __or__, __ror__ = _with_reflection("bitor", integers=True)
@@ -313,7 +337,7 @@ def statically_known_true(cond: Any) -> bool:
 def holds_for_layout(cond: Any) -> bool:
     """A condition that chooses a layout: known to be true, or guarded if layouts must be exact."""
     if isinstance(cond, Symbolic):
-        is_exact = cond.node.shape_env.exact_layouts
+        is_exact = cond.node.shape_env.needs_exact_layout()
         return guard_or_false(cond) if is_exact else _condition(cond) is True
     return bool(cond)
 
