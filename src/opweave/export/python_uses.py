@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 
 from opweave.core.symbolic import Term
+from opweave.core.symbolic.env import user_location
 from opweave.core.tensor import Tensor
 from opweave.export.questions import PathEnv
 from opweave.export.snapshots import is_library
@@ -92,10 +93,21 @@ class ModelEnv(PathEnv):
     def __init__(self) -> None:
         super().__init__()
         self._hashes: dict[Term, int] = {}
+        # The terms whose text the model may have read, and where.
+        self._spelt: dict[Term, tuple[str, int]] = {}
 
     def for_text(self, term: Term) -> Term:
-        is_read = self._is_steering and not _is_message(_caller())
-        return self.specialize(term) if is_read else term
+        if not self._is_steering or _is_message(_caller()):
+            return term
+        self._spelt.setdefault(term, user_location())
+        return term if (value := self.hint(term)) is None else value
+
+    def ask_about_text(self) -> None:
+        """Once the model has returned. Had it raised, the text would have been for the error."""
+        for term, location in self._spelt.items():
+            self.location = location
+            self.specialize(term)
+        self.location = None
 
     def hash_of(self, term: Term) -> int:
         if term not in self._hashes:

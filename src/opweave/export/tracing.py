@@ -282,6 +282,7 @@ def record(
             if prelude:
                 prelude(recording, leaves)
             results, out_spec = subject.call(after := list(leaves))
+            sizes.env.ask_about_text()
             for result in results:
                 _check_output(result)
             if any(map(level.was_written, recording.stand_ins)):
