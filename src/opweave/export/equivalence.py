@@ -7,6 +7,7 @@ passes its operand's number on. Equal numbers and shapes mean equal values, what
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -155,6 +156,7 @@ class _Walk:
         # A size that depends on data is named after the value that it was first seen in.
         self.unbacked = unbacked
         self._terms: dict[Term, Term] = {}
+        self._shapes: dict[int, tuple[Term, ...]] = {}
 
     def run(self, graph: Graph, inputs: Mapping[Node, Hashable]) -> Hashable:
         for node in graph.nodes:
@@ -187,6 +189,13 @@ class _Walk:
             self.unbacked[symbol] = Symbol(name, symbol.kind)
         return self._renamed(term)
 
+    def _shape(self, value: Tensor, origin: Hashable) -> tuple[Term, ...]:
+        # Repeated calls share one tuple of sizes, which the graph keeps alive.
+        if (shape := self._shapes.get(id(value._shape))) is None:
+            shape = tuple([self._term(size, (origin, i)) for i, size in enumerate(value._shape)])
+            self._shapes[id(value._shape)] = shape
+        return shape
+
     def _renamed(self, term: Term) -> Term:
         def rebuild(node: Expr, args: list[Term]) -> Term:
             return apply(node.op, *args)
@@ -202,7 +211,7 @@ class _Walk:
             return [self._described((number, i), each) for i, each in enumerate(value)]
         if not isinstance(value, Tensor):
             return self._term(value, number)
-        shape = tuple([self._term(size, (number, i)) for i, size in enumerate(value._shape)])
+        shape = self._shape(value, number)
         return Form(self.numbering.number("nothing") if 0 in shape else number, shape, value._dtype)
 
     def _call(self, node: Node) -> Any:
@@ -213,8 +222,9 @@ class _Walk:
             return self._renamed(term)
         args = [self._argument(each) for each in node.args]
         kwargs = {name: self._argument(each) for name, each in node.kwargs.items()}
-        named: Arguments = {str(place): each for place, each in enumerate(args)} | kwargs
-        if isinstance(op, OpOverload) and op.namespace == "aten":
+        if not isinstance(op, OpOverload) or op.namespace != "aten":
+            named: Arguments = {str(place): each for place, each in enumerate(args)} | kwargs
+        else:
             name, named = op._opname, _by_name(op, args, kwargs)
             if isinstance(value, Tensor) and (kept := self._kept(name, named, value)):
                 return kept
@@ -248,7 +258,7 @@ class _Walk:
             rule = _KEEPS["alias"]
         if rule is None or not isinstance(source, Form) or source.dtype is not value._dtype:
             return None
-        shape = tuple([self._term(size, object()) for size in value._shape])
+        shape = self._shape(value, object())
         is_kept = rule(self.numbering, shape, args) and 0 not in shape
         return Form(source.elements, shape, source.dtype) if is_kept else None
 
@@ -272,10 +282,14 @@ def _is_certain(args: Arguments) -> bool:
     return args.get("dropout_p") == 0 or False in (args.get("train"), args.get("training"))
 
 
+@functools.cache
+def _defaults(op: OpOverload) -> Arguments:
+    return {each.name: each.default_value for each in op._schema.arguments}
+
+
 def _by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-    parameters = op._schema.arguments
-    given = dict(zip((each.name for each in parameters), args, strict=False)) | dict(kwargs)
-    return {each.name: given.get(each.name, each.default_value) for each in parameters}
+    defaults = _defaults(op)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
 def _frozen(value: Any) -> Hashable:

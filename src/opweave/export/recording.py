@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from types import FrameType
@@ -39,6 +40,11 @@ _ModuleStack = dict[str, tuple[str, str]]
 _COPYING_VIEWS = ("reshape", "contiguous")
 
 
+@functools.cache
+def _is_ours(module: str | None) -> bool:
+    return str(module).partition(".")[0] == "opweave"
+
+
 class OriginTracer(PythonKeyTracer):
     """Notes for each call the user's line, and the modules that were running."""
 
@@ -69,7 +75,7 @@ class OriginTracer(PythonKeyTracer):
                     stack = self._stacks[frame]
                     break
                 calls.append(frame)
-            elif not origin and str(frame.f_globals.get("__name__")).partition(".")[0] != "opweave":
+            elif not origin and not _is_ours(frame.f_globals.get("__name__")):
                 origin["location"] = code.co_filename, frame.f_lineno
                 origin["stack_trace"] = (
                     f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'

@@ -72,7 +72,7 @@ class Repeats:
         if op.is_view:
             result._storage = args[0].untyped_storage()
         node = self._tracer.create_node("call_function", op, *self._arguments(op, args), name)
-        self._tracer.track(result, node)
+        self._tracer.track_tensor(result, node)
         return result
 
     def _circumstances(self, op: OpOverload) -> Hashable:

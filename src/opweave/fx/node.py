@@ -46,14 +46,16 @@ def has_side_effect(fn: Function) -> Function:
 
 def map_aggregate(a: Argument, fn: Callable[[Any], Any]) -> Argument:
     """`a` with `fn` applied to each value in its tuples, lists, dicts and slices."""
-    if a is None or type(a) is int or type(a) is Node or isinstance(a, Tensor):  # the most common
+    if a is None or type(a) is int or type(a) is Node:  # by far the most common
         return fn(a)
-    if isinstance(a, tuple):
-        items = [map_aggregate(item, fn) for item in a]
-        return type(a)(*items) if is_namedtuple_instance(a) else tuple(items)
-    if isinstance(a, list):
-        return [map_aggregate(item, fn) for item in a]
-    if isinstance(a, Mapping):
+    if isinstance(a, (tuple, list)):
+        items = [fn(x) if type(x) is Node or type(x) is int else map_aggregate(x, fn) for x in a]
+        if isinstance(a, list):
+            return items
+        return (
+            type(a)(*items) if type(a) is not tuple and is_namedtuple_instance(a) else tuple(items)
+        )
+    if isinstance(a, (dict, Mapping)):
         return {key: map_aggregate(value, fn) for key, value in a.items()}
     if isinstance(a, slice):
         return slice(*map_aggregate((a.start, a.stop, a.step), fn))
@@ -111,12 +113,13 @@ class Node:
             del used.users[self]
         self._inputs = {}
 
-        def use(node: Node) -> Node:
-            self._inputs[node] = node.users[self] = None
-            return node
+        def use(value: Any) -> Any:
+            if isinstance(value, Node):
+                self._inputs[value] = value.users[self] = None
+            return value
 
-        self._args: tuple[Argument, ...] = map_arg(tuple(args), use)
-        self._kwargs: dict[str, Argument] = map_arg(kwargs, use) if kwargs else {}
+        self._args: tuple[Argument, ...] = map_aggregate(tuple(args), use)
+        self._kwargs: dict[str, Argument] = map_aggregate(kwargs, use) if kwargs else {}
 
     @property
     def args(self) -> tuple[Argument, ...]:

@@ -196,9 +196,16 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """A kernel's arguments or results with `function` applied to each tensor."""
     if isinstance(value, Tensor):
         return function(value)
-    if type(value) in (list, tuple):
-        return type(value)([map_tensors(function, item) for item in value])
-    return value
+    if type(value) is not tuple and type(value) is not list:
+        return value
+    items = []
+    for item in value:
+        if isinstance(item, Tensor):
+            item = function(item)
+        elif type(item) is list or type(item) is tuple:
+            item = map_tensors(function, item)
+        items.append(item)
+    return items if type(value) is list else tuple(items)
 
 
 def split_arguments(

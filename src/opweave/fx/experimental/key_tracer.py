@@ -47,10 +47,10 @@ class PythonKeyTracer(Tracer):
     def track(self, value: Any, node: Node) -> None:
         """From now on, `value` is that of `node`."""
         if isinstance(value, Tensor):
-            self._nodes[value] = node
-            self._on_storage.setdefault(value.untyped_storage(), []).append(node)
+            self.track_tensor(value, node)
             self.sizes.note_tensor(value, node)
-        elif isinstance(value, Symbolic):
+            return
+        if isinstance(value, Symbolic):
             self.sizes.note_number(value, node)
         elif isinstance(value, tuple | list):
             for index, item in enumerate(value):
@@ -59,6 +59,12 @@ class PythonKeyTracer(Tracer):
         elif hasattr(value, "_script_name"):
             self._nodes[value] = node
         node.meta["val"] = map_aggregate(value, self.described)
+
+    def track_tensor(self, value: Tensor, node: Node) -> None:
+        """`track`, where other nodes already give the tensor's sizes."""
+        self._nodes[value] = node
+        self._on_storage.setdefault(value.untyped_storage(), []).append(node)
+        node.meta["val"] = self.described(value)
 
     def add_input(self, value: Any, name: str) -> Node:
         with self.graph.inserting_after(self._last_input):
