@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import re
@@ -283,3 +284,26 @@ def test_random_programs_agree_with_eager_calls_at_every_size(seed):
     for run in runs:
         for args in calls:
             agrees(run, function, *args)
+
+
+def test_a_size_read_as_an_integer_is_given_up_early_only_without_a_bound():
+    calls = itertools.count()
+
+    def first_piece(x):
+        next(calls)
+        return x.split(4)[0]
+
+    with pytest.raises(ConstraintViolationError, match=r"Dim\('n', min=5, max=8\)"):
+        exported(first_piece, 6)
+    assert 2 < next(calls) < 20
+    run = exported(first_piece, 6, Dim("n", max=64)).module()
+    for size in (0, 3, 6, 64):
+        agrees(run, first_piece, torch.randn(size, 2))
+
+
+def test_local_response_norm_needs_one_graph_for_empty_inputs_too():
+    model, shapes = nn.LocalResponseNorm(2), ({0: Dim("b"), 2: Dim("n")},)
+    program = export(model, (torch.randn(2, 4, 5),), dynamic_shapes=shapes)
+    assert graphs(program) == 1
+    for shape in ((0, 4, 3), (2, 4, 0), (1, 4, 1), (3, 4, 7)):
+        agrees(program.module(), model, torch.randn(shape))

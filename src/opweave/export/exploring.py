@@ -8,6 +8,7 @@ or no sizes are found, the program refuses to run. Paths that provably agree sha
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import NamedTuple
 
 from opweave.core.collector import collector_paused
@@ -25,6 +26,9 @@ from opweave.export.tracing import Path, Subject, record
 
 MOST_GRAPHS = 8
 MOST_TRACES = 128
+# After this many values of a size that is read as a number, one without a bound is given up.
+_MOST_READINGS = 12
+_TOO_MANY = f"the other sizes need more than {MOST_TRACES} traces"
 
 
 class _Group(NamedTuple):
@@ -57,6 +61,15 @@ def _serves(path: Path, members: Sequence[tuple[Path, Region]]) -> bool:
 def _fixed(region: Region) -> set[Symbol]:
     facts = region.facts
     return {x for x in region.ranges if facts is None or not isinstance(facts.simplify(x), Expr)}
+
+
+def _is_endless(region: Region) -> bool:
+    """Whether the last condition is one of many to rule out a value of a size with no bound."""
+    *earlier, last = (each for each in region.conditions if isinstance(each, Expr))
+    if sum(each.op == "ne" and each.args[0] is last.args[0] for each in earlier) < _MOST_READINGS:
+        return False
+    facts = region.facts
+    return facts is not None and facts.bounds(facts.simplify(last.args[0]))[1] == inf
 
 
 class _Exploration:
@@ -140,6 +153,8 @@ class _Exploration:
         for guard, other, found in open_sides:
             before = list(self.groups), self.traces
             try:
+                if found is not False and guard.expr in sizes.env.readings and _is_endless(other):
+                    raise Unbounded(_TOO_MANY)
                 forks.append(
                     (guard, None if isinstance(found, bool) else self._visit(other, found))
                 )
@@ -166,7 +181,7 @@ class _Exploration:
 
     def _visit(self, region: Region, point: Point) -> Tree:
         if self.traces == MOST_TRACES:
-            raise Unbounded(f"the other sizes need more than {MOST_TRACES} traces")
+            raise Unbounded(_TOO_MANY)
         self.traces += 1
         sizes, outcome = self._trace(point)
         if isinstance(outcome, Path):

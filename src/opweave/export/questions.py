@@ -23,6 +23,8 @@ class PathEnv(ShapeEnv):
     def __init__(self) -> None:
         super().__init__()
         self.decisions: dict[Expr, Guard] = {}
+        # Of those, the ones that gave a plain number, for which each value is another answer.
+        self.readings: set[Term] = set()
         # Where a built-in such as `len` forced a question.
         self.sites: set[Site] = set()
         # Whether the trace needs to be made again with `decides_branches`, or `copies_exactly`.
@@ -42,6 +44,9 @@ class PathEnv(ShapeEnv):
             yield
         finally:
             self._is_steering, self.exact_layouts = before
+
+    def note_reading(self, condition: Term) -> None:
+        self.readings.add(condition)
 
     def answered(self, condition: Term) -> None:
         frame: FrameType | None = sys._getframe(1)

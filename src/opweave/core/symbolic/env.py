@@ -176,8 +176,13 @@ class ShapeEnv:
         if term.kind is bool:
             self.answered(term if value else apply("not", term))
         else:
-            self.answered(apply("eq", term, value) if value == value else apply("ne", term, term))
+            condition = apply("eq", term, value) if value == value else apply("ne", term, term)
+            self.note_reading(condition)
+            self.answered(condition)
         return value
+
+    def note_reading(self, condition: Term) -> None:
+        """The next answer is a number's value, which is one of many, and not a yes or a no."""
 
     def for_text(self, term: Term) -> Term:
         """What to show of a term that is being turned into text."""

@@ -107,7 +107,9 @@ def local_response_norm(
         return input
     wide = in_range(input)
     squares = (wide * wide).flatten(2).transpose(1, 2)
-    means = aten.avg_pool1d(squares, size, 1, size // 2)[..., : input.size(1)]
+    # The positions go in the batch, the one axis that a pool lets be empty in an exported graph.
+    rows = aten.avg_pool1d(squares.flatten(0, 1).unsqueeze(1), size, 1, size // 2)
+    means = rows[..., : input.size(1)].reshape(squares.shape)
     result = wide / (means.transpose(1, 2).reshape(input.shape) * alpha + k).pow(beta)
     return result if wide is input else result.to(input.dtype)
 
