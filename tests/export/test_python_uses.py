@@ -31,6 +31,12 @@ def by_key(x):
     return x * scale
 
 
+def choosing(x):
+    if str(x.shape[0]) == ("10" if x.ndim else "11"):
+        return x * 2
+    return x
+
+
 def swallowing(x):
     try:
         return x * {9: 2, 10: 3}[x.shape[0]]
@@ -43,6 +49,7 @@ def swallowing(x):
     [
         by_key,
         swallowing,
+        choosing,
         lambda x: x * len(f"{x.shape[0]:d}"),
         lambda x: x * 2 if str(x.shape) == "torch.Size([10, 2])" or "8" in repr(x.shape) else x,
         lambda x: x * 2 if x.shape[0] in {8, 11} else x,
@@ -54,12 +61,19 @@ def test_text_and_keys_that_steer_the_model_get_a_graph_for_each_size(function):
 
 
 def talking(x):
-    message = f"got {x.shape}"
+    message = f"got {x.shape} in {'rows' if x.ndim else 'all'}"
     torch._assert(x.ndim == 2, message)
     logging.getLogger(__name__).error("%s and %s", x.shape, str(x.shape[0]))
     if x.shape[0] > 100:
         raise ValueError(", ".join(str(each) for each in x.shape))
     return x * 2
+
+
+def matching(x):
+    match x.shape[0], x.shape[0] / 2:
+        case int(rows), float():
+            return x * rows
+    return x
 
 
 def ready_for_symbols(x):
@@ -73,6 +87,7 @@ def ready_for_symbols(x):
     "function",
     [
         talking,
+        matching,
         ready_for_symbols,
         lambda x: x * 2 if (x.shape[0] > 3) is True else x,
         lambda x: x * 2 if type(x.shape[0]) is int else x,

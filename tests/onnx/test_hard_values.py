@@ -302,3 +302,10 @@ def test_batch_norm_in_training_gives_its_running_statistics():
 def test_a_size_rounded_to_digits_is_refused():
     with pytest.raises(UnsupportedOperatorError, match="digits"):
         check(lambda x: x * round(x.shape[0], -1), torch.ones(7), example=torch.ones(3))
+
+
+def test_the_largest_of_no_elements_is_refused():
+    program = torch.onnx.export(lambda x: x.amax(0), torch.ones(2, 1), dynamic_axes={"x": [0]})
+    with pytest.raises(Exception, match="need an element"):
+        program(torch.ones(0, 1))
+    check(lambda x: x.logsumexp(0), torch.ones(0, 1), example=torch.ones(2, 3))

@@ -13,7 +13,7 @@ import functools
 import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import ExitStack
 from types import CellType, CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
@@ -58,11 +58,17 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].node.original.kind if is_symbolic else type(*args, **kwargs)
 
 
+class _Matcher(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return _isinstance(value, cls.__base__)
+
+
 _FIXING = frozenset(("len", "int", "float", "max", "min", "math"))
 _STAND_INS: dict[str, Any] = {
     "math": SimpleNamespace(sqrt=_conversion(math.sqrt, sym_sqrt)),
     "isinstance": _isinstance,
     "type": _type,
+    **{f"case {kind.__name__}": _Matcher(kind.__name__, (kind,), {}) for kind in (int, float)},
     "len": _len,
     "int": _conversion(int, sym_int),
     "float": _conversion(float, sym_float),
@@ -107,18 +113,24 @@ def _fixing_calls(code: CodeType) -> set[int]:
     }
 
 
-def _is_call(load: dis.Instruction, after: dis.Instruction) -> bool:
-    if after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        return (load.argval, after.argval) == ("math", "sqrt")
-    return load.arg is not None and load.arg % 2 == 1  # the mark of a load that starts a call
+def _use(load: dis.Instruction, after: Sequence[dis.Instruction]) -> str | None:
+    """The name of the stand-in that would suit this load of a global."""
+    if after[0].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return "math" if (load.argval, after[0].argval) == ("math", "sqrt") else None
+    if after[-1].opname == "MATCH_CLASS":
+        return f"case {load.argval}"
+    starts_a_call = load.arg is not None and load.arg % 2 == 1
+    return load.argval if starts_a_call else None
 
 
-def _redirected(code: CodeType, wanted: Iterable[str]) -> CodeType:
+def _redirected(code: CodeType, wanted: Set[str]) -> CodeType:
     names, text = list(code.co_names), bytearray(code.co_code)
-    if not set(wanted).isdisjoint(names):
-        for load, after in itertools.pairwise(dis.get_instructions(code)):
-            if load.opname == "LOAD_GLOBAL" and load.argval in wanted and _is_call(load, after):
-                if (name := f"<{load.argval}>") not in names:
+    if any(each.removeprefix("case ") in names for each in wanted):
+        steps = list(dis.get_instructions(code))
+        for place, load in enumerate(steps):
+            use = load.opname == "LOAD_GLOBAL" and _use(load, steps[place + 1 : place + 3])
+            if use in wanted:
+                if (name := f"<{use}>") not in names:
                     names.append(name)
                 if (argument := 2 * names.index(name) + text[load.offset + 1] % 2) < 256:
                     text[load.offset + 1] = argument
@@ -167,11 +179,11 @@ class Conversions(ExitStack):
         for function in functions:
             names = global_names(function.__code__)
             if not names.isdisjoint(("int", "float", "bool", "Integral", "Real", "Number")):
-                self._redirect(function, names & {"isinstance", "type"})
+                self._redirect(function, {"isinstance", "type", "case int", "case float"})
 
     def _redirect(self, function: FunctionType, names: Set[str]) -> None:
         scope = function.__globals__
-        wanted = {name for name in names if name not in scope or scope[name] is math}
+        wanted = {name for name in names if scope.get(name.removeprefix("case "), math) is math}
         code = _redirected(function.__code__, wanted)
         if code != function.__code__:
             # These names can't be spelt in source code. They stay, as a closure made now may.

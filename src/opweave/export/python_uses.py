@@ -44,7 +44,16 @@ def _steps(code: CodeType) -> Sequence[dis.Instruction]:
 def _fates(code: CodeType, offset: int, followed: set[str]) -> set[str]:
     """How the statements end that a value made at `offset` reaches, through local variables."""
     steps = _steps(code)
-    for step in (each for each in steps if each.offset > offset):
+    above = 0  # how many other values lie over it on the stack
+    for step in steps:
+        if step.offset <= offset:
+            continue
+        is_on_top = above == 0
+        above = max(above + dis.stack_effect(step.opcode, step.arg, jump=False), 0)
+        if step.opname == "JUMP_FORWARD":
+            offset = step.argval - 1
+        if step.opname.startswith("POP_JUMP") and not is_on_top:  # a choice among other words
+            continue
         if step.opname == "STORE_FAST":
             if step.argval in followed:
                 return set()

@@ -14,6 +14,7 @@ from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.geometry import wrap_dim
 from opweave.core.promotion import promote_types
+from opweave.core.symbolic import Symbolic
 from opweave.core.symbolic import statically_known_true as known
 from opweave.core.tensor import Tensor
 from opweave.native import math
@@ -29,6 +30,9 @@ def _count(graph: Builder, flags: Value, dims: Any, keepdim: bool) -> Any:
 
 def _extreme(op_type: str, graph: Builder, x: Value, dim: Any, keepdim: bool) -> Any:
     result = graph.reduce(op_type, x, dims := reduced_dims(dim, x.ndim), keepdim)
+    if isinstance(has_elements := prod(x.shape[each] for each in dims) > 0, Symbolic):
+        holds = graph.tensor(has_elements, dtypes.bool)
+        result = graph.checked(result, holds, "max and min need an element")
     if x.dtype.kind != "f":
         return result
     return math.where(_count(graph, math.isnan(x), dims, keepdim) > 0, float("nan"), result)
@@ -36,6 +40,16 @@ def _extreme(op_type: str, graph: Builder, x: Value, dim: Any, keepdim: bool) ->
 
 lowering("amax")(partial(_extreme, "ReduceMax"))
 lowering("amin")(partial(_extreme, "ReduceMin"))
+
+
+@rewrite("logsumexp.default")
+def _(self: Tensor, dim: Any, keepdim: bool) -> Any:
+    """An axis that may be empty gets a term of no weight, since `amax` needs an element."""
+    dims = reduced_dims(dim, self.ndim)
+    if self._dtype.kind != "f" or all(known(self._shape[each] > 0) for each in dims):
+        return NotImplemented
+    pads = [int(side and each in dims) for each in reversed(range(self.ndim)) for side in (0, 1)]
+    return aten.logsumexp(aten.constant_pad_nd(self, pads, -inf), dim, keepdim)
 
 
 @lowering("any.dim")
