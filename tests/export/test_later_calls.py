@@ -49,6 +49,10 @@ def rows(table, x):
     return x + table[: len(x)]
 
 
+def looked_up(table, x):
+    return x + table.index_select(0, x.long() - 1)
+
+
 @pytest.mark.parametrize(
     ("state", "step", "use"),
     [
@@ -65,6 +69,7 @@ def rows(table, x):
         (None, lambda n, x: n or len(x), lambda n, x: x * n),
         (False, lambda was, x: was or bool(len(x) > 9), lambda was, x: x * 2 if was else x),
         (None, grown(lambda n: torch.arange(n) / n), rows),
+        (None, grown(lambda n: torch.arange(n) / n), looked_up),
     ],
 )
 def test_state_that_a_later_call_shows_is_refused(state, step, use):
@@ -80,6 +85,8 @@ def test_state_that_a_later_call_shows_is_refused(state, step, use):
         ([], logged, lambda log, x: x * 2),
         (None, counted, lambda _, x: x * 2),
         (None, grown(lambda n: torch.arange(n).cos()), rows),
+        (None, grown(lambda n: torch.arange(n).cos()), looked_up),
+        (None, grown(lambda n: torch.arange(n).cos()), lambda table, x: table[x.long()]),
     ],
 )
 def test_state_that_no_later_call_shows_is_dropped(state, step, use):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from opweave.core import pytree
@@ -106,6 +106,18 @@ def _inputs(subject: Subject, sizes: Sizes, point: Point) -> list[Any]:
     return [resized(index, x) if isinstance(x, Tensor) else x for index, x in leaves]
 
 
+@dataclass
+class _Table:
+    """A tensor whose rows are looked up from the start, so that more of them change nothing."""
+
+    rows: Tensor
+
+
+def _looks_up_rows(node: Node) -> bool:
+    is_selection = node.target is aten.index_select.default and node.args[1] == 0
+    return is_selection or node.target in (aten.embedding.default, aten.index.Tensor)
+
+
 def _folded(path: Path) -> list[Any]:
     """The calls that depend on the inputs, with all else that they use computed."""
     values: dict[Node, Any] = {
@@ -119,6 +131,8 @@ def _folded(path: Path) -> list[Any]:
         args, kwargs = map_arg((node.args, node.kwargs), lambda x: values.get(x, places.get(x)))
         if node.is_impure() or any(each not in values for each in node.all_input_nodes):
             places[node] = f"call {len(calls)}"
+            if _looks_up_rows(node) and node.args[0] in values and args[0].ndim:
+                args = _Table(args[0]), *args[1:]
             calls.append((node.target, args, dict(kwargs)))
         elif isinstance(val := node.meta.get("val"), Tensor) and val.numel() > _LARGEST_TABLE:
             raise MemoryError
@@ -128,6 +142,8 @@ def _folded(path: Path) -> list[Any]:
 
 
 def _is_close(first: Any, second: Any) -> bool:
+    if isinstance(first, _Table) and isinstance(second, _Table):
+        first, second = first.rows[: len(second.rows)], second.rows[: len(first.rows)]
     if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
         return type(first) is type(second) and first == second
     return first is second or (
