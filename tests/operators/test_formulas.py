@@ -124,5 +124,5 @@ def test_only_rare_functions_need_scipy(monkeypatch):
     x = torch.tensor(0.5, requires_grad=True)
     (x.digamma() + x.erfinv() + x.lgamma()).backward()
     assert x.grad.isfinite()
-    with pytest.raises(ModuleNotFoundError, match=r"opweave\[scipy\]"):
+    with pytest.raises(ModuleNotFoundError, match="pip install scipy"):
         torch.special.i1(x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opweave.core import dtypes, geometry
+from opweave.core import dtypes
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.public import add_method, function
 from opweave.core.dispatch.signs import flipped, resolved, signs_of
@@ -151,7 +151,7 @@ def resolve_neg(self: Tensor) -> Tensor:
 )
 def complex_(x: Value, y: Value) -> Value:
     # Not x + 1j * y, which turns an infinite y into a NaN in the real part.
-    result = np.empty(geometry.broadcast_shapes(x.shape, y.shape), np.result_type(x, np.complex64))
+    result = np.empty_like(x + y, np.result_type(x, np.complex64))  # `broadcast` stops at 32 dims
     result.real, result.imag = x, y
     return result
 

@@ -117,7 +117,7 @@ def test_only_lu_and_ldl_need_scipy(monkeypatch):
     matrix = torch.tensor([[2.0, 1], [1, 2]], requires_grad=True)
     (linalg.cholesky(matrix).sum() + linalg.det(matrix) + linalg.inv(matrix).sum()).backward()
     for function in (linalg.lu, linalg.ldl_factor):
-        with pytest.raises(ModuleNotFoundError, match=r"opweave\[scipy\]"):
+        with pytest.raises(ModuleNotFoundError, match="pip install scipy"):
             function(matrix)
 
 
