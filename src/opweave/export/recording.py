@@ -52,7 +52,7 @@ class OriginTracer(PythonKeyTracer):
         super().__init__(fake_mode)
         modules = model.named_modules() if isinstance(model, Module) else ()
         self._module_paths = {id(module): path for path, module in modules}
-        # For each call of a module that was seen, so that the frames outside it are read once.
+        # For each running call of a module, so that the frames outside it are read once.
         self._stacks: dict[FrameType, _ModuleStack] = {}
 
     def create_node(self, kind: str, *args: Any, **kwargs: Any) -> Node:
@@ -76,16 +76,16 @@ class OriginTracer(PythonKeyTracer):
                     break
                 calls.append(frame)
             elif not origin and not _is_ours(frame.f_globals.get("__name__")):
-                origin["location"] = code.co_filename, frame.f_lineno
-                origin["stack_trace"] = (
-                    f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
-                )
+                file, line = origin["location"] = code.co_filename, frame.f_lineno
+                origin["stack_trace"] = f'File "{file}", line {line}, in {code.co_name}'
             frame = frame.f_back
+        while self._stacks and next(reversed(self._stacks)) is not frame:
+            self._stacks.popitem()  # a frame would keep its tensors alive
         for call in reversed(calls):
             if (path := self._module_paths.get(id(module := call.f_locals["self"]))) is not None:
                 stack = stack | {path: (path, type(module).__qualname__)}
             self._stacks[call] = stack
-        origin["nn_module_stack"] = dict(stack)
+        origin["nn_module_stack"] = stack
         return origin
 
 
