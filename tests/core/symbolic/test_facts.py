@@ -114,3 +114,16 @@ def test_what_follows_from_clamps_and_sums_holds_wherever_the_guards_do(seed):
     for n, m in itertools.product(range(12), repeat=2):
         is_alike = [each(n, m) for each in questions] == answers
         assert env.check_guards({"n": n, "m": m}) == is_alike
+
+
+@pytest.mark.parametrize("window", [2, 4, 7])
+def test_padded_sizes_divide_into_windows_without_a_guard(window):
+    env = ShapeEnv()
+    sizes = env.create_size(2 * window, "h"), env.create_size(9, "w")
+    height, width = (each + each % 2 if window == 2 else padded(each, window) for each in sizes)
+    assert statically_known_true(height * width % window**2 == 0)
+    for h, w in itertools.product(range(16), repeat=2):
+        expected = padded(h, window) * padded(w, window)
+        assert env.evaluate(height * width, {"h": h, "w": w}) == expected
+    assert sizes[0] % window == 0
+    assert statically_known_true(height == sizes[0])

@@ -245,6 +245,12 @@ class Facts:
         """`max(a, b)` is `b + max(a - b, 0)` and `a - min(a - b, 0)`, and likewise for `min`."""
         if atom in self._longer:
             yield self._longer[atom]
+        if atom.op == "mod" and isinstance(step := atom.args[1], int):
+            # `-a % 4` is `4*((a + 3)//4) - a`, so a padded size is one term, with its factor.
+            for size in (apply("mul", -1, atom.args[0]), *atom.args[: step == 2]):
+                if self.bounds(size)[0] >= 0:
+                    steps = self.simplify(apply("floordiv", apply("add", size, step - 1), step))
+                    yield difference(apply("mul", step, steps), size)
         if atom.op in ("max", "min") and len(atom.args) <= _MOST_REWRITTEN:
             opposite = "min" if atom.op == "max" else "max"
             halves = _extreme(atom.op, atom.args[:-1]), atom.args[-1]
@@ -258,11 +264,22 @@ class Facts:
         polynomial = expand(node)
         for atom in [a for monomial in polynomial for a in monomial if a.op == "floordiv"]:
             dividend, divisor = atom.args
-            if self.bounds(apply("mod", dividend, divisor)) == (0, 0):
+            if (whole := self._multiple(dividend, divisor)) is not None:
                 quotient, rest = divide(polynomial, multiply({(atom,): 1}, expand(divisor)))
                 if quotient:
-                    return self.simplify(collect(add(rest, multiply(quotient, expand(dividend)))))
+                    return self.simplify(collect(add(rest, multiply(quotient, expand(whole)))))
         return node
+
+    def _multiple(self, dividend: Term, divisor: Term) -> Term | None:
+        """`divisor * (dividend // divisor)`, if an exact division rounds down or up to it."""
+        if self.bounds(apply("mod", dividend, divisor)) == (0, 0):
+            return dividend
+        if isinstance(divisor, int):
+            size = apply("sub", dividend, divisor - 1)
+            rests = (apply("mod", apply("mul", sign, size), divisor) for sign in (1, -1))
+            if any(self.bounds(each) == (0, 0) for each in rests):
+                return size
+        return None
 
     def _decide(self, node: Expr) -> Term:
         if not is_integer_comparison(node):
