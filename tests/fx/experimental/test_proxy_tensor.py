@@ -209,3 +209,14 @@ def test_attention_keeps_heads_inside_positions_as_it_does_eagerly():
 
     x, example = (torch.randn(*size, 3, 4, requires_grad=True) for size in ((2, 5), (1, 1)))
     assert close(make_fx(f, tracing_mode="symbolic")(example)(x), f(x))
+
+
+def test_a_symbolic_trace_refuses_sizes_that_take_another_branch():
+    def function(xs, count):
+        return xs["x"] * 2 if xs["x"].shape[0] > count else xs["x"]
+
+    traced = make_fx(function, tracing_mode="symbolic")({"x": torch.ones(3)}, 2)
+    for module in (traced, copy.deepcopy(traced)):
+        assert module({"x": torch.ones(2)}, 1).tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="assumes"):
+            module({"x": torch.ones(2)}, 2)

@@ -15,7 +15,7 @@ from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.script_objects import ScriptObject
 from opweave.core.keys import Key
 from opweave.core.state import changed_keys
-from opweave.core.symbolic import ShapeEnv
+from opweave.core.symbolic import ShapeEnv, Symbolic, evaluate
 from opweave.core.tensor import Tensor
 from opweave.fake import FakeTensorMode, detect_fake_mode
 from opweave.fx.codegen import TreeSignature
@@ -72,6 +72,23 @@ def _inputs(leaves: Sequence[Any], mode: ProxyTorchDispatchMode) -> list[Any]:
     return inputs
 
 
+def _check_guards(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Refuse sizes that would have taken the function another way."""
+    nodes, leaves = module.graph.find_nodes(op="placeholder"), pytree.tree_leaves(args)
+    sizes = {}
+    for place, node in enumerate(nodes):
+        given = leaves[place] if place < len(leaves) else kwargs.get(node.name)
+        example, given = (
+            x._shape if isinstance(x, Tensor) else (x,) for x in (node.meta.get("val"), given)
+        )
+        for symbol, size in zip(example, given, strict=False):
+            if isinstance(symbol, Symbolic) and type(size) is int:
+                sizes[symbol.node.original] = size
+    for guard in module.shape_env.guards if sizes else ():
+        if guard.expr.free_symbols <= sizes.keys() and not evaluate(guard.expr, sizes):
+            raise RuntimeError(f"the trace assumes that {guard}, but the sizes are {sizes}")
+
+
 def make_fx(
     f: Callable[..., Any],
     decomposition_table: Decompositions | None = None,
@@ -84,7 +101,7 @@ def make_fx(
     """A function that takes example arguments of `f`, and returns the module that it traced.
 
     "real" runs on the examples, and "fake" on their shapes. "symbolic" makes a symbol of each
-    size and each int: the graph then holds wherever its `shape_env.guards` do. Fakes are traced
+    size and each int: the module then checks its `shape_env.guards`. Fakes are traced
     as they are. `decomposition_table` maps operators to functions that are traced instead.
     """
 
@@ -124,6 +141,8 @@ def make_fx(
         module = GraphModule(tracer.root, tracer.graph, getattr(f, "__name__", type(f).__name__))
         if mode.tracing_mode != "real":
             module.shape_env = fake_mode.shape_env
+            if fake_mode.shape_env and fake_mode.shape_env.guards:
+                module.register_forward_pre_hook(_check_guards, with_kwargs=True)
         return module
 
     return trace
