@@ -79,3 +79,9 @@ def test_forward_is_traced_where_symbolic_needs_torchscript(symbolic):
     assert export(lambda x: function.apply(x))(torch.ones(1, 3))[0].tolist() == [[2, 2, 2]]
     with pytest.raises(NotImplementedError, match="needs more than"):
         export(lambda x: function.apply(x), dynamo=False)
+
+
+def test_a_function_in_a_branch_is_traced():
+    function = function_with(lambda g, x: g.op("Neg", x), torch.neg)
+    program = export(lambda x: torch.cond(x.sum() > 0, function.apply, torch.exp, (x,)))
+    assert program(torch.ones(1, 3))[0].tolist() == [[-1, -1, -1]]

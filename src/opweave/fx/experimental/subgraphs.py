@@ -123,8 +123,10 @@ def close(
     captured: dict[Any, Any] = {}
     tracers, results, closed = [], [], list(args)
     is_transformed = bool(state.interpreters)
+    inlines_functions = is_transformed and state.interpreters[-1].inlines_functions
     with afresh(fake_mode), fake_mode:
         examples, stand_ins = op.examples(like, *args), _StandIns(like)
+        stand_ins.inlines_functions = inlines_functions
         for place in op.functions:
             tracers.append(tracer := _BranchTracer(fake_mode, captured))
             for index, example in enumerate(examples):
