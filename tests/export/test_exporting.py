@@ -172,3 +172,13 @@ def test_code_can_tell_that_it_is_being_exported():
 def test_bad_dynamic_shapes(shapes, error):
     with pytest.raises(error):
         export(nn.ReLU(), (torch.ones(2, 3),), dynamic_shapes=shapes)
+
+
+def test_a_change_of_the_default_dtype_is_refused_and_undone():
+    def halves(x):
+        torch.set_default_dtype(torch.float64)
+        return x.long() / 2
+
+    with pytest.raises(NotImplementedError, match="set_default_dtype"):
+        export(Call(halves), (torch.ones(2),))
+    assert torch.get_default_dtype() is torch.float32

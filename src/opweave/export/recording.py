@@ -11,7 +11,7 @@ from typing import Any
 from opweave._interrupts import scope
 from opweave.control_flow import ControlFlow, cond_op, scan_op, while_loop_op
 from opweave.control_flow.base import active_tracer
-from opweave.core import pytree
+from opweave.core import dtypes, pytree
 from opweave.core.dispatch.arguments import map_tensors
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.overload import OpOverload
@@ -103,11 +103,14 @@ class _Functionalizer(FunctionalizeInterpreter):
         super().__init__(keeps_composites=True)
         self.expansion, self.lift, self.repeats = expansion, lift, repeats
         self.copies: list[tuple[Any, int]] = []
+        self._default_dtype = dtypes.get_default_dtype()
 
     def unwrap(self, tensor: Any) -> Tensor:
         return super().unwrap(self.lift(tensor))
 
     def process(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        if dtypes.get_default_dtype() is not self._default_dtype:
+            raise NotImplementedError("export can't record set_default_dtype: pass dtype= instead")
         if op is aten.lift_fresh.default and not self.owns(args[0]):
             with self.lower():
                 return self.wrap(op.call(args))
@@ -260,13 +263,14 @@ class Recording:
     def running(self) -> Iterator[None]:
         if effective(state.keys) & AUTOCAST:
             raise NotImplementedError("export can't record autocast: convert the model's dtype")
-        before = state.exporting, state.stand_ins
+        before, default_dtype = (state.exporting, state.stand_ins), dtypes.get_default_dtype()
         try:
             state.exporting, state.stand_ins = True, self.stand_ins
             with self.fake_mode, self._recorder, self.level, self.env.steering(True):
                 yield
         finally:
             state.exporting, state.stand_ins = before
+            dtypes.set_default_dtype(default_dtype)
 
     def nodes_for(self, values: Any) -> Any:
         """The nodes that hold `values` now. Call it while running."""
