@@ -74,7 +74,7 @@ class Future(Generic[T]):
         def follow(_: object) -> None:
             try:
                 result = callback(self)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 following.set_exception(error)
             else:
                 following.set_result(result)

@@ -194,10 +194,10 @@ def load(
     model: str,
     *args: Any,
     source: str = "github",
-    trust_repo: Any = "check",
-    force_reload: bool = False,
-    verbose: bool = True,
-    skip_validation: bool = False,
+    trust_repo: Any = "check",  # noqa: ARG001  # for GitHub only
+    force_reload: bool = False,  # noqa: ARG001  # for GitHub only
+    verbose: bool = True,  # noqa: ARG001  # for GitHub only
+    skip_validation: bool = False,  # noqa: ARG001  # for GitHub only
     **kwargs: Any,
 ) -> Any:
     """Call the function `model` of a folder's `hubconf.py`. `source` must be "local"."""

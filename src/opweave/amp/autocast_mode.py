@@ -72,7 +72,7 @@ def cast_and_call(op: OpOverload, args: Any, dtype: dtypes.dtype) -> Any:
         return op.call(map_tensors(lambda tensor: _cast(tensor, dtype), args))
 
 
-def _build(op: OpOverload, keys: int) -> Kernel | None:
+def _build(op: OpOverload, keys: int) -> Kernel | None:  # noqa: ARG001
     name = op._opname
     if op.namespace != "aten" or op.written or name not in _NARROW | _FLOAT32 | _WIDEST:
         return None

@@ -37,7 +37,7 @@ def decorate(
                 return stop.value
             try:
                 resume, sent = generator.send, (yield value)
-            except BaseException as error:
+            except BaseException as error:  # noqa: BLE001
                 resume, sent = generator.throw, error
 
     return stepping if inspect.isgeneratorfunction(function) else calling  # type: ignore[return-value]

@@ -180,13 +180,13 @@ def gradcheck(
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
     check_undefined_grad: bool = True,
-    check_grad_dtypes: bool = False,
+    check_grad_dtypes: bool = False,  # noqa: ARG001  # see below
     check_batched_grad: bool = False,
     check_batched_forward_grad: bool = False,
     check_forward_ad: bool = False,
     check_backward_ad: bool = True,
     fast_mode: bool = False,
-    masked: bool | None = None,
+    masked: bool | None = None,  # noqa: ARG001  # see below
 ) -> bool:
     """Whether the gradients of `func` at `inputs`, which should be doubles, are right.
 

@@ -205,7 +205,7 @@ def _taint_writes(op: OpOverload, below: Kernel) -> Kernel:
     return kernel
 
 
-def _refuse_out(op: OpOverload, below: Kernel) -> Kernel:
+def _refuse_out(op: OpOverload, below: Kernel) -> Kernel:  # noqa: ARG001
     def kernel(*args: Any) -> Any:
         if any(each.requires_grad for each in tensors_in(args)):
             raise RuntimeError(

@@ -93,9 +93,9 @@ def can_use_flash_attention(params: SDPAParams, debug: bool = False) -> bool:
     return _can_use("Flash attention", obstacles, debug)
 
 
-def can_use_efficient_attention(params: SDPAParams, debug: bool = False) -> bool:
+def can_use_efficient_attention(params: SDPAParams, debug: bool = False) -> bool:  # noqa: ARG001
     return _can_use("Memory-efficient attention", ["it needs a GPU"], debug)
 
 
-def can_use_cudnn_attention(params: SDPAParams, debug: bool = False) -> bool:
+def can_use_cudnn_attention(params: SDPAParams, debug: bool = False) -> bool:  # noqa: ARG001
     return _can_use("cuDNN attention", ["it needs a GPU"], debug)

@@ -41,7 +41,7 @@ def version() -> None:
     return None
 
 
-def is_acceptable(tensor: object) -> bool:
+def is_acceptable(tensor: object) -> bool:  # noqa: ARG001  # there is no cuDNN
     return False
 
 

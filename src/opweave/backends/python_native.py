@@ -51,7 +51,7 @@ all_dsls = [each.name for each in _CONTROLLERS]
 available_dsls = [each.name for each in _CONTROLLERS if each.available]
 
 
-def get_dsl_operations(dsl_name: str) -> list[str]:
+def get_dsl_operations(dsl_name: str) -> list[str]:  # noqa: ARG001  # there are none
     return []
 
 

@@ -142,7 +142,7 @@ class Program:
             if segment is None:
                 return _Handover(Machine(frames), site.steps)
             outputs = _run_graph(segment, inputs, values, frames)
-        except BaseException as error:  # The program's `finally` and `with` blocks must see it.
+        except BaseException as error:  # noqa: BLE001  # The program's `finally` and `with` blocks must see it.
             frames[-1].next += 1
             (machine := Machine(frames)).unwind(error)
             return _Handover(machine, None)
@@ -216,7 +216,7 @@ class Program:
         try:
             names = _names(function) if site.is_entry else {}
             segment = capture(frames, site.history, self.settings, names)
-        except (Exception, TooLong) as error:
+        except (Exception, TooLong) as error:  # noqa: BLE001
             self._give_up(error, title)
             site.is_closed = True
             return None

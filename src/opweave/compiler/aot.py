@@ -198,7 +198,7 @@ class Compiled:
             except UnsupportedGraphError as error:
                 reason = str(error)
                 continue
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 self._fault = report_fault(error)
                 return self._fault
             if trace.backward is None:

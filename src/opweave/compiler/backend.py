@@ -55,7 +55,7 @@ def _program(
         return _native(graph, sizes, inputs, prepares)
     except UnsupportedGraphError as error:
         return _Interpreted(graph, len(inputs), str(error))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return _Interpreted(graph, len(inputs), report_fault(error))
 
 

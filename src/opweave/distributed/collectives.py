@@ -78,7 +78,7 @@ def _check_counts(name: str, counts: Sequence[int], expected: int) -> None:
 def barrier(
     group: Group = None,
     async_op: bool = False,
-    device_ids: Any = None,
+    device_ids: Any = None,  # noqa: ARG001  # for GPUs
     timeout: timedelta | None = None,
 ) -> Work | None:
     """Wait until every rank has come here."""
@@ -93,7 +93,9 @@ def barrier(
 
 
 def monitored_barrier(
-    group: Group = None, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    group: Group = None,
+    timeout: timedelta | None = None,
+    wait_all_ranks: bool = False,  # noqa: ARG001
 ) -> None:
     barrier(group, timeout=timeout)
 
@@ -122,7 +124,7 @@ def broadcast_together(
     root = place_in(group, src, group_src)
     data = Buffer(tensors, read=root == group.rank(), written=root != group.rank())
 
-    def call(mpi: Any, on: Any) -> Any:
+    def call(mpi: Any, on: Any) -> Any:  # noqa: ARG001
         return [on.Ibcast(chunk, root) for chunk in messages.chunks(data.bytes)]
 
     return _run("broadcast", group, async_op, call, data, data=data, group_src=root)

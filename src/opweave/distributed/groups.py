@@ -141,7 +141,7 @@ class ProcessGroup:
         communicator, self.communicator = self.communicator, None
         del _open[self]
 
-        def steps(status: Any) -> Iterator[Sequence[Any]]:
+        def steps(status: Any) -> Iterator[Sequence[Any]]:  # noqa: ARG001
             communicator.Free()
             yield []
 
@@ -192,14 +192,14 @@ def _check_place(name: str, given: int, variable: str, actual: int, size: int) -
 
 def init_process_group(
     backend: str | None = None,
-    init_method: str | None = None,
+    init_method: str | None = None,  # noqa: ARG001  # MPI finds the ranks
     timeout: timedelta | None = None,
     world_size: int = -1,
     rank: int = -1,
-    store: Any = None,
-    group_name: str = "",
-    pg_options: Any = None,
-    device_id: Any = None,
+    store: Any = None,  # noqa: ARG001  # MPI finds the ranks
+    group_name: str = "",  # noqa: ARG001  # a label
+    pg_options: Any = None,  # noqa: ARG001  # for NCCL
+    device_id: Any = None,  # noqa: ARG001  # for GPUs
 ) -> None:
     """Make the default group, of all the job's ranks.
 
@@ -230,10 +230,10 @@ def new_group(
     ranks: Sequence[int] | None = None,
     timeout: timedelta | None = None,
     backend: str | None = None,
-    pg_options: Any = None,
+    pg_options: Any = None,  # noqa: ARG001  # for NCCL
     use_local_synchronization: bool = False,
-    group_desc: str | None = None,
-    device_id: Any = None,
+    group_desc: str | None = None,  # noqa: ARG001  # a label
+    device_id: Any = None,  # noqa: ARG001  # for GPUs
     sort_ranks: bool = True,
 ) -> Any:
     """A group of some ranks. All ranks call this, or with local synchronization its members."""

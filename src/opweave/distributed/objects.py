@@ -101,7 +101,7 @@ def broadcast_object_list(
     object_list: list[Any],
     src: int | None = None,
     group: Group = None,
-    device: Any = None,
+    device: Any = None,  # noqa: ARG001  # for GPUs
     group_src: int | None = None,
 ) -> None:
     """Give every rank's list the items that it has on `src`, by default rank 0."""
@@ -119,9 +119,9 @@ def send_object_list(
     object_list: list[Any],
     dst: int | None = None,
     group: Group = None,
-    device: Any = None,
+    device: Any = None,  # noqa: ARG001  # for GPUs
     group_dst: int | None = None,
-    use_batch: bool = False,
+    use_batch: bool = False,  # noqa: ARG001  # a hint
 ) -> None:
     data = _pickled(list(object_list))
     for tensor in (_lengths([data]), data):
@@ -132,9 +132,9 @@ def recv_object_list(
     object_list: list[Any],
     src: int | None = None,
     group: Group = None,
-    device: Any = None,
+    device: Any = None,  # noqa: ARG001  # for GPUs
     group_src: int | None = None,
-    use_batch: bool = False,
+    use_batch: bool = False,  # noqa: ARG001  # a hint
 ) -> int:
     """Fill a list from `send_object_list`, and give the sender's rank in the world."""
     length = torch.tensor([0], device="cpu")

@@ -65,7 +65,7 @@ class Work:
                         self._requests.pop()
                     else:
                         return False
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self._error, self._is_over = error, True
             self._session.failed.append((self._steps, self._requests))  # MPI may use the buffers.
         self._session.pending.pop(self, None)

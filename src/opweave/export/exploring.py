@@ -100,7 +100,7 @@ class _Exploration:
         outcome: Path | Exception
         try:
             outcome = record(self.subject, sizes, is_second_call=is_second_call)
-        except Exception as error:  # the caller finds out whose fault it is
+        except Exception as error:  # noqa: BLE001  # the caller finds out whose fault it is
             outcome = error
         branches, copies = before = self.refinements
         self.refinements = branches or sizes.env.needs_branches, copies or sizes.env.needs_copies

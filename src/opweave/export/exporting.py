@@ -19,7 +19,7 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
-    strict: bool = False,
+    strict: bool = False,  # noqa: ARG001  # changes no result
 ) -> ExportedProgram:
     """Trace `mod(*args, **kwargs)` into one graph without writes.
 

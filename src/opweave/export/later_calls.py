@@ -84,7 +84,7 @@ def any_later_call(subject: Subject, first: Path, second: Path) -> Path | None:
 
     try:
         later = record(subject, Sizes(first.sizes.axes, first.sizes.point), prelude=forget)
-    except Exception:  # it read what is unknown
+    except Exception:  # noqa: BLE001  # it read what is unknown
         return None
     counts = (known(later.numbers.get(place, 0) >= floor) for place, floor in floors.items())
     return later if _drifting(second, later) <= drifting and all(counts) else None
@@ -163,7 +163,7 @@ def _shows(subject: Subject, sizes: Sizes, earlier: Point, later: Point) -> bool
 
     try:
         alone, after = (_folded(record(fixed, Sizes(()), prelude=x)) for x in (None, call_before))
-    except Exception:  # the model refuses these sizes, or its tables are too large
+    except Exception:  # noqa: BLE001  # the model refuses these sizes, or its tables are too large
         return False
     return len(alone) != len(after) or not all(map(_is_close, alone, after))
 

@@ -13,7 +13,7 @@ from opweave.core.tensor import Tensor
 from opweave.nn.modules.module import Module
 
 
-def register_dataclass(cls: type, *, serialized_type_name: str | None = None) -> None:
+def register_dataclass(cls: type, *, serialized_type_name: str | None = None) -> None:  # noqa: ARG001
     """Allow instances of a dataclass among the inputs and outputs of an exported model."""
     pytree.register_dataclass(cls)
 

@@ -114,7 +114,7 @@ class GradInterpreter(Interpreter):
         return map_tensors(lambda y: written[id(y)] if id(y) in written else self.wrap(y), result)
 
 
-def _build_unwrap(op: OpOverload, keys: int) -> Kernel:
+def _build_unwrap(op: OpOverload, keys: int) -> Kernel:  # noqa: ARG001
     return lambda *args: state.interpreters[-1].run_below(op, args)
 
 

@@ -63,7 +63,7 @@ def ignore(drop: Any = False, **options: Any) -> Any:
     return drop if callable(drop) else script
 
 
-def annotate(the_type: Any, the_value: Marked) -> Marked:
+def annotate(the_type: Any, the_value: Marked) -> Marked:  # noqa: ARG001  # for TorchScript
     return the_value
 
 

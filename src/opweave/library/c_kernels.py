@@ -111,7 +111,7 @@ class _Results:
         try:
             self.tensors[index] = self._zeros(index, code, ndim, sizes)
             self.values[index].tensor = _described(self.tensors[index])
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self.failure = self.failure or error
             return None
         return ctypes.addressof(self.values[index])

@@ -58,7 +58,7 @@ class OperatorFamily(CustomOpDef):
             rules.register_effect(op, effect, lib=self._lib)
 
 
-def _through_functional(op: OpOverload, below: Kernel) -> Kernel:
+def _through_functional(op: OpOverload, below: Kernel) -> Kernel:  # noqa: ARG001
     """A write that autograd can follow: the functional variant, and then copies."""
     functional, owners = op.functional, returned_arguments(op)
     assert functional is not None

@@ -50,7 +50,7 @@ def _work(function: Callable[..., Any], index: int, args: Any, errors: Connectio
         function(index, *args)
     except KeyboardInterrupt:
         pass  # The parent has it too.
-    except Exception:
+    except Exception:  # noqa: BLE001
         errors.send(traceback.format_exc())
         raise SystemExit(1) from None
 

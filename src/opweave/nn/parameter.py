@@ -66,12 +66,15 @@ class Parameter(Tensor, metaclass=_Marked):
 
 
 # These two have the names and parameters that PyTorch's files refer to.
-def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Parameter:
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Parameter:  # noqa: ARG001
     return Parameter(data, requires_grad)
 
 
 def _rebuild_parameter_with_state(
-    data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any
+    data: Tensor,
+    requires_grad: bool,
+    backward_hooks: Any,  # noqa: ARG001
+    state: Any,
 ) -> Parameter:
     parameter = Parameter(data, requires_grad)
     parameter.__setstate__(state)

@@ -5,7 +5,9 @@ from typing import Any
 
 
 def register_custom_op_symbolic(
-    symbolic_name: str, symbolic_fn: Callable[..., Any], opset_version: int
+    symbolic_name: str,
+    symbolic_fn: Callable[..., Any],  # noqa: ARG001
+    opset_version: int,  # noqa: ARG001
 ) -> None:
     """Accept a rule for a library's own operator. Exporting it still needs `register_lowering`."""
     if symbolic_name.partition("::")[0] in ("", "aten", "prim"):

@@ -40,11 +40,11 @@ def _triangle(g: GraphContext, self: Operand, diagonal: Operand | int, upper: in
     return Operand(g.graph.op("Trilu", self.value, offset, upper=upper), self.sizes)
 
 
-def tril(g: GraphContext, self: Operand, diagonal: Operand | int, out: None = None) -> Operand:
+def tril(g: GraphContext, self: Operand, diagonal: Operand | int, out: None = None) -> Operand:  # noqa: ARG001
     return _triangle(g, self, diagonal, 0)
 
 
-def triu(g: GraphContext, self: Operand, diagonal: Operand | int, out: None = None) -> Operand:
+def triu(g: GraphContext, self: Operand, diagonal: Operand | int, out: None = None) -> Operand:  # noqa: ARG001
     return _triangle(g, self, diagonal, 1)
 
 

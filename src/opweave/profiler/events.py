@@ -35,7 +35,7 @@ def _convolution(given: _Shapes, made: _Shapes) -> int:
     return 2 * prod(made[0]) * prod(given[1][1:])
 
 
-def _attention(given: _Shapes, made: _Shapes) -> int:
+def _attention(given: _Shapes, made: _Shapes) -> int:  # noqa: ARG001
     query, key, value = given[:3]
     return 2 * prod(query[:-1]) * key[-2] * (key[-1] + value[-1])
 

@@ -100,7 +100,7 @@ def _bytes(data: bytes | str = b"", encoding: str = "latin1") -> bytes:
     return data.encode("latin1")
 
 
-def _numpy_dtype(code: str, align: Any = False, copy: Any = True) -> np.dtype[Any]:
+def _numpy_dtype(code: str, align: Any = False, copy: Any = True) -> np.dtype[Any]:  # noqa: ARG001
     if type(code) is not str or not re.fullmatch(r"[biufcSU]\d{1,7}", code):
         raise UnpicklingError(
             "only NumPy's numbers, booleans and strings load with weights_only, not objects, "

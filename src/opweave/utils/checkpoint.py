@@ -51,7 +51,7 @@ def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
     return [], []
 
 
-def set_device_states(devices: Sequence[int], states: Any, *, device_type: Any = None) -> None:
+def set_device_states(devices: Sequence[int], states: Any, *, device_type: Any = None) -> None:  # noqa: ARG001
     """Restore what `get_device_states` gave."""
     if devices:
         raise RuntimeError(f"opweave has no accelerators, so it can't restore {list(devices)}")
@@ -152,7 +152,7 @@ def checkpoint(
     use_reentrant: bool | None = None,
     context_fn: Contexts = noop_context_fn,
     determinism_check: str = "default",
-    debug: bool = False,
+    debug: bool = False,  # noqa: ARG001  # for the message only
     early_stop: bool = True,
     preserve_rng_state: bool = True,
     **kwargs: Any,

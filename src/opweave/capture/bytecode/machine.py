@@ -28,7 +28,7 @@ class Machine:
         traceback = handled.__traceback__
         try:
             raise handled
-        except BaseException:
+        except BaseException:  # noqa: BLE001
             handled.__traceback__ = traceback
             return function(*args, **kwargs)
 

@@ -167,7 +167,7 @@ def ps_roi_align(input: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     "torchvision::_ps_roi_align_backward(Tensor grad, Tensor rois, Tensor channel_mapping, "
     f"{_BINS}, int sampling_ratio, {_SHAPE}) -> Tensor"
 )
-def _ps_roi_align_backward(grad: Tensor, rois: Tensor, channels: Tensor, *rest: Any) -> Tensor:
+def _ps_roi_align_backward(grad: Tensor, rois: Tensor, channels: Tensor, *rest: Any) -> Tensor:  # noqa: ARG001
     weigh = partial(_sampled, rest[3], True)
     return _spread(grad, _Grid(rois, *rest[:3]), weigh, rest[4:], by_position=True)
 
@@ -181,7 +181,7 @@ def ps_roi_pool(input: Tensor, *grid: Any) -> tuple[Tensor, Tensor]:
     "torchvision::_ps_roi_pool_backward(Tensor grad, Tensor rois, Tensor channel_mapping, "
     f"{_BINS}, {_SHAPE}) -> Tensor"
 )
-def _ps_roi_pool_backward(grad: Tensor, rois: Tensor, channels: Tensor, *rest: Any) -> Tensor:
+def _ps_roi_pool_backward(grad: Tensor, rois: Tensor, channels: Tensor, *rest: Any) -> Tensor:  # noqa: ARG001
     return _spread(grad, _Grid(rois, *rest[:3]), _averaged, rest[3:], by_position=True)
 
 

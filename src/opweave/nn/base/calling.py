@@ -132,7 +132,7 @@ class Calling(Members):
             if key in always and key not in finished:
                 try:
                     self._run_forward_hook(key, hook, *call)
-                except Exception as error:  # The first error is the one to raise.
+                except Exception as error:  # noqa: BLE001  # The first error is the one to raise.
                     warnings.warn(f"an always_call hook also failed: {error!r}", stacklevel=2)
 
     def _backward_watch(self) -> BackwardWatch | None:

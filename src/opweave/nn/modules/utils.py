@@ -9,7 +9,7 @@ from opweave.nn.base.layers import repeated
 __all__ = ["consume_prefix_in_state_dict_if_present"]
 
 
-def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
+def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:  # noqa: ARG001
     return partial(repeated, count=n)
 
 

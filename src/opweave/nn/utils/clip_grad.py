@@ -26,7 +26,7 @@ def get_total_norm(
     tensors: Tensors,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
-    foreach: bool | None = None,
+    foreach: bool | None = None,  # noqa: ARG001  # a hint
 ) -> Tensor:
     """The norm of all the tensors' elements, taken as one vector."""
     if not (tensors := _listed(tensors)):
@@ -46,7 +46,10 @@ def get_total_norm(
 
 @opweave.no_grad()
 def clip_grads_with_norm_(
-    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+    parameters: Tensors,
+    max_norm: float,
+    total_norm: Tensor,
+    foreach: bool | None = None,  # noqa: ARG001
 ) -> None:
     """Scale down gradients whose norm is `total_norm`, so that it is at most `max_norm`."""
     if grads := _grads(parameters):
@@ -59,7 +62,7 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
-    foreach: bool | None = None,
+    foreach: bool | None = None,  # noqa: ARG001  # a hint
 ) -> Tensor:
     """Limit the norm of all the gradients together, and return what it was."""
     listed = _listed(parameters)
@@ -71,7 +74,7 @@ def clip_grad_norm_(
 
 
 @opweave.no_grad()
-def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:  # noqa: ARG001
     """Limit the magnitude of each element of each gradient."""
     for grad in _grads(parameters):
         grad.clamp_(-float(clip_value), float(clip_value))

@@ -141,7 +141,7 @@ def _computed(name: str) -> property:
     return property(get, lambda module, value: module.parametrizations[name].right_inverse(value))
 
 
-def _refuse_pickling(module: Module) -> NoReturn:
+def _refuse_pickling(module: Module) -> NoReturn:  # noqa: ARG001
     raise RuntimeError("a parametrized module can't be pickled: save its state_dict() instead")
 
 

@@ -61,7 +61,7 @@ def _stack_arrays(batch: Sequence[Any], *, collate_fn_map: Collators | None = No
     return collate([opweave.as_tensor(each) for each in batch], collate_fn_map=collate_fn_map)
 
 
-def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Tensor:
+def _stack_tensors(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Tensor:  # noqa: ARG001
     return opweave.stack(batch)
 
 

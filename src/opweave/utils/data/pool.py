@@ -93,7 +93,7 @@ class WorkerPool:
             packet = channel.encode((self._epoch, next(self._items)))
         except StopIteration:
             return
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self._asked.append(_Task(worker, error))
             return
         with contextlib.suppress(ConnectionError):  # its death is reported on reading

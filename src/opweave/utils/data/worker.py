@@ -82,7 +82,7 @@ class _Text(str):
 def rebuild_error(kind: type[BaseException], text: str) -> BaseException:
     try:
         return kind(_Text(text) if issubclass(kind, KeyError) else text)
-    except Exception:  # its constructor wants other arguments
+    except Exception:  # noqa: BLE001  # its constructor wants other arguments
         return RuntimeError(text)
 
 
@@ -162,7 +162,7 @@ def serve(
             if epoch != started:
                 fetch, started = recipe.start_epoch(), epoch
             replies.put(channel.encode((epoch, Outcome.BATCH, fetch(item))))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             if recipe.is_stream and isinstance(error, StopIteration):
                 replies.put(channel.encode((epoch, Outcome.EXHAUSTED, None)))
             else:
