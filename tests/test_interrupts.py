@@ -36,6 +36,8 @@ def modes():
 
 
 def may_handle_signals(frame, event):
+    if "importlib" in frame.f_code.co_filename:  # Real signals are held back there.
+        return False
     if event != "call":
         return event == "c_return"
     code = frame.f_code

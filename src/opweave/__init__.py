@@ -3,7 +3,6 @@
 from opweave import _handover  # isort: skip  # before anything that is slow to import
 from opweave import _interrupts  # isort: skip  # which guards the imports below
 
-import importlib as _importlib
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
@@ -180,7 +179,7 @@ def __getattr__(name: str) -> _Any:
     try:
         if name.startswith("__") or not name.isidentifier():
             raise ModuleNotFoundError(name=module)
-        found = _importlib.import_module(module)
+        found = _interrupts.imported(module)
     except ModuleNotFoundError as error:
         if error.name != module:
             raise

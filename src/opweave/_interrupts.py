@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to import
 import functools
+import importlib
 import opcode
 import sys
 import threading
@@ -153,6 +154,14 @@ def uninterrupted() -> Iterator[None]:
 _finished: dict[str, ModuleType] = {}
 
 
+def imported(name: str, package: str | None = None) -> ModuleType:
+    """`import_module`, which an interrupt could leave holding the lock that all imports need."""
+    if name in _finished and name in sys.modules:
+        return sys.modules[name]
+    with uninterrupted():
+        return importlib.import_module(name, package)
+
+
 class _WholeLoader(SourceFileLoader):
     """Runs a module to its end and only once, since a second run would declare its operators again.
 
@@ -169,7 +178,7 @@ class _WholeLoader(SourceFileLoader):
         if not self._has_run:
             with uninterrupted():
                 super().exec_module(module)
-                _finished[self.name] = module
+                _finished[self.name] = sys.modules.get(self.name, module)  # it may replace itself
 
 
 class _WholeFinder:

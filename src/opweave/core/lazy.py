@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+from opweave._interrupts import imported
 
 
 def lazy_getattr(
@@ -18,10 +19,10 @@ def lazy_getattr(
 
     def load(name: str) -> Any:
         if name in modules:
-            return importlib.import_module(f".{name}", package)
+            return imported(f".{name}", package)
         if not homes or name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(homes[name], package), name)
+        value = getattr(imported(homes[name], package), name)
         setattr(sys.modules[package], name, value)
         return value
 

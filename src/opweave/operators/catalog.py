@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
+from opweave._interrupts import imported
 from opweave.core.dispatch import namespaces
 from opweave.core.tensor_methods import TensorMethods
 from opweave.operators import index
@@ -12,7 +12,7 @@ from opweave.operators import index
 
 def _load(modules: str) -> None:
     for module in modules.split():
-        importlib.import_module(f"{__package__}.{module}")
+        imported(f"{__package__}.{module}")
 
 
 def load_all() -> None:
