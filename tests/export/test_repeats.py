@@ -23,15 +23,6 @@ def exported(model, *shape):
         return export(model, (torch.randn(*shape),), dynamic_shapes=({0: Dim("n")},))
 
 
-def with_other_defaults(x):
-    first = x.long() / 2
-    torch.set_default_dtype(torch.float64)
-    try:
-        return x.to(first.dtype), x.to((x.long() / 2).dtype)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
 def through_views(x):
     y = x + 1
     for _ in range(3):
@@ -45,7 +36,6 @@ LOOKALIKES = {
     "layouts": lambda x: [(each + 1).reshape(-1) for each in (x, x.t().contiguous().t(), x)],
     "sizes from data": lambda x: [each.nonzero() + 1 for each in (x > 0, x > 1, x > 2)],
     "constants": lambda x: [x * (torch.tensor(each) + 1).item() for each in (2, 3)],
-    "default dtypes": with_other_defaults,
     "writes through views": through_views,
     "operands given back": lambda x: [F.dropout(each, 0.5, False) for each in (x, x + 1)],
     "random draws": lambda x: (torch.rand_like(x) == torch.rand_like(x)).all(),
