@@ -14,13 +14,13 @@ test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto
 
 # What reads CPython's internals, tested on an installed wheel.
-INTERNALS = tests/capture tests/core tests/autograd tests/multiprocessing tests/test_interrupts.py \
-	tests/operators/test_resizing.py tests/operators/test_sharing.py \
+INTERNALS = tests/capture tests/core tests/autograd tests/export tests/multiprocessing \
+	tests/test_interrupts.py tests/operators/test_resizing.py tests/operators/test_sharing.py \
 	--ignore tests/capture/test_models.py
 
 test-wheel:
 	test -x $(WHEEL)/bin/pip || $(PYTHON) -m venv $(WHEEL)
-	$(WHEEL)/bin/pip install --quiet ".[test]"
+	$(WHEEL)/bin/pip install --quiet ".[test,scipy,onnx]"
 	$(WHEEL)/bin/python -m pytest -q -n auto $(INTERNALS)
 
 # A short comparison with PyTorch itself. `parity` and `libraries` are the long ones.
