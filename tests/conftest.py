@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,6 +17,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Give the tests a kernel cache of their own, which workers and subprocesses inherit."""
     os.environ.setdefault("OPWEAVE_CACHE_DIR", str(config.rootpath / ".kernel_cache"))
+    # Earlier tests' garbage, such as a session of ONNX Runtime, would hang the child that freed it.
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 @pytest.fixture(params=native.host_targets())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,21 @@ import numpy as np
 from opweave.core.dispatch.namespaces import aten
 from opweave.core.dispatch.signs import resolved
 from opweave.core.tensor import Tensor
+from opweave.native.llvm import keep_forever
 from opweave.native.threads import get_num_threads
 from opweave.onnx import extra, files
 from opweave.onnx.errors import OnnxExporterError
 from opweave.operators.numpy_exchange import from_numpy
+
+# To free a session is to wait for its threads, which a forked child lacks. So a child keeps all,
+# even those that were garbage at the fork.
+_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+_at_fork: list[Any] = []
+os.register_at_fork(
+    before=lambda: _at_fork.extend(_sessions),
+    after_in_parent=_at_fork.clear,
+    after_in_child=lambda: keep_forever(_at_fork.copy()),
+)
 
 
 class Session:
@@ -34,6 +46,7 @@ class Session:
                 self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
             except Exception as error:  # its errors have no common base
                 raise OnnxExporterError(f"ONNX Runtime can't load the model: {error}") from error
+        _sessions.add(self._session)
 
     def run(
         self, tensors: Sequence[Tensor], optional: Mapping[str, Tensor] | None = None

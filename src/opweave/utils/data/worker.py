@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import gc
 import multiprocessing
 import os
 import pickle
@@ -141,6 +142,7 @@ def serve(
     """Answer each task `(epoch, item)` with `(epoch, outcome, value)`, in order."""
     global _worker_info
     _worker_info = info
+    gc.freeze()  # the parent's garbage may wait, as it is freed, for threads that are not here
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the loader's process to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # and so is any handler that was inherited
     connection.settimeout(None)
