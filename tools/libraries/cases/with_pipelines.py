@@ -49,7 +49,8 @@ def text():
 
 
 def decisions():
-    decide = t.pipeline("decision", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    # In its own bfloat16, the order of sums alone moves a probability by some percent.
+    decide = t.pipeline("decision", "HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32")
     questions = {"glad": {"type": "noul", "instructions": "Is the writer glad?"}}
     requests = [{"state": each, "questions": questions} for each in TEXTS]
     for way in "one by one", "list", "dataset":
