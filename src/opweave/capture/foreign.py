@@ -13,12 +13,7 @@ from opweave.capture.errors import Break
 from opweave.capture.hazards import memory_of
 from opweave.capture.reach import Reach, Snapshot
 from opweave.capture.values import name_of
-from opweave.core.tensor import Tensor
-
-
-def real_memory(tensor: Tensor) -> int:
-    """What real tensors that share memory have in common. It makes no storage."""
-    return id(tensor if tensor._storage is None else tensor._storage)
+from opweave.core.tensor import Tensor, memory_id
 
 
 class ForeignCalls(Attributes):
@@ -76,8 +71,8 @@ class ForeignCalls(Attributes):
         """No node may change what the trace read, nor read a tensor that the graph writes to."""
         inputs = [pair for pair in self.stand_ins.values() if isinstance(pair[0], Tensor)]
         for function, reach, step in self._foreign.values():
-            held = set(map(real_memory, reach.tensors))
-            shared = [fake for fake, handle in inputs if real_memory(handle.value) in held]
+            held = set(map(memory_id, reach.tensors))
+            shared = [fake for fake, handle in inputs if memory_id(handle.value) in held]
             if (
                 reach.may_change(self.handles, self.names)
                 or (shared and reach.changes_objects)

@@ -22,7 +22,6 @@ from opweave.capture.errors import (
     is_interrupt,
 )
 from opweave.capture.faults import CompilerFaultWarning
-from opweave.capture.foreign import real_memory
 from opweave.capture.guards import Check, Guards
 from opweave.capture.hazards import memory_of
 from opweave.capture.memo import Memo
@@ -31,7 +30,7 @@ from opweave.capture.recovery import Recovery, plan_recovery
 from opweave.capture.script import listed
 from opweave.capture.tracer import TooLong, Tracer
 from opweave.core.state import state
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, memory_id
 from opweave.fx.graph_module import GraphModule
 
 Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
@@ -101,8 +100,8 @@ def _apart(trace: Callable[[], _Result]) -> _Result:
 
 def _sharing(written: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[tuple[int, int, int]]:
     """Which tensors lie in the memory of one that is written to, and at what offset."""
-    owners = {real_memory(each): index for index, each in enumerate(written)}
-    pairs = ((index, owners.get(real_memory(each))) for index, each in enumerate(tensors))
+    owners = {memory_id(each): index for index, each in enumerate(written)}
+    pairs = ((index, owners.get(memory_id(each))) for index, each in enumerate(tensors))
     return [
         (index, owner, tensors[index]._offset - written[owner]._offset)
         for index, owner in pairs

@@ -298,6 +298,11 @@ def version_cell(tensor: Tensor) -> list[int]:
     return tensor._version_cell
 
 
+def memory_id(tensor: Tensor) -> int:
+    """What real tensors that share memory have in common. It makes no storage."""
+    return id(tensor if tensor._storage is None else tensor._storage)
+
+
 def note_write(tensor: Tensor) -> None:
     """Count a write that did not go through an operator."""
     version_cell(tensor)[0] += 1

@@ -22,6 +22,7 @@ from opweave.core.generator import default_generator
 from opweave.core.symbolic import Symbolic
 from opweave.core.tensor import Tensor
 from opweave.fake import is_fake
+from opweave.native.fingerprint import names_in
 from opweave.nn.modules.module import Module
 
 ABSENT: Any = object()
@@ -67,8 +68,7 @@ def _contents(holder: Any) -> dict[Any, Any]:
 
 
 def global_names(code: CodeType) -> set[str]:
-    inner = (global_names(each) for each in code.co_consts if type(each) is CodeType)
-    return set(code.co_names).union(*inner)
+    return set(names_in(code))
 
 
 class Change(NamedTuple):

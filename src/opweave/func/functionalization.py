@@ -27,7 +27,7 @@ from opweave.core.dispatch.tags import Tag
 from opweave.core.keys import Key
 from opweave.core.state import state
 from opweave.core.symbolic import statically_known_true as known
-from opweave.core.tensor import Tensor
+from opweave.core.tensor import Tensor, memory_id
 from opweave.operators.declare.primitive import check_writable
 from opweave.operators.declare.variants import check_castable, check_same_shape
 from opweave.operators.declare.view import SignFlip, View, Window
@@ -304,7 +304,7 @@ def _memory_id(tensor: Tensor) -> int:
         return id(tensor._memory)
     if isinstance(tensor, Wrapper):
         return _memory_id(tensor._inner)
-    return id(tensor if tensor._storage is None else tensor._storage)
+    return memory_id(tensor)
 
 
 def _refuse_unshared(written: Sequence[Tensor], arguments: Iterable[Tensor]) -> None:

@@ -53,11 +53,12 @@ def _is_trusted(module: str | None) -> bool:
     )
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that the code names, and the code inside it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:
@@ -92,7 +93,7 @@ class _Describer:
     @staticmethod
     def _asked(item: Any) -> tuple[str, ...]:
         if isinstance(item, FunctionType):
-            return tuple(dict.fromkeys(_names(item.__code__)))
+            return tuple(dict.fromkeys(names_in(item.__code__)))
         return ()
 
     def _parts(self, item: Any, names: tuple[str, ...]) -> tuple[Any, ...]:

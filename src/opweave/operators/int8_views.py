@@ -217,7 +217,8 @@ def int8_weight(integers: Tensor, scales: Tensor, transposed: bool) -> Tensor:
         view = Int8View(integers, scales, _outline(integers, scales, transposed))
         vars(view)["_is_param"] = True  # libraries tie weights through `get_parameter`
         return view
-    copy = _widened(integers, scales).t() if transposed else _widened(integers, scales)
+    rows = _widened(integers, scales)
+    copy = rows.t() if transposed else rows
     if state.stand_ins is not None:
         state.stand_ins.append(copy)
     return copy

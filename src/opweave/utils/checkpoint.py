@@ -109,10 +109,6 @@ class _Region:
             if self.rng is not None:
                 default_generator.set_state(current)
 
-    def _run_again(self, hooks: saved_tensors_hooks) -> None:
-        with hooks, suppress(_Recomputed):
-            self.run()
-
     def _recompute(self) -> None:
         if any(tensor._version != version for tensor, version in self.versions):
             raise CheckpointError("an input of a checkpointed function was modified in place")
@@ -127,8 +123,15 @@ class _Region:
             return made[-1][0]
 
         hooks = saved_tensors_hooks(keep, lambda tensor: tensor)
-        with self._same_random_numbers(), self.autocast, self.context, enable_grad():
-            self._run_again(hooks)
+        with (
+            self._same_random_numbers(),
+            self.autocast,
+            self.context,
+            enable_grad(),
+            hooks,
+            suppress(_Recomputed),
+        ):
+            self.run()
         if len(made) != len(self.slots):
             raise CheckpointError(
                 f"the forward pass saved {len(self.slots)} tensors, its recomputation {len(made)}"
